@@ -1,0 +1,1 @@
+"""What users hold: datasets, arrays and views."""

@@ -1,0 +1,1 @@
+"""Chunks and indexing: one Zarr array on a storage, and the values that components hold."""

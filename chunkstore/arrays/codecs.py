@@ -1,0 +1,136 @@
+"""Compression of chunks, described as Zarr v3 describes it."""
+
+import bz2
+import lzma
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from chunkstore.arrays.types import Values
+from chunkstore.errors import FormatError
+from chunkstore.storage.base import Bytes
+
+IMAGE_CODECS = ("jpeg", "png")
+_LEVELS = {"lz4": (1, 9), "zstd": (1, 22), "gzip": (1, 9), "zlib": (1, 9)}
+_SHUFFLES = ("noshuffle", "shuffle", "bitshuffle")
+_STANDARD = ("blosc", "zstd", "gzip")
+#: The numcodecs compressors that zarr reads with no plug-in.
+COMPRESSORS = (*_STANDARD, "zlib", "bz2", "lzma", "lz4")
+
+
+def check_compress(compress: Any) -> Any:
+    """Return `compress` if a Field can take it."""
+    names = (*_LEVELS, *IMAGE_CODECS)
+    if compress is None or (isinstance(compress, str) and compress in names):
+        return compress
+    if not isinstance(compress, type) and getattr(compress, "codec_id", None) in COMPRESSORS:
+        return compress
+    raise ValueError(
+        f"Cannot compress with {compress!r}. Choose None, {', '.join(map(repr, names))}, or an instance of one of "
+        f"the numcodecs compressors {', '.join(COMPRESSORS)}."
+    )
+
+
+def numcodecs_codec(config: Mapping[str, Any]) -> Any:
+    """The numcodecs compressor with this configuration. Any other codec is refused, since one may run code."""
+    if config.get("id") not in COMPRESSORS:
+        raise FormatError(f"The codec {config.get('id')!r} is not one of {', '.join(COMPRESSORS)}.")
+    import numcodecs  # slow to import, and uncompressed data does without it
+
+    # Blosc's own thread pool is global, takes a lock and does not survive a fork. zarr turns it off too.
+    numcodecs.blosc.use_threads = False
+    return numcodecs.get_codec(dict(config))
+
+
+@dataclass(frozen=True)
+class Compressor:
+    """A numcodecs compressor, whose output is never trusted to be of the right size."""
+
+    config: Mapping[str, Any]
+
+    @classmethod
+    def chosen(cls, compress: Any, level: float, itemsize: int) -> "Compressor | None":
+        """The compressor for a Field's `compress` and `compresslevel`."""
+        if compress is None or compress in IMAGE_CODECS:
+            return None
+        if isinstance(compress, str):
+            low, high = _LEVELS[compress]
+            own_level = round(low + level * (high - low))
+            if compress != "lz4":
+                return cls({"id": compress, "level": own_level})
+            config = {"id": "blosc", "cname": "lz4", "clevel": own_level, "shuffle": -2, "blocksize": 0}
+        else:
+            config = compress.get_config()
+        if config["id"] == "blosc":
+            automatic = {-1: 1 if itemsize > 1 else 2, -2: int(itemsize > 1)}
+            config |= {"shuffle": automatic.get(config["shuffle"], config["shuffle"]), "typesize": itemsize}
+        return cls(config)
+
+    @classmethod
+    def from_zarr(cls, codec: Mapping[str, Any]) -> "Compressor | None":
+        """The compressor for an entry of a Zarr v3 `codecs` list, or None if it is some other codec."""
+        name, config = codec["name"].removeprefix("numcodecs."), dict(codec.get("configuration", {}))
+        if config.get("shuffle") in _SHUFFLES:
+            config["shuffle"] = _SHUFFLES.index(config["shuffle"])
+        return cls(config | {"id": name}) if name in COMPRESSORS else None
+
+    def to_zarr(self) -> dict[str, Any]:
+        config = dict(self.config)
+        name = config.pop("id")
+        if name == "blosc":
+            config["shuffle"] = _SHUFFLES[config["shuffle"]]
+        if name == "zstd":
+            config.setdefault("checksum", False)
+        return {"name": name if name in _STANDARD else f"numcodecs.{name}", "configuration": config}
+
+    @cached_property
+    def codec(self) -> Any:
+        return numcodecs_codec(self.config)
+
+    def encode(self, raw: Values) -> Bytes:
+        encoded: bytes = self.codec.encode(raw)
+        return encoded
+
+    def decode_into(self, data: Values, out: Values) -> None:
+        """Fill the bytes `out` from the bytes `data`, or raise a ValueError if they hold more or fewer."""
+        name = self.config["id"]
+        try:
+            if name in ("blosc", "lz4", "zstd"):
+                size = _declared_size(name, data)
+                if size in (len(out), None):
+                    self.codec.decode(data, out)
+                    return
+            else:
+                raw = self._stream(name).decompress(data, len(out) + 1)
+                size = len(raw)
+                if size == len(out):
+                    out[:] = np.frombuffer(raw, np.uint8)
+                    return
+        except (RuntimeError, OSError, EOFError, IndexError, zlib.error, lzma.LZMAError) as error:
+            raise ValueError(f"a chunk does not decompress ({error})") from error
+        raise ValueError(f"a chunk does not decompress to the {len(out)} bytes that it should hold")
+
+    def _stream(self, name: str) -> Any:
+        if name == "bz2":
+            return bz2.BZ2Decompressor()
+        if name == "lzma":
+            return lzma.LZMADecompressor(self.codec.format, filters=self.codec.filters if self.codec.format == 3 else None)
+        return zlib.decompressobj(31 if name == "gzip" else 15)
+
+
+def _declared_size(name: str, data: Values) -> int | None:
+    """The decoded size in a frame's header. numcodecs checks a Zstandard frame that declares none."""
+    head = data[:18].tobytes()
+    if name == "lz4":
+        return int.from_bytes(head[:4], "little")
+    if name == "blosc":  # Blosc reads as far as its header says, so that must be right too
+        return int.from_bytes(head[4:8], "little") if 16 <= int.from_bytes(head[12:16], "little") <= len(data) else -1
+    flags = head[4]
+    single_segment = flags >> 5 & 1
+    width = (single_segment, 2, 4, 8)[flags >> 6]
+    at = 6 - single_segment + (0, 1, 2, 4)[flags & 3]
+    return int.from_bytes(head[at : at + width], "little") + 256 * (width == 2) if width else None

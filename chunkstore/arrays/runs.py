@@ -1,0 +1,36 @@
+"""Arithmetic on runs of consecutive numbers, each given by a start and a count."""
+
+import numpy as np
+
+from chunkstore.arrays.types import Ints, Values
+
+_LONG_RUN = 96  # from this mean length on, a slice for each run beats an index for each item
+
+
+def offsets_of(counts: Ints) -> Ints:
+    """Where each run starts when they are laid end to end, and then where the last one ends."""
+    offsets = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=offsets[1:])
+    return offsets
+
+
+def expand(starts: Ints, counts: Ints) -> Ints:
+    """Every number of every run, in order."""
+    offsets = offsets_of(counts)
+    numbers = np.repeat(starts - offsets[:-1], counts)
+    numbers += np.arange(offsets[-1])
+    return numbers
+
+
+def bounds_of_equal(keys: Values) -> Ints:
+    """Where each stretch of equal keys starts, and then where the last one ends."""
+    if not len(keys):
+        return np.zeros(1, np.int64)
+    return np.concatenate([[0], np.flatnonzero(keys[1:] != keys[:-1]) + 1, [len(keys)]])
+
+
+def take_runs(values: Values, starts: Ints, counts: Ints) -> Values:
+    """A copy of those runs of `values`, end to end."""
+    if counts.sum() <= _LONG_RUN * len(counts):
+        return values.take(expand(starts, counts), axis=0)
+    return np.concatenate([values[a:b] for a, b in zip(starts.tolist(), (starts + counts).tolist(), strict=True)])

@@ -1,0 +1,34 @@
+"""From what a user typed to a storage."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+from urllib.parse import unquote, urlsplit
+
+from chunkstore.storage.base import Storage
+from chunkstore.storage.local import LocalStorage
+from chunkstore.storage.memory import MemoryStorage
+
+Url: TypeAlias = str | os.PathLike[str] | Storage
+
+_in_memory: dict[str, MemoryStorage] = {}
+
+
+def storage_at(url: Url, options: Mapping[str, Any] | None = None) -> Storage:
+    """Return a storage rooted at `url`, with `options` passed to its constructor. Makes no request."""
+    if isinstance(url, Storage):
+        return url
+    if not isinstance(url, str | os.PathLike):
+        raise TypeError(f"Expected a path or a URL, not {type(url).__name__}.")
+    text, options = os.fspath(url), dict(options or {})
+    if not text:
+        raise ValueError('The path is empty. Name a folder, or "." for the current one.')
+    scheme, separator, rest = text.partition("://")
+    if not separator:
+        return LocalStorage(text, **options)
+    if scheme == "file":
+        return LocalStorage(unquote(urlsplit(text).path), **options)
+    if scheme == "memory":
+        name = rest.strip("/")
+        return _in_memory.setdefault(name, MemoryStorage(name, **options))
+    raise ValueError(f"No storage serves {scheme}:// URLs.")

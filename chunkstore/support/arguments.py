@@ -1,0 +1,30 @@
+"""Checks of the numbers that users pass as options."""
+
+import operator
+import re
+from typing import Any
+
+_UNITS = {"": 1, "b": 1}
+for _power, _letter in enumerate("kmgt", 1):
+    _UNITS |= {f"{_letter}b": 1000**_power, f"{_letter}ib": 1024**_power}
+
+
+def whole_number(name: str, value: Any, least: int = 0) -> int:
+    """Return `value` as an int, refusing bools, floats and anything below `least`."""
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be a whole number, not {value!r}.")
+    number = operator.index(value)
+    if number < least:
+        raise ValueError(f"{name} must be at least {least}, not {number}.")
+    return number
+
+
+def byte_size(name: str, value: int | str) -> int:
+    """Return a positive size in bytes, from a number or from text such as "256MiB" or "1.5 GB"."""
+    if not isinstance(value, str):
+        return whole_number(name, value, 1)
+    match = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*([a-z]*)\s*", value.lower())
+    size = int(float(match[1]) * _UNITS.get(match[2], 0)) if match else 0
+    if size < 1:
+        raise ValueError(f'{name} must be a positive number of bytes, or text such as "256MiB", not {value!r}.')
+    return size

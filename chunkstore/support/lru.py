@@ -1,0 +1,39 @@
+"""A bounded cache."""
+
+from collections import OrderedDict
+from collections.abc import Hashable
+from typing import Generic, TypeVar
+
+from chunkstore.support.threads import Lock
+
+V = TypeVar("V")
+
+
+class LruCache(Generic[V]):
+    """Keeps the most recently used values whose costs sum to at most `capacity`. Safe for many threads."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._entries: OrderedDict[Hashable, tuple[V, int]] = OrderedDict()
+        self._cost = 0
+        self._lock = Lock()
+
+    def get(self, key: Hashable) -> V | None:
+        with self._lock:
+            entry = self._entries.get(key)
+            if entry is None:
+                return None
+            self._entries.move_to_end(key)
+            return entry[0]
+
+    def put(self, key: Hashable, value: V, cost: int = 1) -> None:
+        with self._lock:
+            self.discard(key)
+            self._entries[key] = value, cost
+            self._cost += cost
+            while self._cost > self._capacity:
+                self._cost -= self._entries.popitem(last=False)[1][1]
+
+    def discard(self, key: Hashable) -> None:
+        with self._lock:
+            self._cost -= self._entries.pop(key, (None, 0))[1]

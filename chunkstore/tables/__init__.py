@@ -1,0 +1,1 @@
+"""Components and commits: a dataset as it is stored."""

@@ -1,0 +1,1 @@
+"""Lazy rows, derived from tables and from each other."""
