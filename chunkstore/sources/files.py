@@ -1,0 +1,197 @@
+"""From a path, a URL, a glob or a list of them to files on any storage."""
+
+import errno
+import fnmatch
+import io
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, BinaryIO, TypeAlias
+
+from chunkstore.errors import ConflictError
+from chunkstore.storage.base import Storage, VersionMismatchError, join
+from chunkstore.storage.local import LocalStorage
+from chunkstore.storage.urls import Url, storage_at
+
+Locations: TypeAlias = Url | Iterable[Url]
+Options: TypeAlias = Mapping[str, Any] | None
+
+_REMOTE_BUFFER = 4 << 20
+_CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "_success", "_metadata", "_common_metadata", "__pycache__"}
+
+
+@dataclass(frozen=True, slots=True)
+class File:
+    """One file to read. `key` starts at the folder that was named, or at the part of a glob before any wildcard."""
+
+    storage: Storage
+    key: str
+
+    @property
+    def url(self) -> str:
+        return self.storage.url(self.key)
+
+    @property
+    def name(self) -> str:
+        return self.key.rpartition("/")[2]
+
+    @property
+    def local_path(self) -> str | None:
+        """The path on this machine, for readers that are faster with one; None on other storage."""
+        return self.url if isinstance(self.storage, LocalStorage) else None
+
+    def size(self) -> int:
+        return self.storage.stat(self.key).size
+
+    def read(self, stop: int | None = None) -> bytes:
+        """The whole file, or its first `stop` bytes."""
+        return self.storage.get(self.key, 0, stop).data
+
+    def open(self, buffer_size: int | None = None) -> BinaryIO:
+        """Open for reading and seeking. A remote file that is replaced meanwhile raises ConflictError."""
+        if path := self.local_path:
+            return open(path, "rb", buffering=max(buffer_size, 2) if buffer_size else -1)
+        return io.BufferedReader(_RangeReader(self), buffer_size or _REMOTE_BUFFER)
+
+
+def find_files(locations: Locations, storage_options: Options = None) -> list[File]:
+    """Return the files named, in the order of a list; those of one folder or glob are sorted.
+
+    A folder gives all files below it but hidden ones and clutter such as Thumbs.db. In a glob, `**` spans folders.
+    A name that exists is never taken as a glob. One that gives no file is a FileNotFoundError.
+    """
+    return [file for location in as_list(locations) for file in _expand(location, storage_options)]
+
+
+def as_list(locations: Locations) -> list[Url]:
+    if isinstance(locations, str | os.PathLike | Storage):
+        return [locations]
+    if isinstance(locations, bytes | Mapping) or not isinstance(locations, Iterable):
+        raise TypeError(f"Expected a path, a URL, a glob or a list of them, not {type(locations).__name__}.")
+    return list(locations)
+
+
+def storage_for(location: Url, options: Options) -> Storage:
+    """The storage at `location`. Options are for URLs, so that one list can hold local and remote files."""
+    is_url = isinstance(location, str) and "://" in location and not location.startswith(("file://", "memory://"))
+    return storage_at(location, options if is_url else None)
+
+
+def _expand(location: Url, options: Options) -> list[File]:
+    whole = storage_for(location, options)
+    text = "" if isinstance(location, Storage) else os.fspath(location)
+    path, chained, container = text.partition("::") if "://" in text else (text, "", "")
+    scheme, separator, path = path.rpartition("://")
+    parts = path.split("/")
+
+    def folder_before(part: int) -> Storage:
+        folder = "/".join(parts[:part]) or ("/" if path.startswith("/") else "" if scheme else ".")
+        return storage_for(scheme + separator + folder + chained + container, options)
+
+    first = 1 if scheme and not chained else 0  # a host or a bucket is neither a file nor a pattern
+    if len(parts) > first and parts[-1] not in ("", ".", ".."):
+        file = File(folder_before(len(parts) - 1), parts[-1])
+        if file.storage.exists(file.key):
+            return [file]
+    wild = next((at for at in range(first, len(parts)) if any(sign in parts[at] for sign in "*?[")), None)
+    if wild is None or os.path.isdir(whole.url()):
+        files = [File(whole, key) for key in sorted(_walk(whole, ""))]
+    else:
+        base = folder_before(wild)
+        files = [File(base, key) for key in sorted(set(_match(base, "", [part for part in parts[wild:] if part])))]
+    if not files:
+        raise FileNotFoundError(errno.ENOENT, "No file is at, below or matched by", whole.url())
+    return files
+
+
+def _is_clutter(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _CLUTTER
+
+
+def _walk(storage: Storage, folder: str) -> Iterator[str]:
+    """The keys below `folder`, but clutter."""
+    if isinstance(storage, LocalStorage):
+        return _walk_local(storage, folder, ())
+    return (key for key in storage.list(folder) if not any(map(_is_clutter, key[len(folder) :].split("/"))))
+
+
+def _walk_local(storage: LocalStorage, folder: str, above: tuple[str, ...]) -> Iterator[str]:
+    """Follows links to folders, as datasets are often put together from them, but not in a circle."""
+    path = os.path.realpath(storage.url(folder))
+    if path in above or not os.path.isdir(path):
+        return
+    with os.scandir(path) as listing:
+        entries = [entry for entry in listing if not _is_clutter(entry.name)]
+    for entry in entries:
+        if entry.is_dir():
+            yield from _walk_local(storage, join(folder, entry.name), (*above, path))
+        else:
+            yield join(folder, entry.name)
+
+
+def _match(storage: Storage, folder: str, pattern: Sequence[str]) -> Iterator[str]:
+    """The keys below `folder` that `pattern` matches. A folder that matches gives all its files."""
+    for key in _walk(storage, folder) if "**" in pattern or storage.remote else _candidates(storage, folder, pattern):
+        if _fits(key.split("/"), pattern):
+            yield key
+
+
+def _candidates(storage: Storage, folder: str, pattern: Sequence[str]) -> Iterator[str]:
+    """Descends a level at a time, so that `*.csv` does not walk all that lies below the folder."""
+    for name in storage.children(folder):
+        if not _is_clutter(name) and fnmatch.fnmatchcase(name, pattern[0]):
+            key = join(folder, name)
+            if storage.exists(key):
+                yield key
+            else:
+                yield from _candidates(storage, key, pattern[1:]) if pattern[1:] else _walk(storage, key)
+
+
+def _fits(names: Sequence[str], pattern: Sequence[str]) -> bool:
+    if not pattern:
+        return True
+    if pattern[0] == "**":
+        return any(_fits(names[at:], pattern[1:]) for at in range(len(names)))
+    return bool(names) and fnmatch.fnmatchcase(names[0], pattern[0]) and _fits(names[1:], pattern[1:])
+
+
+class _RangeReader(io.RawIOBase):
+    """Reads one version of an object through ranged gets."""
+
+    def __init__(self, file: File) -> None:
+        self._file = file
+        self._version, self._size = file.storage.stat(file.key)
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        position = offset + {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._size}[whence]
+        if position < 0:
+            raise OSError(errno.EINVAL, "Cannot seek to before the start of", self._file.url)
+        self._position = position
+        return position
+
+    def readinto(self, buffer: Any) -> int:
+        target = memoryview(buffer).cast("B")
+        data = self._next(len(target))
+        target[: len(data)] = data
+        return len(data)
+
+    def readall(self) -> bytes:
+        return self._next(self._size)
+
+    def _next(self, count: int) -> bytes:
+        stop = min(self._position + count, self._size)
+        if stop <= self._position:
+            return b""
+        try:
+            data = self._file.storage.get(self._file.key, self._position, stop, version=self._version).data
+        except VersionMismatchError:
+            raise ConflictError(f"{self._file.url} was replaced while it was being read. Try again.") from None
+        self._position += len(data)
+        return data
