@@ -1,0 +1,155 @@
+"""Avro container files, through fastavro, with the checks that it leaves out."""
+
+import io
+import json
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+from chunkstore.errors import ChunkstoreError, FormatError
+from chunkstore.sources.recordio.streams import Readable, damaged, read_up_to
+from chunkstore.support.extras import require
+
+T = TypeVar("T")
+
+MAGIC = b"Obj\x01"
+_CRC_AND_SYNC_BYTES = 4 + 16
+
+
+def load_schema(schema: Any) -> Any:
+    """Return an Avro schema, given as JSON text or as what that decodes to. A bad one raises ValueError."""
+    fastavro = require("fastavro", "avro")
+    try:
+        decoded = json.loads(schema) if isinstance(schema, str | bytes) else schema
+        fastavro.parse_schema(decoded)
+    except Exception as error:  # A malformed schema trips fastavro in many ways.
+        raise ValueError(
+            f"reader_schema is not a valid Avro schema ({_cause(error)}). Pass its JSON text, or that as a dict."
+        ) from None
+    return decoded
+
+
+class AvroFile:
+    """The records of one file, to be read once: by iterating, by `blocks` or by `serialized`.
+
+    Values are what fastavro reads. `schema` is theirs: `reader_schema` where one is given, or else the writer's.
+    """
+
+    def __init__(self, file: Readable, name: str, reader_schema: Any = None) -> None:
+        self._fastavro = require("fastavro", "avro")
+        self._name = name
+        self._file = _TrackedFile(file)
+        reader_schema = None if reader_schema is None else load_schema(reader_schema)
+        try:
+            self._reader = self._fastavro.block_reader(self._file, reader_schema)
+        except Exception as error:
+            if error is self._file.failure:
+                raise
+            if self._file.head == MAGIC:
+                raise damaged(name, 0, f"the file's header is cut short or damaged ({_cause(error)})") from None
+        if self._file.head != MAGIC:
+            raise FormatError(f"{name} is not an Avro container file: it does not start with {MAGIC!r}.")
+        writer_schema = json.loads(self._reader.metadata["avro.schema"])
+        self.schema: Any = writer_schema if reader_schema is None else reader_schema
+        self._resolves = self.schema != writer_schema
+
+    def __iter__(self) -> Iterator[Any]:
+        for records in self.blocks():
+            yield from records
+
+    def blocks(self) -> Iterator[list[Any]]:
+        """Yield the records as a list for each of the file's blocks, which is faster than one by one."""
+        return self._decode(iter)
+
+    def serialized(self) -> Iterator[list[bytes]]:
+        """Yield, for each block, its records in the binary encoding of `schema`."""
+        return self._decode(self._encode_again if self._resolves else _cut_records)
+
+    def _encode_again(self, block: Any) -> Iterator[bytes]:
+        schema = self._fastavro.parse_schema(self.schema)
+        for record in block:
+            encoded = io.BytesIO()
+            self._fastavro.schemaless_writer(encoded, schema, record)
+            yield encoded.getvalue()
+
+    def _decode(self, records_of: Callable[[Any], Iterable[T]]) -> Iterator[list[T]]:
+        done, end = 0, self._file.tell()
+        records: list[T] = []
+        try:
+            for block in self._reader:
+                self._check_crc(block, done)
+                records.extend(records_of(block))
+                if block.bytes_.read(1):
+                    raise damaged(self._name, done, "its block holds more than the count of records says")
+                whole, records = records, []
+                done, end = done + len(whole), self._file.tell()
+                yield whole
+        except ChunkstoreError:
+            raise
+        except Exception as error:  # Damaged data trips fastavro and the codecs in many ways.
+            if error is self._file.failure:
+                raise
+            raise self._explain(error, done + len(records)) from None
+        # fastavro takes an end within a block's count for the end of the file.
+        if self._file.tell() != end:
+            raise damaged(self._name, done, "the file is cut short")
+
+    def _check_crc(self, block: Any, number: int) -> None:
+        """Snappy blocks end in a checksum, which fastavro skips."""
+        if block.codec == "snappy" and zlib.crc32(block.bytes_.getvalue()) != int.from_bytes(self._file.tail[:4]):
+            raise damaged(self._name, number, "its block fails its checksum")
+
+    def _explain(self, error: Exception, number: int) -> Exception:
+        if isinstance(error, self._fastavro.read.SchemaResolutionError):
+            return FormatError(
+                f"reader_schema does not fit record {number} (counting from 0) of {self._name}: {error}. "
+                "Give new fields a default, or leave reader_schema out."
+            )
+        if "need to install" in str(error):
+            return ImportError(f'Cannot read {self._name}: {error}. Most come with: pip install "chunkstore[avro]"')
+        if "Unrecognized codec" in str(error):
+            return FormatError(f"Cannot read {self._name}: {self._reader.codec!r} is not a known Avro codec.")
+        if self._file.ended:
+            return damaged(self._name, number, "the file is cut short")
+        return damaged(self._name, number, f"it is damaged ({_cause(error)})")
+
+
+def _cut_records(block: Any) -> Iterator[bytes]:
+    """The bytes of each record as they are stored. Only decoding one shows where it ends."""
+    data, start = block.bytes_.getvalue(), 0
+    for _ in block:
+        yield data[start : (start := block.bytes_.tell())]
+
+
+def _cause(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}"[:200].rstrip(": ")
+
+
+class _TrackedFile:
+    """A file that remembers its first bytes, the last ones read, and whether it ran out or itself failed."""
+
+    def __init__(self, file: Readable) -> None:
+        self._file = file
+        self._position = 0
+        self.head = self.tail = b""
+        self.ended = False
+        self.failure: Exception | None = None
+
+    def read(self, size: int) -> bytes:
+        if size < 0:
+            raise ValueError("a length is negative")
+        if len(self.head) == len(MAGIC) and self.head != MAGIC:
+            raise ValueError("this is another kind of file")
+        try:
+            data = read_up_to(self._file, size)
+        except Exception as error:
+            self.failure = error
+            raise
+        self._position += len(data)
+        self.head += data[: len(MAGIC) - len(self.head)]
+        self.tail = (self.tail + data[-_CRC_AND_SYNC_BYTES:])[-_CRC_AND_SYNC_BYTES:]
+        self.ended |= len(data) < size
+        return data
+
+    def tell(self) -> int:
+        return self._position
