@@ -6,8 +6,10 @@ from typing import Any, TypeAlias
 from urllib.parse import unquote, urlsplit
 
 from chunkstore.storage.base import Storage
+from chunkstore.storage.fsspec import FsspecStorage, is_zip
 from chunkstore.storage.local import LocalStorage
 from chunkstore.storage.memory import MemoryStorage
+from chunkstore.storage.s3 import S3Storage
 
 Url: TypeAlias = str | os.PathLike[str] | Storage
 
@@ -24,6 +26,8 @@ def storage_at(url: Url, options: Mapping[str, Any] | None = None) -> Storage:
     if not text:
         raise ValueError('The path is empty. Name a folder, or "." for the current one.')
     scheme, separator, rest = text.partition("://")
+    if is_zip(text):
+        return FsspecStorage(text, **options)
     if not separator:
         return LocalStorage(text, **options)
     if scheme == "file":
@@ -31,4 +35,7 @@ def storage_at(url: Url, options: Mapping[str, Any] | None = None) -> Storage:
     if scheme == "memory":
         name = rest.strip("/")
         return _in_memory.setdefault(name, MemoryStorage(name, **options))
-    raise ValueError(f"No storage serves {scheme}:// URLs.")
+    if scheme in ("s3", "s3a"):
+        bucket, _, prefix = rest.partition("/")
+        return S3Storage(bucket, prefix, **options)
+    return FsspecStorage(text, **options)

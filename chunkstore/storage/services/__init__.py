@@ -1,0 +1,1 @@
+"""One module for each kind of server. Each is imported when its URL is first used."""

@@ -1,0 +1,112 @@
+"""What a remote storage needs from a server: single tries, which it repeats when they fail."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from chunkstore.errors import ReadOnlyError
+from chunkstore.storage.base import Blob, Expect, Mapped, Stat, check_expectation
+from chunkstore.support.threads import Lock
+
+T = TypeVar("T")
+
+
+class TransientError(Exception):
+    """A failure that another try may not meet."""
+
+
+class Page(NamedTuple):
+    """Part of a listing: whole paths, and what asks for the next part, if there is one."""
+
+    paths: list[str]
+    next: str | None = None
+
+
+class Service(ABC):
+    """Objects under whole paths. Methods mean what those of `Storage` mean, and may raise TransientError."""
+
+    remote = True
+    conditional = True
+    #: How many paths one call of `delete` takes.
+    deletes_at_once = 1
+
+    @abstractmethod
+    def url(self, path: str) -> str: ...
+
+    @abstractmethod
+    def get(self, path: str, start: int, stop: int | None, version: str | None) -> Blob:
+        """The range is never empty. `version` may be ignored: the caller compares it with the one returned."""
+
+    def stat(self, path: str) -> Stat:
+        # Unlike the reply to a HEAD, that to a GET tells a missing object from a missing bucket.
+        blob = self.get(path, 0, 1, None)
+        return Stat(blob.version, blob.size)
+
+    @abstractmethod
+    def page(self, prefix: str, shallow: bool, token: str | None) -> Page:
+        """List below `prefix`, which is empty or ends in "/". A shallow page may give folders, not their keys."""
+
+    def put(self, path: str, data: bytes, expect: str | Expect) -> str:
+        raise self._read_only(path)
+
+    def delete(self, paths: Sequence[str]) -> None:
+        raise self._read_only(paths[0])
+
+    def map(self, path: str) -> Mapped | None:
+        return None
+
+    def _read_only(self, path: str) -> ReadOnlyError:
+        return ReadOnlyError(
+            f"Cannot change {self.url(path)}: web servers and zip files are read-only. "
+            "Write to a folder or a bucket, then publish or zip that."
+        )
+
+
+class PerProcess(Generic[T]):
+    """A client that is made on first use, and made again after a fork or a pickle, as sockets cannot be shared."""
+
+    def __init__(self, make: Callable[[], T]) -> None:
+        self._make = make
+        self._lock = Lock()
+        self._made: tuple[int, T] | None = None
+
+    def __call__(self) -> T:
+        with self._lock:
+            if self._made is None or self._made[0] != os.getpid():
+                self._made = os.getpid(), self._make()
+            return self._made[1]
+
+    def forget(self) -> None:
+        with self._lock:
+            self._made = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PerProcess, (self._make,)
+
+
+def check_before_put(service: Service, path: str, expect: str | Expect) -> None:
+    """The best that can be done with no conditional put: a writer that comes between this and the put is missed."""
+    if expect is not Expect.ANYTHING:
+        try:
+            current = service.stat(path).version
+        except FileNotFoundError:
+            current = None
+        check_expectation(service.url(path), expect, current)
+
+
+def failure(url: str, status: int, detail: str = "") -> Exception:
+    """The error for an HTTP status that is not a success."""
+    cause = f"HTTP {status} {detail}".strip().rstrip(".")
+    if status in (408, 429) or (status >= 500 and status != 501):
+        return TransientError(cause)
+    if status in (404, 410):
+        return FileNotFoundError(f"{url} does not exist.")
+    if status in (401, 403):
+        return PermissionError(f"Access to {url} was refused ({cause}). Check the credentials and what they allow.")
+    return OSError(f"The server refused a request for {url} ({cause}).")
+
+
+def missing_bucket(url: str, bucket: str) -> OSError:
+    """Never a FileNotFoundError, which readers would take for an absent dataset or chunk."""
+    return OSError(f"Cannot reach {url}: the bucket {bucket!r} does not exist. Check its name and the endpoint.")
