@@ -1,0 +1,78 @@
+"""moto and gcp-storage-emulator, with what they lack of the real services. Usage: emulators s3|google PORT"""
+
+import io
+import json
+import logging
+import sys
+import threading
+from functools import partial
+from http.server import HTTPServer
+from urllib.parse import parse_qs, unquote, urlsplit
+
+from tests.servers.processes import BUCKET
+
+#: A bucket that is left as the emulator has it, with no generation on downloads and no preconditions.
+STOCK_BUCKET = "stock"
+
+
+def serve_s3(port):
+    from moto.server import create_backend_app
+    from werkzeug.serving import make_server
+
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    app, lock = create_backend_app("s3"), threading.Lock()
+
+    def one_at_a_time(environ, start_response):
+        # moto checks a condition and writes in two steps, and closes an object that another request is reading.
+        environ["wsgi.input"] = io.BytesIO(environ["wsgi.input"].read(int(environ.get("CONTENT_LENGTH") or 0)))
+        with lock:
+            return list(app(environ, start_response))
+
+    make_server("127.0.0.1", port, one_at_a_time, threaded=True).serve_forever()
+
+
+def serve_google(port):
+    from gcp_storage_emulator.exceptions import NotFound
+    from gcp_storage_emulator.handlers.buckets import create_bucket
+    from gcp_storage_emulator.server import RequestHandler
+    from gcp_storage_emulator.storage import Storage
+
+    class WithGenerations(RequestHandler):
+        """Adds ifGenerationMatch on uploads, x-goog-generation on downloads, and uploads of no bytes."""
+
+        def generation(self, name):
+            try:
+                return self.storage.get_file_obj(BUCKET, name)["generation"]
+            except NotFound:
+                return "0"
+
+        def do_POST(self):
+            query = {name: values[0] for name, values in parse_qs(urlsplit(self.path).query).items()}
+            wanted = query.get("ifGenerationMatch")
+            if wanted and f"/b/{BUCKET}/" in self.path and wanted != self.generation(query["name"]):
+                self.rfile.read(int(self.headers["Content-Length"]))
+                self.send_error(412)
+                return
+            if query.get("uploadType") == "media" and self.headers["Content-Length"] == "0":
+                parts = ("application/json", json.dumps({"name": query["name"]})), ("application/octet-stream", "")
+                body = ("".join(f"--x\nContent-Type: {kind}\n\n{text}\n" for kind, text in parts) + "--x--").encode()
+                self.path, self.rfile = self.path.replace("=media", "=multipart"), io.BytesIO(body)
+                self.headers.replace_header("Content-Length", str(len(body)))
+                self.headers.replace_header("Content-Type", "multipart/related; boundary=x")
+            super().do_POST()
+
+        def end_headers(self):
+            route, _, name = urlsplit(self.path).path.partition("/o/")
+            if route == f"/download/storage/v1/b/{BUCKET}":
+                self.send_header("x-goog-generation", self.generation(unquote(name)))
+            super().end_headers()
+
+    storage = Storage(use_memory_fs=True)
+    for bucket in (BUCKET, STOCK_BUCKET):
+        create_bucket(bucket, storage)
+    HTTPServer.request_queue_size = 256
+    HTTPServer(("127.0.0.1", port), partial(WithGenerations, storage)).serve_forever()
+
+
+if __name__ == "__main__":
+    {"s3": serve_s3, "google": serve_google}[sys.argv[1]](int(sys.argv[2]))

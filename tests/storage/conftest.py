@@ -1,0 +1,1 @@
+from tests.storage.places import proxied  # noqa: F401
