@@ -29,6 +29,16 @@ def load_schema(schema: Any) -> Any:
     return decoded
 
 
+def plain_schema(schema: Any) -> Any:
+    """The schema without its logical types, so that dates, decimals and their like stay as they are stored."""
+    if isinstance(schema, list):
+        return [plain_schema(part) for part in schema]
+    if not isinstance(schema, dict):
+        return schema
+    nested = {key: plain_schema(schema[key]) for key in ("type", "fields", "items", "values") if key in schema}
+    return {key: value for key, value in schema.items() if key != "logicalType"} | nested
+
+
 class AvroFile:
     """The records of one file, to be read once: by iterating, by `blocks` or by `serialized`.
 
@@ -49,9 +59,8 @@ class AvroFile:
                 raise damaged(name, 0, f"the file's header is cut short or damaged ({_cause(error)})") from None
         if self._file.head != MAGIC:
             raise FormatError(f"{name} is not an Avro container file: it does not start with {MAGIC!r}.")
-        writer_schema = json.loads(self._reader.metadata["avro.schema"])
-        self.schema: Any = writer_schema if reader_schema is None else reader_schema
-        self._resolves = self.schema != writer_schema
+        self._writer_schema = json.loads(self._reader.metadata["avro.schema"])
+        self.schema: Any = self._writer_schema if reader_schema is None else reader_schema
 
     def __iter__(self) -> Iterator[Any]:
         for records in self.blocks():
@@ -63,14 +72,23 @@ class AvroFile:
 
     def serialized(self) -> Iterator[list[bytes]]:
         """Yield, for each block, its records in the binary encoding of `schema`."""
-        return self._decode(self._encode_again if self._resolves else _cut_records)
+        fastavro = self._fastavro
+        written, wanted = (fastavro.parse_schema(plain_schema(schema)) for schema in (self._writer_schema, self.schema))
+        canonical = fastavro.schema.to_parsing_canonical_form
 
-    def _encode_again(self, block: Any) -> Iterator[bytes]:
-        schema = self._fastavro.parse_schema(self.schema)
-        for record in block:
-            encoded = io.BytesIO()
-            self._fastavro.schemaless_writer(encoded, schema, record)
-            yield encoded.getvalue()
+        def cut(block: Any) -> Iterator[bytes]:
+            data, start = block.bytes_.getvalue(), 0
+            for _ in range(block.num_records):
+                fastavro.schemaless_reader(block.bytes_, written)  # Only decoding a record shows where it ends.
+                yield data[start : (start := block.bytes_.tell())]
+
+        def encode_again(block: Any) -> Iterator[bytes]:
+            for _ in range(block.num_records):
+                record = fastavro.schemaless_reader(block.bytes_, written, wanted, return_named_type=True)
+                fastavro.schemaless_writer(encoded := io.BytesIO(), wanted, record)
+                yield encoded.getvalue()
+
+        return self._decode(cut if canonical(written) == canonical(wanted) else encode_again)
 
     def _decode(self, records_of: Callable[[Any], Iterable[T]]) -> Iterator[list[T]]:
         done, end = 0, self._file.tell()
@@ -112,13 +130,6 @@ class AvroFile:
         if self._file.ended:
             return damaged(self._name, number, "the file is cut short")
         return damaged(self._name, number, f"it is damaged ({_cause(error)})")
-
-
-def _cut_records(block: Any) -> Iterator[bytes]:
-    """The bytes of each record as they are stored. Only decoding one shows where it ends."""
-    data, start = block.bytes_.getvalue(), 0
-    for _ in block:
-        yield data[start : (start := block.bytes_.tell())]
 
 
 def _cause(error: Exception) -> str:

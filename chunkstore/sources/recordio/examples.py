@@ -62,12 +62,17 @@ def read_examples(file: Readable, name: str) -> Iterator[Example]:
 def _values(feature: Any) -> Values:
     match feature.WhichOneof("kind"):
         case "floats":
-            return np.array(feature.floats.value, np.float32)
+            return _array(feature.floats.value, np.float32)
         case "integers":
-            return np.array(feature.integers.value, np.int64)
+            return _array(feature.integers.value, np.int64)
         case "bytes":
             return list(feature.bytes.value)
     return None
+
+
+def _array(numbers: Any, dtype: type[np.generic]) -> NDArray[Any]:
+    """protobuf's own conversion is the faster for long lists, but slow to start."""
+    return np.fromiter(numbers, dtype, len(numbers)) if len(numbers) < 64 else np.array(numbers, dtype)
 
 
 @functools.cache

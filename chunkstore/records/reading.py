@@ -1,0 +1,80 @@
+"""From the names of files to their records, as dicts."""
+
+from collections.abc import Generator
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from chunkstore.errors import FormatError
+from chunkstore.records.interleave import Interleaving, Source, interleave
+from chunkstore.records.lists import in_lists
+from chunkstore.sources.files import File, Locations, Options, find_files
+from chunkstore.sources.recordio import AvroFile, Example, detect_format, load_schema, read_examples
+from chunkstore.support.arguments import byte_size
+
+Record: TypeAlias = dict[str, Any]
+
+
+def read(
+    files: Locations,
+    *,
+    num_parallel_reads: int | None = None,
+    num_parallel_calls: int | None = None,
+    block_length: int = 1,
+    deterministic: bool = True,
+    buffer_size: int | str | None = None,
+    reader_schema: Any = None,
+    storage_options: Options = None,
+) -> Generator[Record, None, None]:
+    """Yield the records of Avro or TFRecord files as dicts, in the order of `tf.data.Dataset.interleave`.
+
+    `files` is a path, a URL, a folder, a glob or a list of them. Bad options and missing files raise at the call; a
+    damaged file raises CorruptionError in its turn. Closing or dropping the iterator closes files and stops threads.
+
+    Args:
+        num_parallel_reads: How many files are open in turn. None reads one after another.
+        num_parallel_calls: How many threads read. It needs `num_parallel_reads`, at least as large or AUTOTUNE.
+        block_length: How many records a file gives in its turn.
+        deterministic: With False, and threads, a file that has nothing ready loses its turn.
+        buffer_size: How many bytes of a file are fetched at once. None or 0 chooses by the storage.
+        reader_schema: The schema that Avro records are resolved to, as JSON text or a dict.
+    """
+    options = Interleaving(num_parallel_reads, num_parallel_calls, block_length, deterministic)
+    buffer_bytes = byte_size("buffer_size", buffer_size) if buffer_size else None
+    schema = None if reader_schema is None else load_schema(reader_schema)
+    found = find_files(files, storage_options)
+    return interleave((_records_of(file, buffer_bytes, schema) for file in found), options)
+
+
+def _records_of(file: File, buffer_size: int | None, reader_schema: Any) -> Source[Record]:
+    with file.open(buffer_size) as stream:
+        kind = detect_format(stream)
+        # By its content alone, an Avro file that is cut to nothing would pass for an empty TFRecord file.
+        if kind == "avro" or (file.name.endswith(".avro") and not file.size()):
+            for block in AvroFile(stream, file.url, reader_schema).blocks():
+                yield [record if isinstance(record, dict) else {"value": record} for record in block]
+        elif kind == "tfrecord":
+            yield from in_lists(map(_as_dict, read_examples(stream, file.url)), _size)
+        else:
+            raise FormatError(
+                f"{file.url} is neither an Avro nor a TFRecord file, or is damaged at record 0. "
+                "Name only record files; chunkstore.convert reads other formats."
+            )
+
+
+def _as_dict(example: Example) -> Record:
+    record: Record = example.features
+    for name, steps in example.feature_lists.items():
+        while name in record:
+            name += "_list"
+        record[name] = steps
+    return record
+
+
+def _size(value: Any) -> int:
+    """Roughly the bytes in a record, or in a part of one."""
+    if isinstance(value, np.ndarray):
+        return value.nbytes
+    if isinstance(value, bytes):
+        return len(value)
+    return sum(map(_size, value.values() if isinstance(value, dict) else value or ()))
