@@ -1,0 +1,146 @@
+"""tf.data datasets over Avro files on any storage."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from chunkstore.records.interleave import AUTOTUNE, Interleaving
+from chunkstore.records.lists import in_lists
+from chunkstore.sources.files import File, Options, find_files
+from chunkstore.sources.recordio import AvroFile, load_schema
+from chunkstore.support.arguments import byte_size
+from chunkstore_tensorflow.avro.parse import Parser, constant
+
+_RECORD = tf.TensorSpec([], tf.string)
+_SHUFFLE_RECORDS = 10_000
+
+_as_written = tf.autograph.experimental.do_not_convert
+
+
+class AvroRecordDataset(tf.data.Dataset):  # type: ignore[misc]
+    """The records of Avro files, each a scalar string in the binary encoding of `reader_schema` or else its file's.
+
+    `filenames` is a path or a URL, a list or a tensor of them, or a dataset of scalar strings. Files are opened when
+    their turn comes. The other options are those of `chunkstore.records.read`, and give the same order.
+    """
+
+    def __init__(
+        self,
+        filenames: Any,
+        buffer_size: Any = None,
+        num_parallel_reads: Any = None,
+        num_parallel_calls: Any = None,
+        reader_schema: Any = None,
+        deterministic: bool = True,
+        block_length: Any = 1,
+        *,
+        storage_options: Options = None,
+    ) -> None:
+        block_length = 1 if block_length is None else block_length
+        options = Interleaving(*map(constant, [num_parallel_reads, num_parallel_calls, block_length, deterministic]))
+        self._records = _interleaved_records(
+            _names_as_dataset(filenames),
+            lambda name: find_files(os.fsdecode(name), storage_options),
+            options,
+            buffer_size,
+            reader_schema,
+        )
+        super().__init__(tf.data.experimental.to_variant(self._records))
+
+    @property
+    def element_spec(self) -> Any:
+        return _RECORD
+
+    def _inputs(self) -> list[Any]:
+        return [self._records]
+
+
+def make_avro_record_dataset(
+    file_pattern: Any,
+    features: Mapping[str, Any],
+    batch_size: int,
+    reader_schema: Any,
+    reader_buffer_size: int | None = None,
+    num_epochs: int | None = None,
+    shuffle: bool = True,
+    shuffle_buffer_size: int | None = None,
+    shuffle_seed: int | None = None,
+    prefetch_buffer_size: int = AUTOTUNE,
+    num_parallel_reads: int | None = None,
+    drop_final_batch: bool = False,
+    *,
+    storage_options: Options = None,
+) -> Any:
+    """Return a `tf.data.Dataset` of batches, as `parse_avro` gives them, from the files that `file_pattern` matches.
+
+    It repeats `num_epochs` times (None: for ever), and a batch may span two epochs. `shuffle` mixes the files, and
+    the records within `shuffle_buffer_size` (10,000). `num_parallel_reads` files are read at once, and each gives that
+    many records in its turn. A `prefetch_buffer_size` of 0 reads nothing ahead.
+    """
+    parser = Parser(reader_schema, features)
+    reads = constant(num_parallel_reads)
+    options = Interleaving(reads, reads, 1 if reads in (None, AUTOTUNE) else reads)
+    patterns = [os.fsdecode(pattern) for pattern in _names_as_dataset(file_pattern).as_numpy_iterator()]
+    files = sorted(find_files(patterns, storage_options), key=lambda file: file.url)
+    if not files:
+        raise ValueError("file_pattern is empty. Give a path, a URL, a glob or a list of them.")
+    numbers = tf.data.Dataset.range(len(files))
+    if shuffle:
+        numbers = numbers.shuffle(len(files), shuffle_seed)
+    records = _interleaved_records(numbers, lambda number: [files[number]], options, reader_buffer_size, reader_schema)
+    if shuffle:
+        records = records.shuffle(
+            _SHUFFLE_RECORDS if shuffle_buffer_size is None else shuffle_buffer_size, shuffle_seed
+        )
+    # An endless dataset has only full batches, and saying so makes their size static.
+    batches = records.repeat(num_epochs).batch(batch_size, drop_remainder=drop_final_batch or num_epochs is None)
+    batches = batches.map(_as_written(lambda serialized: parser(serialized)), num_parallel_calls=reads)
+    return batches if prefetch_buffer_size == 0 else batches.prefetch(prefetch_buffer_size)
+
+
+def _names_as_dataset(names: Any) -> Any:
+    if isinstance(names, tf.data.Dataset):
+        if not _RECORD.is_compatible_with(names.element_spec):
+            raise TypeError(f"A dataset of file names must hold scalar strings, not {names.element_spec}.")
+        return names
+    names = tf.nest.map_structure(lambda name: os.fspath(name) if isinstance(name, os.PathLike) else name, names)
+    tensor = tf.convert_to_tensor(names, dtype_hint=tf.string)
+    if tensor.dtype != tf.string:
+        raise TypeError(f"File names must be strings or paths, not {tensor.dtype.name}.")
+    return tf.data.Dataset.from_tensor_slices(tf.reshape(tensor, [-1]))
+
+
+def _interleaved_records(
+    keys: Any, files_of: Callable[[Any], list[File]], options: Interleaving, buffer_size: Any, reader_schema: Any
+) -> Any:
+    """The serialised records of the files that each element of the dataset `keys` stands for."""
+    buffer_size, reader_schema = constant(buffer_size), constant(reader_schema)
+    buffer_bytes = byte_size("buffer_size", buffer_size) if buffer_size else None
+    schema = load_schema(reader_schema) if reader_schema else None
+
+    def serialized(key: Any) -> Iterator[bytes]:
+        for file in files_of(key):
+            with file.open(buffer_bytes) as stream:
+                for block in AvroFile(stream, file.url, schema).serialized():
+                    yield from block
+
+    def vectors(key: Any) -> Iterator[NDArray[np.object_]]:
+        """Crossing from Python to tf.data is costly, so many records cross at once."""
+        return (np.array(records, object) for records in in_lists(serialized(key), len))
+
+    def records_of(key: Any) -> Any:
+        spec = tf.TensorSpec([None], tf.string)
+        return tf.data.Dataset.from_generator(vectors, args=[key], output_signature=spec).unbatch()
+
+    calls = options.num_parallel_calls
+    return keys.interleave(
+        _as_written(records_of),
+        cycle_length=options.cycle_length,
+        block_length=options.block_length,
+        num_parallel_calls=calls if calls in (None, AUTOTUNE) else min(options.threads, options.cycle_length),
+        deterministic=None if calls is None else options.deterministic,
+    )
