@@ -13,7 +13,7 @@ from chunkstore_tensorflow.avro.schema import Schema
 
 
 class ParseError(tf.errors.InvalidArgumentError, ValueError):  # type: ignore[misc]
-    """The schema, the features and the records do not fit. Code written for tensorflow-io catches this as an op's error."""
+    """The schema, the features and the records do not fit. Code for tensorflow-io expects an op's error."""
 
 
 @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
