@@ -5,10 +5,11 @@ import fnmatch
 import io
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, BinaryIO, TypeAlias
 
-from chunkstore.errors import ConflictError
+from chunkstore.errors import ChunkstoreError, ConflictError, FormatError
 from chunkstore.storage.base import Storage, VersionMismatchError, join
 from chunkstore.storage.local import LocalStorage
 from chunkstore.storage.urls import Url, storage_at
@@ -61,6 +62,20 @@ def find_files(locations: Locations, storage_options: Options = None) -> list[Fi
     A name that exists is never taken as a glob. One that gives no file is a FileNotFoundError.
     """
     return [file for location in as_list(locations) for file in _expand(location, storage_options)]
+
+
+@contextmanager
+def blamed_on(file: File, format_name: str, *errors: type[Exception]) -> Iterator[None]:
+    """Turn what a format's reader raises into a FormatError that names the file. The system's errors pass."""
+    try:
+        yield
+    except errors as error:
+        if isinstance(error, ChunkstoreError | MemoryError) or (isinstance(error, OSError) and error.errno):
+            raise
+        raise FormatError(
+            f"Cannot read {file.url} as {format_name}: {str(error).strip().rstrip('.')}. "
+            "It may be damaged, cut short or in another format."
+        ) from error
 
 
 def as_list(locations: Locations) -> list[Url]:
