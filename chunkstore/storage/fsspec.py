@@ -6,7 +6,7 @@ from urllib.parse import unquote, urlsplit
 
 from chunkstore.storage.base import Storage
 from chunkstore.storage.remote import TIMEOUT, RemoteStorage, patience_for
-from chunkstore.storage.services.base import Service
+from chunkstore.storage.services.base import Service, check_options
 
 
 class FsspecStorage(RemoteStorage):
@@ -41,16 +41,19 @@ def _service_at(url: str, timeout: float, options: dict[str, Any]) -> tuple[Serv
     if scheme in ("http", "https"):
         from chunkstore.storage.services.web import WebService
 
+        check_options(WebService, options)
         return WebService(url, patience, **options), unquote(urlsplit(url).path).strip("/")
     if scheme in ("gs", "gcs", "az", "abfs", "abfss") and not bucket:
         raise ValueError(f"{url!r} names no bucket. Write it as {scheme}://bucket/folder.")
     if scheme in ("gs", "gcs"):
         from chunkstore.storage.services.google import GoogleService
 
+        check_options(GoogleService, options)
         return GoogleService(bucket, patience, **options), root.strip("/")
     if scheme in ("az", "abfs", "abfss"):
         from chunkstore.storage.services.azure import AzureService
 
+        check_options(AzureService, options)
         return AzureService(bucket, patience, **options), root.strip("/")
     from chunkstore.storage.services.generic import GenericService
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from chunkstore.storage.remote import TIMEOUT, RemoteStorage, patience_for
+from chunkstore.storage.services.base import check_options
 
 
 class S3Storage(RemoteStorage):
@@ -16,5 +17,6 @@ class S3Storage(RemoteStorage):
     def __init__(self, bucket: str, prefix: str = "", *, timeout: float = TIMEOUT, **options: Any) -> None:
         from chunkstore.storage.services.s3 import S3Service
 
+        check_options(S3Service, options)
         self.bucket, self.prefix = bucket, prefix.strip("/")
         super().__init__(S3Service(bucket, patience_for(timeout), **options), self.prefix, timeout)

@@ -38,7 +38,7 @@ def serve_google(port):
     from gcp_storage_emulator.storage import Storage
 
     class WithGenerations(RequestHandler):
-        """Adds ifGenerationMatch on uploads, x-goog-generation on downloads, and uploads of no bytes."""
+        """Adds ifGenerationMatch on uploads, x-goog-generation on downloads, pages in listings and empty uploads."""
 
         def generation(self, name):
             try:
@@ -60,6 +60,23 @@ def serve_google(port):
                 self.headers.replace_header("Content-Length", str(len(body)))
                 self.headers.replace_header("Content-Type", "multipart/related; boundary=x")
             super().do_POST()
+
+        def do_GET(self):
+            address = urlsplit(self.path)
+            query = {name: values[0] for name, values in parse_qs(address.query).items()}
+            if address.path != f"/storage/v1/b/{BUCKET}/o":
+                return super().do_GET()
+            items, folders = self.storage.get_file_list(BUCKET, query.get("prefix"), query.get("delimiter"))
+            start = int(query.get("pageToken", 0))
+            stop = start + int(query.get("maxResults", 1000))
+            page = {"items": items[start:stop], "prefixes": folders[start:stop]}
+            if stop < max(len(items), len(folders)):
+                page["nextPageToken"] = str(stop)
+            body = json.dumps(page).encode()
+            self.send_response(200)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            return self.wfile.write(body)
 
         def end_headers(self):
             route, _, name = urlsplit(self.path).path.partition("/o/")

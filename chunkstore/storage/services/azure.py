@@ -10,7 +10,6 @@ from chunkstore.storage.services.base import Page, PerProcess, Service, Transien
 from chunkstore.support.extras import require
 from chunkstore.support.threads import REMOTE_THREADS
 
-_SETTINGS = ("connection_string", "account_name", "account_key", "sas_token", "tenant_id", "client_id", "client_secret")
 _LARGEST_PUT = 5000 << 20
 _SLOWEST_UPLOAD = 1 << 20  # bytes a second
 
@@ -26,16 +25,28 @@ class AzureService(Service):
         container: str,
         patience: float,
         *,
+        connection_string: str | None = None,
+        account_name: str | None = None,
+        account_host: str | None = None,
+        account_key: str | None = None,
+        sas_token: str | None = None,
+        tenant_id: str | None = None,
+        client_id: str | None = None,
+        client_secret: str | None = None,
         credential: Any = None,
         anon: bool = False,
-        account_host: str | None = None,
-        **settings: str,
     ) -> None:
         require("azure.storage.blob", "azure")
-        if unknown := sorted(set(settings) - set(_SETTINGS)):
-            raise TypeError(f"Azure has no option {unknown[0]!r}. Use credential, anon or {', '.join(_SETTINGS)}.")
         self._container, _, host = container.partition("@")  # abfs://container@account.dfs.core.windows.net
-        self._settings = ({"account_name": host.partition(".")[0]} if host else {}) | settings
+        self._settings = {
+            "connection_string": connection_string,
+            "account_name": account_name or host.partition(".")[0],
+            "account_key": account_key,
+            "sas_token": sas_token,
+            "tenant_id": tenant_id,
+            "client_id": client_id,
+            "client_secret": client_secret,
+        }
         self._patience, self._credential, self._anon, self._host = patience, credential, anon, account_host
         self._client = PerProcess(self._connect)
 
@@ -53,7 +64,9 @@ class AzureService(Service):
                 raise TransientError("the object keeps changing") from None
         length = None if stop is None else stop - start
         with suppress(_PastTheEndError), self._translated(path):
-            stream = self._client().download_blob(path, start, length, decompress=False, **_condition(version))
+            # The client reads a broken body three times, a second apart, whatever it is told about retries.
+            options = _condition(version) | {"decompress": False, "read_timeout": self._patience / 3}
+            stream = self._client().download_blob(path, start, length, **options)
             size = int(stream.properties.content_range.rpartition("/")[2])
             return Blob(stream.readall(), stream.properties.etag, size)
         found = self.stat(path)
@@ -86,8 +99,8 @@ class AzureService(Service):
     def page(self, prefix: str, shallow: bool, token: str | None) -> Page:
         client = self._client()
         with self._translated(prefix):
-            listing = client.walk_blobs(prefix) if shallow else client.list_blobs(prefix, include=["metadata"])
-            pages = listing.by_page(token)
+            listing = client.walk_blobs if shallow else client.list_blobs
+            pages = listing(prefix, include=["metadata"], results_per_page=self.page_size).by_page(token)
             paths = [blob.name for blob in next(pages, []) if shallow or not _is_folder(blob)]
         return Page(paths, pages.continuation_token)
 
@@ -99,7 +112,9 @@ class AzureService(Service):
         import requests
         from azure.storage.blob import ContainerClient
 
-        given = {name: os.environ.get(f"AZURE_STORAGE_{name.upper()}") for name in _SETTINGS} | self._settings
+        given = {
+            name: value or os.environ.get(f"AZURE_STORAGE_{name.upper()}") for name, value in self._settings.items()
+        }
         session = requests.Session()
         for scheme in ("http://", "https://"):
             session.mount(scheme, requests.adapters.HTTPAdapter(pool_maxsize=2 * REMOTE_THREADS))

@@ -1,8 +1,9 @@
 """What a remote storage needs from a server: single tries, which it repeats when they fail."""
 
+import inspect
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from chunkstore.errors import ReadOnlyError
@@ -30,6 +31,7 @@ class Service(ABC):
     conditional = True
     #: How many paths one call of `delete` takes.
     deletes_at_once = 1
+    page_size = 1000
 
     @abstractmethod
     def url(self, path: str) -> str: ...
@@ -83,6 +85,14 @@ class PerProcess(Generic[T]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return PerProcess, (self._make,)
+
+
+def check_options(kind: type[Service], given: Iterable[str]) -> None:
+    parameters = inspect.signature(kind).parameters.values()
+    known = [parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]
+    for name in given:
+        if name not in known:
+            raise TypeError(f"This storage has no option {name!r}. Its options are timeout, {', '.join(known)}.")
 
 
 def check_before_put(service: Service, path: str, expect: str | Expect) -> None:

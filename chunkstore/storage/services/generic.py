@@ -11,8 +11,8 @@ from chunkstore.storage.services.base import Page, PerProcess, Service, Transien
 from chunkstore.support.extras import require
 
 # Whichever of these a file system reports make up the version.
-_VERSION_KEYS = ("size", "ETag", "etag", "generation", "blob_id", "sha", "ino", "mtime", "modify", "created")
-_VERSION_KEYS += ("LastModified", "last_modified", "modificationTime", "updated")
+_VERSION_KEYS = ["size", "ETag", "etag", "generation", "blob_id", "sha", "ino", "mtime", "modify", "created"]
+_VERSION_KEYS += ["LastModified", "last_modified", "modificationTime", "updated"]
 
 
 class GenericService(Service):

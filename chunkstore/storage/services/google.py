@@ -67,7 +67,8 @@ class GoogleService(Service):
         return str(self._call("POST", path, address, data)["generation"])
 
     def page(self, prefix: str, shallow: bool, token: str | None) -> Page:
-        address = self._address("", "/o", prefix=prefix, delimiter="/" if shallow else None, pageToken=token)
+        query = {"prefix": prefix, "delimiter": "/" if shallow else None, "pageToken": token}
+        address = self._address("", "/o", maxResults=str(self.page_size), **query)
         found = self._call("GET", prefix, address)
         paths = [item["name"] for item in found.get("items", [])]
         return Page(paths + found.get("prefixes", []), found.get("nextPageToken"))

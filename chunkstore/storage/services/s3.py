@@ -109,7 +109,7 @@ class S3Service(Service):
 
     def page(self, prefix: str, shallow: bool, token: str | None) -> Page:
         options = ({"Delimiter": "/"} if shallow else {}) | ({"ContinuationToken": token} if token else {})
-        reply = self._call("list_objects_v2", prefix, Prefix=prefix, **options)
+        reply = self._call("list_objects_v2", prefix, Prefix=prefix, MaxKeys=self.page_size, **options)
         paths = [found["Key"] for found in reply.get("Contents", [])]
         folders = [found["Prefix"] for found in reply.get("CommonPrefixes", [])]
         return Page(paths + folders, reply.get("NextContinuationToken"))
