@@ -1,15 +1,21 @@
 """The interface that every storage implements."""
 
+import copy
 import enum
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from chunkstore.storage.cache import Cache
+
 Bytes: TypeAlias = bytes | bytearray | memoryview | NDArray[np.uint8]
+#: A cache or its folder; False for none; None for a temporary one.
+CacheOption: TypeAlias = Cache | str | os.PathLike[str] | Literal[False] | None
 
 
 class Expect(enum.Enum):
@@ -58,6 +64,8 @@ class Storage(ABC):
     remote: bool = False
     #: Whether `put` checks `expect` atomically. Without that, there must be one writer at a time.
     conditional: bool = True
+    #: Where readers of remote storage keep the chunks that they fetch. `get` itself never uses it.
+    cache: Cache | None = None
 
     @abstractmethod
     def url(self, key: str = "") -> str:
@@ -112,6 +120,17 @@ class Storage(ABC):
         except FileNotFoundError:
             return False
         return True
+
+    def with_cache(self, cache: CacheOption) -> Self:
+        """The same objects, read through `cache`. Storage that is not remote needs none, and is returned as it is."""
+        if cache is None:
+            return self
+        chosen = None if cache is False else cache if isinstance(cache, Cache) else Cache(cache)
+        if not self.remote:
+            return self
+        storage = copy.copy(self)
+        storage.cache = chosen
+        return storage
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.url()!r})"

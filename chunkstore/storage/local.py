@@ -21,6 +21,7 @@ from chunkstore.storage.base import (
     checked_key,
     parts_of,
 )
+from chunkstore.storage.locks import try_lock
 from chunkstore.storage.mapping import map_file
 
 TEMPORARY_PREFIX = ".tmp-"
@@ -187,7 +188,7 @@ def _locked(path: str) -> Iterator[os.stat_result | None]:
         # NFS gives an exclusive lock only to a descriptor that can write.
         descriptor = os.open(target, os.O_RDWR if exists and os.access(path, os.W_OK) else os.O_RDONLY)
         try:
-            if _try_lock(descriptor):
+            if try_lock(descriptor):
                 current = os.stat(path) if os.path.exists(path) else None
                 if os.path.samestat(current, os.fstat(descriptor)) if current else not exists:
                     yield current
@@ -197,14 +198,6 @@ def _locked(path: str) -> Iterator[os.stat_result | None]:
             os.close(descriptor)
         time.sleep(0.001)
     raise ConflictError(f"Another process has kept {path} locked for {_LOCK_SECONDS} s. Resume or end that process.")
-
-
-def _try_lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 def _make_folder(folder: str) -> None:

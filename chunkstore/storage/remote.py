@@ -20,6 +20,7 @@ from chunkstore.storage.base import (
     parts_of,
 )
 from chunkstore.storage.services.base import Service, TransientError
+from chunkstore.storage.temporary_cache import temporary_cache
 from chunkstore.support.threads import REMOTE_THREADS, run_all
 
 T = TypeVar("T")
@@ -48,6 +49,7 @@ class RemoteStorage(Storage):
         self._timeout = timeout
         self.remote = service.remote
         self.conditional = service.conditional
+        self.cache = temporary_cache() if self.remote else None
 
     def url(self, key: str = "") -> str:
         return self._service.url(self._path(key))

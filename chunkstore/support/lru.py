@@ -1,8 +1,8 @@
 """A bounded cache."""
 
 from collections import OrderedDict
-from collections.abc import Hashable
-from typing import Generic, TypeVar
+from collections.abc import Callable, Hashable
+from typing import Any, Generic, TypeVar
 
 from chunkstore.support.threads import Lock
 
@@ -37,3 +37,9 @@ class LruCache(Generic[V]):
     def discard(self, key: Hashable) -> None:
         with self._lock:
             self._cost -= self._entries.pop(key, (None, 0))[1]
+
+    def discard_if(self, is_stale: Callable[[Any], bool]) -> None:
+        with self._lock:
+            keys = list(self._entries)
+        for key in filter(is_stale, keys):
+            self.discard(key)

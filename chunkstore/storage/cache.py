@@ -1,0 +1,208 @@
+"""A bounded folder of pieces of remote objects, which all processes on a machine can share.
+
+A piece is written once, appears by a rename and is never edited, so a map of it stays valid even after it is evicted.
+"""
+
+import fcntl
+import os
+import re
+import secrets
+import struct
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from chunkstore.storage.locks import try_lock
+from chunkstore.storage.mapping import map_file
+from chunkstore.support.arguments import byte_size
+from chunkstore.support.lru import LruCache
+from chunkstore.support.threads import Lock
+from chunkstore.support.warn import warn
+
+_LEDGER = struct.Struct("<qq")  # the bytes in use, and how many times pieces have been evicted
+_GROUP, _PIECE = re.compile(r"[0-9a-f]{32}"), re.compile(r"[0-9a-f-]+\.(piece|partial)")
+_DISK_BLOCK = 4096
+_KEPT_BY_EVICTION = 0.9
+_LOCK_SECONDS = 30
+
+
+@dataclass
+class MappedPiece:
+    """`checked` is for its reader to note the parts that it has found sound."""
+
+    data: NDArray[np.uint8]
+    address: int
+    checked: set[int] = field(default_factory=set)
+
+
+# By path and reader. The kernel allows a process some 65,000 maps.
+_maps: LruCache[MappedPiece] = LruCache(16_384)
+
+
+class Cache:
+    """Keeps what is read from remote storage in `folder`, up to `size`, dropping the least recently used first.
+
+    Any number of datasets and processes may share a folder, and it may be deleted at any time. Other files in it are
+    left alone. If it cannot be written, reading goes on without it, after a warning.
+    """
+
+    #: Whether all reads fill it, or only those of a loader.
+    keeps_all_reads = True
+
+    def __init__(self, folder: str | os.PathLike[str], size: int | str = "20GiB") -> None:
+        if not isinstance(folder, str | os.PathLike) or not os.fspath(folder) or "://" in os.fspath(folder):
+            raise ValueError(f"A cache needs the path of a local folder, not {folder!r}.")
+        self.folder = os.path.abspath(os.path.expanduser(folder))
+        self.size = byte_size("size", size)
+        if os.path.isfile(self.folder):
+            raise NotADirectoryError(f"{self.folder} is a file. Give the cache a folder.")
+        #: False once a write has failed, until one succeeds.
+        self.writable = True
+        self._evictions = 0
+        self._lock = Lock()
+
+    def __repr__(self) -> str:
+        return f"Cache({self.folder!r}, size={self.size})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Cache, (self.folder, self.size)
+
+    def names(self, group: str) -> list[str]:
+        """The pieces of a group. Names of groups are 32 hex digits, and those of pieces are hex digits and dashes."""
+        try:
+            files = os.listdir(f"{self.folder}/{group}")
+        except OSError:
+            return []
+        return [file.removesuffix(".piece") for file in files if file.endswith(".piece") and _PIECE.fullmatch(file)]
+
+    def map(self, group: str, name: str, reader: object) -> MappedPiece | None:
+        """The piece in memory, or None if it is gone."""
+        path = self._path(group, name)
+        piece = _maps.get((path, reader))
+        if piece is None:
+            try:
+                with open(path, "rb", buffering=0) as file:
+                    data = map_file(file.fileno(), os.fstat(file.fileno()).st_size)
+                    data = np.frombuffer(file.readall(), np.uint8) if data is None else data
+            except OSError:
+                return None
+            self.touch(group, name)
+            piece = MappedPiece(data, data.__array_interface__["data"][0])
+            _maps.put((path, reader), piece)
+        return piece
+
+    def touch(self, group: str, name: str) -> None:
+        """Put the piece last in line for eviction."""
+        with suppress(OSError):
+            os.utime(self._path(group, name))
+
+    def discard(self, group: str, name: str, reader: object) -> None:
+        _maps.discard((self._path(group, name), reader))
+        with suppress(OSError):
+            os.unlink(self._path(group, name))
+
+    def store(self, group: str, name: str, data: bytes) -> None:
+        """Keep a piece, if it fits. There is no fsync, as readers check what they find."""
+        if _cost(len(data)) > self.size * _KEPT_BY_EVICTION:
+            return
+        partial = f"{self.folder}/{group}/{secrets.token_hex(8)}.partial"
+        try:
+            with open(self._reserve(partial, len(data)), "wb") as file:
+                file.write(data)
+            os.rename(partial, self._path(group, name))
+            self.writable = True
+        except FileNotFoundError:
+            pass  # evicted, or the folder was deleted, meanwhile
+        except OSError as error:
+            with suppress(OSError):
+                os.unlink(partial)
+            with self._lock:
+                was_writable, self.writable = self.writable, False
+            if was_writable:
+                warn(f"Cannot write to the cache in {self.folder} ({error.strerror}), so reads will be slower.")
+
+    def _path(self, group: str, name: str) -> str:
+        return f"{self.folder}/{group}/{name}.piece"
+
+    def _make_folder(self) -> None:
+        os.makedirs(self.folder, exist_ok=True)
+
+    def _reserve(self, path: str, size: int) -> int:
+        """Count a new file, then open it at its full size. A kill at any point can only leave the count too high."""
+        with self._lock, self._ledger() as ledger:
+            entry = os.pread(ledger, _LEDGER.size, 0)
+            used, evictions = _LEDGER.unpack(entry) if len(entry) == _LEDGER.size else (-1, 0)
+            if not 0 <= used <= self.size - _cost(size):
+                used, evictions = self._evict(int(self.size * _KEPT_BY_EVICTION) - _cost(size)), evictions + 1
+            os.pwrite(ledger, _LEDGER.pack(used + _cost(size), evictions % 2**62), 0)
+            with suppress(FileExistsError):
+                os.mkdir(os.path.dirname(path))
+            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+            try:
+                os.ftruncate(descriptor, size)
+            except OSError:
+                os.close(descriptor)
+                raise
+            evicted, self._evictions = evictions != self._evictions, evictions
+        if evicted:
+            unmap_evicted()
+        return descriptor
+
+    @contextmanager
+    def _ledger(self) -> Iterator[int]:
+        path = f"{self.folder}/chunkstore.ledger"
+        try:
+            descriptor = os.open(path, os.O_RDWR)
+        except FileNotFoundError:
+            self._make_folder()
+            descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+        try:
+            deadline = time.monotonic() + _LOCK_SECONDS * self.writable  # a stopped process is waited for once
+            while not try_lock(descriptor):
+                if time.monotonic() > deadline:
+                    raise TimeoutError(0, "another process keeps it locked")
+                time.sleep(0.001)
+            yield descriptor
+        finally:
+            fcntl.flock(descriptor, fcntl.LOCK_UN)  # a forked child may share the descriptor
+            os.close(descriptor)
+
+    def _evict(self, target: int) -> int:
+        """Count the files afresh and delete the oldest, down to `target` bytes. Return the bytes left."""
+        groups = [f"{self.folder}/{name}" for name in os.listdir(self.folder) if _GROUP.fullmatch(name)]
+        files = sorted(file for group in groups for file in _files_in(group))
+        used = sum(cost for _, cost, _ in files)
+        for _, cost, path in files:
+            if used <= target:
+                break
+            with suppress(FileNotFoundError):
+                os.unlink(path)
+            used -= cost
+        for group in groups:
+            with suppress(OSError):
+                os.rmdir(group)
+        return used
+
+
+def unmap_evicted() -> None:
+    """The disk gets a deleted file's space back only when its maps are dropped."""
+    _maps.discard_if(lambda key: not os.path.exists(key[0]))
+
+
+def _cost(size: int) -> int:
+    """Whole blocks, and one more for the folder."""
+    return (-(-size // _DISK_BLOCK) + 1) * _DISK_BLOCK
+
+
+def _files_in(group: str) -> Iterator[tuple[int, int, str]]:
+    with suppress(FileNotFoundError, NotADirectoryError), os.scandir(group) as entries:
+        for entry in entries:
+            if _PIECE.fullmatch(entry.name):
+                with suppress(FileNotFoundError):
+                    found = entry.stat()
+                    yield found.st_mtime_ns, _cost(found.st_size), entry.path
