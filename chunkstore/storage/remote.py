@@ -4,6 +4,7 @@ import math
 import random
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
@@ -49,7 +50,9 @@ class RemoteStorage(Storage):
         self._timeout = timeout
         self.remote = service.remote
         self.conditional = service.conditional
-        self.cache = temporary_cache() if self.remote else None
+        if self.remote:
+            with suppress(OSError):  # a read-only container may have no folder for temporary files
+                self.cache = temporary_cache()
 
     def url(self, key: str = "") -> str:
         return self._service.url(self._path(key))

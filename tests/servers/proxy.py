@@ -1,13 +1,13 @@
 """A proxy on loopback that records requests, and adds delay and faults to them."""
 
-import http.client
+import io
 import itertools
 import socket
 import struct
 import threading
 import time
 from dataclasses import dataclass
-from http.server import BaseHTTPRequestHandler
+from socketserver import StreamRequestHandler
 from urllib.parse import urlsplit
 
 from tests.servers.web import LoopbackServer
@@ -15,7 +15,6 @@ from tests.servers.web import LoopbackServer
 #: The faults that a client must ride out. The last three strike halfway through the reply's body.
 FAULTS = (500, 503, "reset", "stall", "short")
 _PIECE = 1 << 20
-_NOT_FORWARDED = {"connection", "expect", "transfer-encoding"}
 
 
 @dataclass
@@ -38,7 +37,7 @@ class Proxy(LoopbackServer):
 
     def __init__(self, upstream, *, delay=0.0, fault=None):
         super().__init__(_Forwarder)
-        self.upstream = urlsplit(upstream).netloc
+        self.upstream = urlsplit(upstream).hostname, urlsplit(upstream).port
         self.delay = delay
         self.fault = fault
         self.requests = []
@@ -65,82 +64,111 @@ def in_turn(faults):
     return fault
 
 
-class _Forwarder(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
+class _Forwarder(StreamRequestHandler):
+    """Parses HTTP by hand: the standard library's parsers would cost a benchmark more CPU than its client does."""
+
+    upstream = None
 
     def handle(self):
-        self.upstream = http.client.HTTPConnection(self.server.upstream)
         self.buffer = memoryview(bytearray(_PIECE))
         try:
-            super().handle()
+            while self.forward():
+                pass
         finally:
-            self.upstream.close()
+            self.hang_up()
 
     def forward(self):
-        length = int(self.headers.get("Content-Length", 0))
-        body = self.rfile.read(length)
-        if len(body) < length:
-            raise ConnectionResetError
-        request = Request(self.command, self.path, self.headers.get("Range") or self.headers.get("x-ms-range"), body)
+        """Serve one request, and return whether the connection lives on."""
+        line, headers = _read_head(self.rfile)
+        if headers.pop("expect", None):
+            self.wfile.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        body = _read_exactly(self.rfile, int(headers.get("content-length", 0)))
+        request = Request(*line.split()[:2], headers.get("range") or headers.get("x-ms-range"), body)
         fault = request.fault = self.server.fault and self.server.fault(request)
-        request.body = body if length < _PIECE else b""  # the record keeps only small bodies
+        request.body = body if len(body) < _PIECE else b""  # the record keeps only small bodies
         self.server.requests.append(request)
         time.sleep(self.server.delay)
         if isinstance(fault, int):
-            self.answer(fault, [("Content-Length", "0")])
-        elif fault == "silent":
-            self.break_off("stall")
-        else:
-            reply = self.ask_upstream(body, _NOT_FORWARDED | ({"range"} if fault == "no_range" else set()))
-            request.status = reply.status
-            with reply:
-                self.relay(reply, request)
-
-    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = forward
-
-    def ask_upstream(self, body, dropped):
-        headers = {name: value for name, value in self.headers.items() if name.lower() not in dropped}
-        if self.upstream.sock and _has_hung_up(self.upstream.sock):
-            self.upstream.close()
-        self.upstream.request(self.command, self.path, body or None, headers)
-        return self.upstream.getresponse()
-
-    def relay(self, reply, request):
-        headers = [(name, value) for name, value in reply.getheaders() if name.lower() not in _NOT_FORWARDED]
-        broken = request.fault in ("reset", "stall", "short", "lost")
-        if reply.length is None or broken:
-            body = reply.read()
-            if reply.getheader("Content-Length") is None:
-                headers.append(("Content-Length", str(len(body))))
-            if request.fault != "lost" and (body or not broken):
-                body = body[: len(body) // 2] if broken else body
-                request.fetched = len(body)
-                self.answer(reply.status, headers)
-                self.wfile.write(body)
-            if broken:
-                self.break_off(request.fault)
-            return
-        request.fetched = reply.length
-        self.answer(reply.status, headers)
-        while count := reply.readinto(self.buffer):
-            self.wfile.write(self.buffer[:count])
-
-    def answer(self, status, headers):
-        self.send_response_only(status)
-        for header in headers:
-            self.send_header(*header)
-        self.end_headers()
-
-    def break_off(self, how):
-        self.close_connection = True
-        if how == "stall":
+            self.wfile.write(_head(f"HTTP/1.1 {fault} Fault", {"content-length": 0}))
+            return True
+        if fault == "no_range":
+            headers.pop("range", None)
+        if fault != "silent":
+            self.send_upstream(_head(line, headers), body)
+            self.relay(request)
+        if fault in ("stall", "silent"):
             self.rfile.read(1)  # until the client gives up
-        elif how != "short":
+        elif fault in ("reset", "lost"):
             self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             self.connection.close()
+        return fault in (None, "no_range")
 
-    def log_message(self, *arguments):
-        pass
+    def send_upstream(self, head, body):
+        if self.upstream and _has_hung_up(self.upstream):
+            self.hang_up()
+        if not self.upstream:
+            self.upstream = socket.create_connection(self.server.upstream)
+            self.upstream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            self.replies = self.upstream.makefile("rb")
+        self.upstream.sendall(head + body)
+
+    def relay(self, request):
+        line, headers = _read_head(self.replies)
+        version, status = line.split()[:2]
+        request.status = int(status)
+        closes = headers.pop("connection", "").lower() == "close" or version == "HTTP/1.0"
+        chunked = headers.pop("transfer-encoding", None)
+        source, length = self.replies, 0
+        if request.method != "HEAD" and request.status != 204:
+            if "content-length" not in headers:
+                whole = b"".join(_chunks(self.replies)) if chunked else self.replies.read()
+                source, headers["content-length"] = io.BytesIO(whole), len(whole)
+            length = int(headers["content-length"])
+        broken = request.fault not in (None, "no_range")
+        if request.fault != "lost" and (length or not broken):
+            left = request.fetched = length // 2 if broken else length
+            self.wfile.write(_head(f"HTTP/1.1 {status} Forwarded", headers))
+            while left:
+                count = source.readinto1(self.buffer[:left])
+                if not count:
+                    raise ConnectionResetError
+                self.wfile.write(self.buffer[:count])
+                left -= count
+        if closes:
+            self.hang_up()
+
+    def hang_up(self):
+        if self.upstream:
+            self.replies.close()
+            self.upstream.close()
+            self.upstream = None
+
+
+def _read_head(file):
+    lines = []
+    while (line := file.readline()) != b"\r\n":
+        if not line:
+            raise ConnectionResetError
+        lines.append(line.decode("latin-1").rstrip())
+    fields = (line.partition(":") for line in lines[1:])
+    return lines[0], {name.lower(): value.strip() for name, _, value in fields}
+
+
+def _head(line, headers):
+    return "\r\n".join([line, *(f"{name}: {value}" for name, value in headers.items()), "", ""]).encode("latin-1")
+
+
+def _read_exactly(file, length):
+    data = file.read(length)
+    if len(data) < length:
+        raise ConnectionResetError
+    return data
+
+
+def _chunks(file):
+    while length := int(file.readline().partition(b";")[0], 16):
+        yield _read_exactly(file, length + 2)[:-2]
+    file.readline()
 
 
 def _has_hung_up(connection):
