@@ -4,13 +4,16 @@ import errno
 import fnmatch
 import io
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, BinaryIO, TypeAlias
+from typing import Any, BinaryIO, NamedTuple, TypeAlias
+from urllib.parse import unquote
 
 from chunkstore.errors import ChunkstoreError, ConflictError, FormatError
 from chunkstore.storage.base import Storage, VersionMismatchError, join
+from chunkstore.storage.fsspec import is_zip
 from chunkstore.storage.local import LocalStorage
 from chunkstore.storage.urls import Url, storage_at
 
@@ -27,6 +30,8 @@ class File:
 
     storage: Storage
     key: str
+    #: Whether it was named itself, rather than found in a folder or by a glob.
+    is_named: bool = False
 
     @property
     def url(self) -> str:
@@ -58,7 +63,7 @@ class File:
 def find_files(locations: Locations, storage_options: Options = None) -> list[File]:
     """Return the files named, in the order of a list; those of one folder or glob are sorted.
 
-    A folder gives all files below it but hidden ones and clutter such as Thumbs.db. In a glob, `**` spans folders.
+    A folder or a zip archive gives all files below it but hidden ones and clutter such as Thumbs.db. In a glob, `**` spans folders.
     A name that exists is never taken as a glob. One that gives no file is a FileNotFoundError.
     """
     return [file for location in as_list(locations) for file in _expand(location, storage_options)]
@@ -92,28 +97,54 @@ def storage_for(location: Url, options: Options) -> Storage:
     return storage_at(location, options if is_url else None)
 
 
+def named_file(location: Url, options: Options) -> File | None:
+    """The file at `location`, unless that is a folder, a zip archive, a glob or nothing."""
+    path = _Path.of(location)
+    if len(path.parts) <= path.first or path.parts[-1] in ("", ".", "..") or path.is_archive:
+        return None
+    name = unquote(path.parts[-1]) if path.before.startswith(("http", "file")) else path.parts[-1]
+    file = File(storage_for(path.folder_before(len(path.parts) - 1), options), name, is_named=True)
+    return file if file.storage.exists(file.key) else None
+
+
+class _Path(NamedTuple):
+    """A location cut at its slashes, between its scheme and what follows: a query, or the archive that holds it."""
+
+    before: str
+    parts: list[str]
+    after: str
+
+    @classmethod
+    def of(cls, location: Url) -> "_Path":
+        text = "" if isinstance(location, Storage) else os.fspath(location)
+        url = re.fullmatch(r"(https?://)([^?]*)(.*)|(zip://)(.*?)(::.*)|(\w+://)(.*)()", text, re.DOTALL)
+        before, path, after = (part for part in url.groups() if part is not None) if url else ("", text, "")
+        return cls(before, path.split("/"), after)
+
+    @property
+    def first(self) -> int:
+        """Where files and patterns may start: not at a host or a bucket."""
+        return int(bool(self.before) and not self.after.startswith("::"))
+
+    @property
+    def is_archive(self) -> bool:
+        return not self.after.startswith("::") and is_zip(self.folder_before(len(self.parts)))
+
+    def folder_before(self, part: int) -> str:
+        is_root = part and not self.parts[0]
+        return self.before + ("/".join(self.parts[:part]) or ("/" if is_root else "" if self.before else ".")) + self.after
+
+
 def _expand(location: Url, options: Options) -> list[File]:
-    whole = storage_for(location, options)
-    text = "" if isinstance(location, Storage) else os.fspath(location)
-    path, chained, container = text.partition("::") if "://" in text else (text, "", "")
-    scheme, separator, path = path.rpartition("://")
-    parts = path.split("/")
-
-    def folder_before(part: int) -> Storage:
-        folder = "/".join(parts[:part]) or ("/" if path.startswith("/") else "" if scheme else ".")
-        return storage_for(scheme + separator + folder + chained + container, options)
-
-    first = 1 if scheme and not chained else 0  # a host or a bucket is neither a file nor a pattern
-    if len(parts) > first and parts[-1] not in ("", ".", ".."):
-        file = File(folder_before(len(parts) - 1), parts[-1])
-        if file.storage.exists(file.key):
-            return [file]
-    wild = next((at for at in range(first, len(parts)) if any(sign in parts[at] for sign in "*?[")), None)
-    if wild is None or os.path.isdir(whole.url()):
+    whole, path = storage_for(location, options), _Path.of(location)
+    if file := named_file(location, options):
+        return [file]
+    wild = next((at for at, part in enumerate(path.parts) if at >= path.first and re.search(r"[*?[]", part)), None)
+    if wild is None or os.path.exists(os.path.expanduser(path.folder_before(len(path.parts)))):
         files = [File(whole, key) for key in sorted(_walk(whole, ""))]
     else:
-        base = folder_before(wild)
-        files = [File(base, key) for key in sorted(set(_match(base, "", [part for part in parts[wild:] if part])))]
+        base, pattern = storage_for(path.folder_before(wild), options), list(filter(None, path.parts[wild:]))
+        files = [File(base, key) for key in sorted(_match(base, "", pattern))]
     if not files:
         raise FileNotFoundError(errno.ENOENT, "No file is at, below or matched by", whole.url())
     return files
