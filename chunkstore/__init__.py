@@ -1,1 +1,81 @@
 """Keep training data as plain Zarr v3, and feed it to a model near memory speed."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from chunkstore.api.array import Array
+from chunkstore.api.dataset import Dataset
+from chunkstore.api.functions import concat, create, delete, from_arrays, from_rows, open
+from chunkstore.api.rows import View
+from chunkstore.arrays.ragged import Ragged
+from chunkstore.arrays.sparse import Sparse
+from chunkstore.errors import (
+    ChunkstoreError,
+    ChunkstoreWarning,
+    ConflictError,
+    CorruptionError,
+    FormatError,
+    ReadOnlyError,
+)
+from chunkstore.loading.loader import Loader
+from chunkstore.storage.base import Storage
+from chunkstore.storage.local import LocalStorage
+from chunkstore.storage.memory import MemoryStorage
+from chunkstore.tables.field import Field
+
+if TYPE_CHECKING:
+    from chunkstore import records
+    from chunkstore.api.convert import convert
+    from chunkstore.storage.cache import Cache
+    from chunkstore.storage.fsspec import FsspecStorage
+    from chunkstore.storage.s3 import S3Storage
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Array",
+    "Cache",
+    "ChunkstoreError",
+    "ChunkstoreWarning",
+    "ConflictError",
+    "CorruptionError",
+    "Dataset",
+    "Field",
+    "FormatError",
+    "FsspecStorage",
+    "Loader",
+    "LocalStorage",
+    "MemoryStorage",
+    "Ragged",
+    "ReadOnlyError",
+    "S3Storage",
+    "Sparse",
+    "Storage",
+    "View",
+    "concat",
+    "convert",
+    "create",
+    "delete",
+    "from_arrays",
+    "from_rows",
+    "open",
+    "records",
+]
+
+# Imported on first use, to keep `import chunkstore` quick.
+_LAZY_MODULES = ("records",)
+_LAZY_NAMES = {
+    "Cache": "storage.cache",
+    "FsspecStorage": "storage.fsspec",
+    "S3Storage": "storage.s3",
+    "convert": "api.convert",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name in _LAZY_MODULES:
+            return importlib.import_module(f"chunkstore.{name}")
+        if name in _LAZY_NAMES:
+            return getattr(importlib.import_module(f"chunkstore.{_LAZY_NAMES[name]}"), name)
+        raise AttributeError(f"module 'chunkstore' has no attribute {name!r}")

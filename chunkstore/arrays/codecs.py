@@ -118,7 +118,9 @@ class Compressor:
         if name == "bz2":
             return bz2.BZ2Decompressor()
         if name == "lzma":
-            return lzma.LZMADecompressor(self.codec.format, filters=self.codec.filters if self.codec.format == 3 else None)
+            return lzma.LZMADecompressor(
+                self.codec.format, filters=self.codec.filters if self.codec.format == 3 else None
+            )
         return zlib.decompressobj(31 if name == "gzip" else 15)
 
 

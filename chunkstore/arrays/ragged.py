@@ -50,6 +50,11 @@ class Ragged:
         return cls(np.concatenate(flat), shapes=[array.shape for array in arrays])
 
     @classmethod
+    def from_array(cls, array: Values) -> "Ragged":
+        """The rows of one array, which happen to agree in shape."""
+        return cls(array, shapes=np.tile(array.shape[1:], (len(array), 1)))
+
+    @classmethod
     def concatenate(cls, parts: Sequence["Ragged"]) -> "Ragged":
         shapes = np.concatenate([part.shapes for part in parts])
         return cls(np.concatenate([part.values for part in parts]), shapes=shapes)

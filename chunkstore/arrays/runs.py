@@ -29,6 +29,13 @@ def bounds_of_equal(keys: Values) -> Ints:
     return np.concatenate([[0], np.flatnonzero(keys[1:] != keys[:-1]) + 1, [len(keys)]])
 
 
+def joined_runs(starts: Ints, counts: Ints) -> tuple[Ints, Ints]:
+    """The same numbers in the same order, with empty runs dropped and touching ones joined."""
+    starts, counts = starts[counts > 0], counts[counts > 0]
+    bounds = bounds_of_equal(starts - offsets_of(counts)[:-1])
+    return starts[bounds[:-1]], np.diff(offsets_of(counts)[bounds])
+
+
 def take_runs(values: Values, starts: Ints, counts: Ints) -> Values:
     """A copy of those runs of `values`, end to end."""
     if counts.sum() <= _LONG_RUN * len(counts):

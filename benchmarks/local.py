@@ -1,0 +1,125 @@
+"""Reading and writing on a local disk.
+
+Each dataset is 1 GiB with an int64 label: small is 32x32x3 crops of photographs in batches of 256, large is 224x224x3
+in batches of 64, and table is 32 float32 with two decimals in batches of 1,024. Times are medians of five whole
+shuffled epochs, with default settings and a warm page cache. The yardstick is `take` of the same batches, `x` and
+label, from NumPy memory maps; its permutation is made beforehand and is not timed, while the loader's is.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import chunkstore as cs
+from benchmarks.harness import Figure, added_memory, drain, in_fresh_process, median_seconds, per_second
+from benchmarks.workloads import LARGE, SMALL, TABLE, WORKLOADS, Workload
+
+GOALS = {None: {SMALL: 0.8, LARGE: 0.85, TABLE: 1.2}, "lz4": {SMALL: 0.5, LARGE: 0.25, TABLE: 0.8}}
+
+
+def yardstick(workload: Workload, scratch: Path) -> Any:
+    maps = [np.asarray(array) for array in workload.arrays(scratch).values()]
+    order, size = np.random.default_rng(0).permutation(workload.rows), workload.batch_size
+
+    def epoch() -> None:
+        for start in range(0, len(order), size):
+            rows = order[start : start + size]
+            _ = [array.take(rows, axis=0) for array in maps]
+
+    epoch()
+    return epoch
+
+
+def loading(workload: Workload, scratch: Path, compress: str | None) -> Iterator[Figure]:
+    dataset, rows = workload.dataset(scratch, compress), workload.rows
+    loader, seeds = dataset.loader(workload.batch_size, shuffle=True), iter(range(1, 99))
+    tensors = dataset.to_pytorch(batch_size=workload.batch_size, shuffle=True, seed=99)
+    drain(loader)
+    limit, warm, in_torch, first = median_seconds(
+        yardstick(workload, scratch),
+        lambda: drain(loader),
+        lambda: drain(tensors),
+        lambda: drain(cs.open(dataset.url).loader(workload.batch_size, shuffle=True, seed=next(seeds))),
+    )
+    name = f"{workload.name}, {compress or 'uncompressed'}"
+    detail = f"{per_second(rows, warm)} against {per_second(rows, limit)}"
+    yield Figure(f"{name}: loader over the yardstick", limit / warm, at_least=GOALS[compress][workload], detail=detail)
+    if compress is None:
+        goal = 0.35 if workload is LARGE else None
+        yield Figure(f"{name}: first epoch, which checks each chunk", limit / first, at_least=goal)
+    yield Figure(f"{name}: `to_pytorch` over the loader", warm / in_torch, at_least=0.9)
+
+
+def writing(workload: Workload, scratch: Path) -> Figure:
+    arrays = {name: np.array(array) for name, array in workload.arrays(scratch).items()}
+    folder, runs = scratch / "written", iter(range(99))
+
+    def with_numpy() -> None:
+        for name, array in arrays.items():
+            with (folder / f"{name}{next(runs)}.npy").open("wb") as file:
+                np.save(file, array)
+                file.flush()
+                os.fsync(file.fileno())
+
+    def clear() -> None:
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        os.sync()
+
+    _, limit, _, ours = median_seconds(
+        clear, with_numpy, clear, lambda: cs.from_arrays(folder / "ds", arrays), repeats=3
+    )
+    shutil.rmtree(folder)
+    detail = f"{ours:.2f} s against {limit:.2f} s"
+    return Figure(
+        f"{workload.name}: `from_arrays` over `np.save` and `fsync`", limit / ours, at_least=0.7, detail=detail
+    )
+
+
+def random_reads(workload: Workload, scratch: Path, compress: str | None) -> Figure:
+    import zarr
+
+    dataset = workload.dataset(scratch, compress)
+    array, rng, count = zarr.open_array(f"{dataset.url}/x", mode="r"), np.random.default_rng(0), 200
+    theirs, ours = median_seconds(
+        lambda: [array[row] for row in rng.integers(workload.rows, size=count).tolist()],
+        lambda: [dataset["x", row] for row in rng.integers(workload.rows, size=count).tolist()],
+    )
+    detail = f"{ours / count * 1e6:.0f} µs against {theirs / count * 1e6:.0f} µs"
+    what = f'{workload.name}, {compress or "uncompressed"}: time of `ds["x", i]` over zarr\'s'
+    return Figure(what, ours / theirs, at_most=0.1, detail=detail)
+
+
+def loader_memory(url: str, batch_size: int) -> float:
+    dataset = cs.open(url)
+    with added_memory() as growth:
+        drain(dataset.loader(batch_size, shuffle=True, epochs=2))
+    return growth.mib
+
+
+def memory(scratch: Path) -> Iterator[Figure]:
+    for workload in WORKLOADS:
+        added = in_fresh_process(loader_memory, workload.dataset(scratch, "lz4").url, workload.batch_size)
+        yield Figure(f"{workload.name}, lz4: memory that the loader adds", added, "MiB", at_most=400)
+    tenfold = cs.concat([TABLE.dataset(scratch)] * 10).save(scratch / "tenfold", compress="lz4", progress=False)
+    added = in_fresh_process(loader_memory, tenfold.url, TABLE.batch_size)
+    cs.delete(tenfold.url)
+    yield Figure("table, lz4, ten times the rows: memory that the loader adds", added, "MiB", at_most=400)
+
+
+def run(scratch: Path) -> Iterator[Figure]:
+    for compress in GOALS:
+        for workload in WORKLOADS:
+            yield from loading(workload, scratch, compress)
+    yield from (writing(workload, scratch) for workload in WORKLOADS)
+    yield from (random_reads(workload, scratch, compress) for compress in GOALS for workload in WORKLOADS)
+    yield from memory(scratch)
+    script = f"import chunkstore; chunkstore.open({SMALL.dataset(scratch, 'lz4').url!r}).shapes"
+    (taken,) = median_seconds(lambda: subprocess.run([sys.executable, "-c", script], check=True))
+    yield Figure("Starting Python, importing chunkstore and opening a dataset", taken, "s", at_most=0.5)

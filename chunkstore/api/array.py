@@ -1,0 +1,182 @@
+"""One component, indexed as a NumPy array is."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from chunkstore.api.attrs import Attrs
+from chunkstore.arrays.dtypes import dtype_name
+from chunkstore.arrays.types import DType, Values
+from chunkstore.errors import ReadOnlyError
+from chunkstore.storage.base import Storage
+from chunkstore.support.extras import require
+from chunkstore.tables.assigner import Assigner
+from chunkstore.tables.field import Field
+from chunkstore.tables.folder import Folder
+from chunkstore.tables.row_index import split_key
+from chunkstore.tables.source import Reading, Source
+from chunkstore.tables.store import Store, open_array
+from chunkstore.views.derived import Select
+
+
+class ViewArray:
+    """One component of a view. It reads nothing until it is indexed."""
+
+    def __init__(self, source: Source, name: str) -> None:
+        source.check_names([name])
+        self._view, self.name = source, name
+
+    @property
+    def source(self) -> Source:
+        """The rows behind this array, with it as their only component."""
+        return Select(self._view, [self.name])
+
+    @property
+    def field(self) -> Field:
+        return self._view.fields[self.name]
+
+    @property
+    def shape(self) -> tuple[int | None, ...]:
+        """The rows, then a row's shape, with None for each axis that varies."""
+        return (len(self._view), *self.field.shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def dtype(self) -> DType:
+        """For text and bytes it is `np.dtype(str)` and `np.dtype(bytes)`, which equal `str` and `bytes`."""
+        return self.field.dtype
+
+    @property
+    def classes(self) -> list[str] | None:
+        return self.field.classes and list(self.field.classes)
+
+    @property
+    def encoded(self) -> "Encoded":
+        """An image component's stored bytes: `array.encoded[i]`."""
+        if self.field.kind != "image":
+            raise AttributeError(f"Only a jpeg or png component has encoded bytes, and {self.name!r} is {self.field}.")
+        return Encoded(self.source, self.name)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError(f"{self.name!r} has no axes, and so no length. Read it with [()].")
+        return self.shape[0] or 0
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._view.index(self.name, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise ReadOnlyError("A view is read-only. Assign to the dataset, at the rows that with_index() gives.")
+
+    def __iter__(self) -> Iterator[Any]:
+        return (row[self.name] for row in self.source.iterate())
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Values:
+        if copy is False:
+            raise ValueError(f"{self.name!r} is stored, so it cannot become an array without a copy.")
+        values = self[...]
+        return np.asarray(values.to_dense() if self.field.sparse else values, dtype)
+
+    def to_dask(self, chunks: Any = None) -> Any:
+        """A Dask array whose tasks each read whole chunks."""
+        return require("chunkstore_dask", "dask").to_dask(self, chunks)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name!r}: {self.shape} {dtype_name(self.dtype)}>"
+
+
+class Array(ViewArray):
+    """One stored component. `Array(path, storage)` opens a dataset's component, or any Zarr array, by its folder.
+
+    Indexing, to read or to write, means what it means in NumPy. A read returns the caller's own copy.
+    """
+
+    def __init__(self, path: str, storage: Storage, mode: str = "r+") -> None:
+        store, self.name = open_array(Folder(storage, path), is_writable(mode))
+        self._store, self._assigner = store, Assigner(store)
+
+    @classmethod
+    def _of(cls, store: Store, assigner: Assigner, name: str) -> "Array":
+        store.table.check_names([name])
+        array = cls.__new__(cls)
+        array._store, array._assigner, array.name = store, assigner, name
+        return array
+
+    @property
+    def _view(self) -> Source:  # type: ignore[override]
+        return self._store.table
+
+    @property
+    def source(self) -> Source:
+        return Select(self._store.table.aligned_with([self.name]), [self.name])
+
+    @property
+    def field(self) -> Field:
+        return self._store.table.component(self.name).field
+
+    @property
+    def shape(self) -> tuple[int | None, ...]:
+        return self._store.table.shape_of(self.name)
+
+    @property
+    def dtype(self) -> DType:
+        return self._store.table.component(self.name).dtype
+
+    @property
+    def chunk(self) -> tuple[int | None, ...]:
+        return self._store.table.component(self.name).chunk
+
+    @property
+    def compress(self) -> Any:
+        return self.field.compress
+
+    @property
+    def compresslevel(self) -> float:
+        return self.field.compresslevel
+
+    @property
+    def fill(self) -> Any:
+        """What an unwritten value reads as. None where rows vary, since an unwritten row is then empty."""
+        array = self._store.table.component(self.name).arrays.get("")
+        return array and array.reader.fill[()]
+
+    @property
+    def dims(self) -> tuple[str | None, ...] | None:
+        """A name for each axis, the rows' included."""
+        return self._store.table.component(self.name).dims
+
+    @property
+    def attrs(self) -> Attrs:
+        return Attrs(self._store, self.name)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._assigner.assign(key, {self.name: value})
+
+
+class Encoded:
+    """Encoded images: one row is `bytes`, and several are an object array of them."""
+
+    def __init__(self, source: Source, name: str) -> None:
+        self._source, self._name = source, name
+
+    def __len__(self) -> int:
+        return len(self._source)
+
+    def __getitem__(self, key: Any) -> Any:
+        rows, is_single, inside = split_key(key, len(self), 1)
+        if inside:
+            raise IndexError("encoded takes one index, for the rows.")
+        column = self._source.read(rows, [self._name], Reading().with_encoded([self._name]))[self._name]
+        items = np.fromiter((row.tobytes() for row in column), object, len(rows))
+        return items[0] if is_single else items
+
+
+def is_writable(mode: str) -> bool:
+    if mode not in ("r", "r+"):
+        raise ValueError(f'mode must be "r" or "r+", not {mode!r}. Use create() or from_arrays() for a new dataset.')
+    return mode == "r+"

@@ -1,0 +1,155 @@
+"""A stored dataset."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+from chunkstore.api.array import Array, is_writable
+from chunkstore.api.attrs import Attrs
+from chunkstore.api.rows import Rows, shared_prefix
+from chunkstore.storage.base import CacheOption, Storage
+from chunkstore.support.arguments import whole_number
+from chunkstore.tables.appender import check_names
+from chunkstore.tables.assigner import Assigner
+from chunkstore.tables.field import Field
+from chunkstore.tables.folder import TIMEOUT, Folder
+from chunkstore.tables.inference import compressed, field_of_column
+from chunkstore.tables.source import Source
+from chunkstore.tables.store import Store
+from chunkstore.tables.table import Table
+from chunkstore.tables.writer import Writer
+
+
+class Dataset(Rows):
+    """Named, chunked arrays, described by `path/info.json` on a storage.
+
+    Its length changes only with its own writes and with `refresh`. `timeout` is how many seconds a write waits for
+    another writer. It can be pickled, used after a fork, and shared between threads.
+    """
+
+    def __init__(
+        self, path: str, storage: Storage, mode: str = "r+", *, cache: CacheOption = None, timeout: float = TIMEOUT
+    ) -> None:
+        if not isinstance(storage, Storage):
+            raise TypeError(f"Dataset() needs a Storage, not {storage!r:.80}. To open a path or a URL, use open().")
+        self._attach(Store(Folder(storage.with_cache(cache), path, timeout), is_writable(mode)))
+
+    def _attach(self, store: Store) -> "Dataset":
+        self._store, self._assigner = store, Assigner(store)
+        return self
+
+    @property
+    def source(self) -> Table:
+        return self._store.table
+
+    @property
+    def url(self) -> str:
+        return self._store.folder.url
+
+    @property
+    def paths(self) -> dict[str, str]:
+        """Each component's folder."""
+        return dict(self.source.info.paths)
+
+    @property
+    def chunks(self) -> dict[str, tuple[int | None, ...]]:
+        return self._each(lambda array: array.chunk)
+
+    @property
+    def chunk(self) -> tuple[int, ...]:
+        """The longest leading tuple that all components' chunks share."""
+        return shared_prefix(list(self.chunks.values()))
+
+    @property
+    def compress(self) -> dict[str, Any]:
+        return self._each(lambda array: array.compress)
+
+    @property
+    def compresslevel(self) -> dict[str, float]:
+        return self._each(lambda array: array.compresslevel)
+
+    @property
+    def attrs(self) -> Attrs:
+        return Attrs(self._store)
+
+    def _array(self, name: str) -> Array:
+        return Array._of(self._store, self._assigner, name)
+
+    def _computes_rows(self) -> bool:
+        return False
+
+    def _selectable(self, names: Sequence[str]) -> Source:
+        return self.source.aligned_with(names)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        """`["x", i] = v` writes one component. `[i] = v` writes all, from a dict or a sequence in their order."""
+        name, index = self._split(key)
+        if name is not None:
+            if name not in self:
+                raise KeyError(f"There is no component {name!r}, only {self.keys()}. To make one, use add().")
+            self._assigner.assign(... if index is None else index, {name: value})
+        else:
+            self._assigner.assign(index, self._by_name(value, "The value"))
+
+    def _by_name(self, values: Any, what: str) -> Mapping[str, Any]:
+        names = self.keys()
+        if isinstance(values, tuple | list):
+            if len(values) != len(names):
+                raise ValueError(f"{what} needs one item for each of {names}, but has {len(values)}.")
+            return dict(zip(names, values, strict=True))
+        check_names(self.source.fields, values, what)
+        return dict(values)
+
+    def append(self, row: Mapping[str, Any] | Sequence[Any]) -> None:
+        """Add one row to every component, in one commit. For many, use `writer`."""
+        self._store.check_growable()
+        self._store.extend({name: [value] for name, value in self._by_name(row, "The row").items()})
+
+    def extend(self, columns: Mapping[str, Any]) -> None:
+        """Add a dict of columns of one length, in one commit."""
+        self._store.extend(columns)
+
+    def resize(self, rows: int) -> None:
+        """Grow, with rows that read as `fill`, or shrink. Shrinking gives the dataset a new id."""
+        rows = whole_number("rows", rows)
+        self._assigner.flush()
+        self._store.resize(rows)
+
+    def writer(self) -> Writer:
+        """Use as `with ds.writer() as w:`, to append many rows in bounded memory."""
+        return Writer(self._store)
+
+    def buffered(self) -> AbstractContextManager[None]:
+        """Gather assignments, up to 256 MiB, so that a loop writes each shard about once. Any exit writes them."""
+        return self._assigner.buffered()
+
+    def add(self, name: str, field_or_values: Any, *, compress: Any = None) -> None:
+        """Add a component from values for every row, or from a Field, whose rows then read as `fill`."""
+        is_field = isinstance(field_or_values, Field)
+        field = field_or_values if is_field else field_of_column(name, field_or_values)
+        self._store.add(name, compressed({name: field}, compress)[name], None if is_field else field_or_values)
+
+    def drop(self, name: str) -> None:
+        """Remove a component and its files. Other writers must be stopped."""
+        self._assigner.flush()
+        self._store.drop(name)
+
+    def refresh(self) -> None:
+        """See other writers' commits."""
+        self._assigner.flush()
+        self._store.refresh()
+
+    def verify(self) -> list[str]:
+        """Read every chunk, and return a description of each problem found."""
+        return self.source.problems()
+
+    def cleanup(self) -> list[str]:
+        """Remove what killed writers and shrinking have left, and return those keys. Other writers must be stopped."""
+        return self._store.cleanup()
+
+    def __repr__(self) -> str:
+        return f"<Dataset {self.url!r} {self._summary()}>"
+
+
+def dataset_of(store: Store) -> Dataset:
+    return Dataset.__new__(Dataset)._attach(store)

@@ -1,0 +1,108 @@
+"""Writing any rows out as a new dataset."""
+
+import json
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import closing
+from typing import Any
+
+from chunkstore.api.dataset import Dataset, dataset_of
+from chunkstore.arrays.documents import Document
+from chunkstore.loading.engine import read_groups
+from chunkstore.loading.loader import Loader
+from chunkstore.loading.options import Options
+from chunkstore.storage.base import Storage
+from chunkstore.storage.urls import Url, storage_at
+from chunkstore.support.arguments import whole_number
+from chunkstore.support.progress import Progress
+from chunkstore.tables.batches import Batch
+from chunkstore.tables.creation import write_table
+from chunkstore.tables.field import Field
+from chunkstore.tables.inference import compressed
+from chunkstore.tables.source import Source
+
+_BATCH_BYTES = 4 << 20
+_BATCH_ROWS = 1 << 16
+_COMPUTED_BATCH_ROWS = 256
+_DECODED_IMAGE_BYTES = 1 << 20
+
+
+def save(
+    source: Source,
+    url: Url,
+    compress: Any,
+    compresslevel: float | None,
+    shuffle: bool,
+    seed: int,
+    overwrite: bool,
+    progress: Progress,
+    storage_options: Mapping[str, Any] | None,
+) -> Dataset:
+    storage, seed = storage_at(url, storage_options), whole_number("seed", seed)
+    check_apart(storage, [source])
+    fields = saved_fields(source, compress, compresslevel)
+    attrs, component_attrs = saved_attrs(source)
+    with closing(batches_to_save(source, fields, seed, shuffle)) as batches:
+        store = write_table(
+            storage,
+            fields,
+            batches,
+            overwrite=overwrite,
+            attrs=attrs,
+            component_attrs=component_attrs,
+            total=len(source),
+            progress=progress,
+        )
+    return dataset_of(store)
+
+
+def check_apart(storage: Storage, sources: Sequence[Source]) -> None:
+    """Refuse a destination that is, holds or lies inside one of the datasets that are being read."""
+    target = storage.url().rstrip("/") + "/"
+    for table in (table for source in sources for table in source.tables()):
+        origin = table.folder.url.rstrip("/") + "/"
+        if target.startswith(origin) or origin.startswith(target):
+            raise ValueError(
+                f"Cannot write to {storage.url()}: these rows are read from {table.folder.url}, their own source. "
+                "Save them somewhere else."
+            )
+
+
+def saved_fields(source: Source, compress: Any, level: float | None) -> dict[str, Field]:
+    """Chunks are chosen afresh, unless they cut rows into tiles, which someone chose on purpose."""
+    fields = {}
+    for name, field in source.fields.items():
+        if field.kind in ("str", "bytes") and field.shape:
+            raise ValueError(
+                f"Cannot save {name!r}: it has several texts in each row. map() them into one, or select()."
+            )
+        is_tiled = field.chunks and field.chunks[1:] != field.shape
+        fields[name] = field if is_tiled else field.replace(chunks=None, shards=None)
+    return compressed(fields, compress, level)
+
+
+def saved_attrs(source: Source) -> tuple[Document, dict[str, Document]]:
+    """The attributes of the one dataset underneath, and of the components that are still its own."""
+    table, *others = source.tables()
+    if others:
+        return {}, {}
+    own = {name: one.attrs for name, one in table.components().items() if source.fields.get(name) == one.field}
+    # Other writers' attributes may hold NaN, which JSON does not allow. It becomes text, as in Zarr.
+    attrs, by_name = json.loads(json.dumps([table.info.attrs, own]), parse_constant=str)
+    return attrs, by_name
+
+
+def batches_to_save(
+    source: Source, fields: Mapping[str, Field], seed: int = 0, shuffle: bool = False
+) -> Generator[Batch, None, None]:
+    """All rows, in the loader's order. Images whose codec and quality stay are passed on as they are stored."""
+    old = source.fields
+    encoded = [name for name, field in fields.items() if field.kind == "image" and field == old[name]]
+    decoded = [name for name in old if name not in encoded]
+    row_bytes = max(source.row_bytes, sum(old[name].row_bytes for name in decoded), 1)
+    most = _BATCH_ROWS
+    if source.computes(decoded):
+        has_images = any(field.kind == "image" for table in source.tables() for field in table.fields.values())
+        most, row_bytes = _COMPUTED_BATCH_ROWS, max(row_bytes, _DECODED_IMAGE_BYTES * has_images)
+    batch_size = max(1, min(most, int(_BATCH_BYTES / row_bytes)))
+    options = Options(batch_size=batch_size, shuffle=shuffle, seed=seed, buffer=(256 if shuffle else 64) << 20)
+    yield from read_groups(Loader(source, options).next_plan(), lambda group: group.columns, encoded=encoded)

@@ -1,0 +1,84 @@
+"""What an array needs from whatever holds its chunks."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from chunkstore.arrays.types import Ints, Shape, Values
+from chunkstore.support.threads import REMOTE_THREADS, run_all, usable_cores
+
+Task: TypeAlias = Callable[[], None]
+#: Works out, perhaps with a request, the tasks that bring some chunks into the disk cache.
+Plan: TypeAlias = Callable[[], list[Task]]
+#: Runs the tasks, perhaps side by side, and returns when all have ended.
+Spread: TypeAlias = Callable[[Sequence[Task]], Any]
+#: Takes the number of a requested chunk and its values, which are read-only and valid only during the call.
+Use: TypeAlias = Callable[[int, Values], None]
+#: Memory of a whole chunk's shape into which that chunk may be decoded, in place of a call to `Use`.
+Into: TypeAlias = Callable[[int], Values | None]
+
+
+class ShardDamageError(Exception):
+    """Raised by readers, for the component to report in its own terms. `span` is along the array's first axis."""
+
+    def __init__(self, url: str, problem: str, span: range) -> None:
+        super().__init__(url, problem, span)
+        self.url, self.problem, self.span = url, problem, span
+
+
+@dataclass
+class Patch:
+    """New values for one chunk: all of them, or those where `mask` holds."""
+
+    values: Values
+    mask: Values | None = None
+
+    def over(self, old: Values) -> Values:
+        return self.values if self.mask is None else np.where(self.mask, self.values, old)
+
+
+class Located(NamedTuple):
+    """Where some chunks' raw values lie in this process's memory, and what keeps that memory alive."""
+
+    addresses: Ints
+    owners: list[Values]
+
+
+class ChunkReader(ABC):
+    """Chunks of shape `chunk`, kept in files of shape `shard`. Those that were never written hold `fill`."""
+
+    chunk: Shape
+    shard: Shape
+    fill: Values
+    remote: bool
+
+    @abstractmethod
+    def tasks(self, chunks: Ints, use: Use, into: Into | None = None) -> list[Task]:
+        """Tasks that together hand over each chunk, given as a row of coordinates, once."""
+
+    def locate(self, chunks: Ints, spread: Spread) -> Located | None:
+        """Check the chunks and find them in memory. None unless they are mapped and uncompressed."""
+        return None
+
+    def plans(self, chunks: Ints) -> list[Plan]:
+        """How to fetch the chunks ahead of their use. Empty where there is no cache to keep them in."""
+        return []
+
+    def forget(self) -> None:  # noqa: B027
+        """Check each cached version again before it is next used."""
+
+    def spread(self, tasks: Sequence[Task]) -> None:
+        """The `Spread` for callers that have no threads of their own. A few local tasks do not pay for any."""
+        run_all(tasks, REMOTE_THREADS if self.remote else min(usable_cores(), 8, len(tasks) // 4))
+
+
+class ChunkWriter(ABC):
+    @abstractmethod
+    def patch(self, shard: Shape, patches: dict[Shape, Patch], guard: Task, kept_rows: int | None = None) -> None:
+        """Apply patches, keyed by chunk, to one shard. `guard` runs after the old shard is read and before the put.
+
+        With `kept_rows`, chunks that start at or past that row are emptied first.
+        """

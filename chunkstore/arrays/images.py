@@ -1,0 +1,115 @@
+"""Encoded images: checking, decoding and encoding. Everything here reads an image upright."""
+
+import io
+import struct
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from chunkstore.arrays.types import Values
+from chunkstore.support.extras import require
+
+MAX_PIXELS = 80_000_000
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")  # none of which runs another program
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_ORIENTATION = 0x0112
+_PILLOW_ERRORS = (OSError, SyntaxError, ValueError, EOFError, IndexError, struct.error)
+
+
+@cache
+def library(name: str) -> Any:
+    return require(name, "images")
+
+
+def check_encoded(data: bytes) -> tuple[int, int]:
+    """Return an image's height and width. Raises a ValueError if it is no image, cut short or too large."""
+    header = _plain_jpeg_header(data)
+    if header is not None:
+        if data.endswith(b"\xff\xd9") or 0 < data.rfind(b"\xff\xda") < data.rfind(b"\xff\xd9"):
+            return header
+    elif data.startswith(b"\x89PNG") and data.endswith(b"IEND\xaeB`\x82") and b"eXIf" not in data:
+        width, height = _opened(data).size
+        return height, width
+    height, width, _ = decode(data, 3).shape
+    return height, width
+
+
+def decode(data: bytes, channels: int | None, least: tuple[int, int] = (0, 0)) -> Values:
+    """Return height x width x channels of uint8. With `channels` None, they are as stored: 1, 3 or 4.
+
+    With `least`, a JPEG may be decoded at a smaller scale, but not to below that height and width.
+    """
+    if channels in (1, 3) and _plain_jpeg_header(data):
+        try:
+            image: Values = library("simplejpeg").decode_jpeg(
+                data, "RGB" if channels == 3 else "GRAY", min_height=least[0], min_width=least[1]
+            )
+            return image
+        except ValueError:
+            pass  # Pillow forgives more, and explains better
+    return _decode_with_pillow(data, channels)
+
+
+def encode(image: Values, codec: str, level: float) -> bytes:
+    """Encode height x width x channels of uint8 as "jpeg" or "png"."""
+    height, width, channels = image.shape
+    _check_pixels(height, width)
+    if channels not in ((1, 3) if codec == "jpeg" else _MODES) or not image.size:
+        raise ValueError(f"{codec} cannot hold an image of shape {image.shape}")
+    if codec == "jpeg":
+        space, sampling = ("RGB", "420" if level < 0.9 else "444") if channels == 3 else ("GRAY", "Gray")
+        quality = max(1, round(100 * level))
+        return bytes(library("simplejpeg").encode_jpeg(np.ascontiguousarray(image), quality, space, sampling))
+    file = io.BytesIO()
+    picture = library("PIL.Image").fromarray(image[..., 0] if channels == 1 else image)
+    picture.save(file, "PNG", compress_level=round(9 * level))
+    return file.getvalue()
+
+
+def _plain_jpeg_header(data: bytes) -> tuple[int, int] | None:
+    """The height and width of a JPEG that is upright, and grey or RGB. None for anything else."""
+    if not data.startswith(b"\xff\xd8"):
+        return None
+    try:
+        height, width, space, _ = library("simplejpeg").decode_jpeg_header(data)
+    except (ValueError, KeyError):
+        return None
+    _check_pixels(height, width)
+    if space in ("CMYK", "YCCK"):
+        return None
+    if data.find(b"Exif\0\0", 0, 1 << 17) >= 0 and _opened(data).getexif().get(_ORIENTATION, 1) != 1:
+        return None
+    return height, width
+
+
+def _opened(data: bytes) -> Any:
+    pillow = library("PIL.Image")
+    try:
+        image = pillow.open(io.BytesIO(data), formats=_FORMATS)
+    except (pillow.DecompressionBombError, pillow.DecompressionBombWarning):
+        raise ValueError(f"the image is past the limit of {MAX_PIXELS:,} pixels") from None
+    except _PILLOW_ERRORS:
+        raise ValueError(f"the bytes are not an image in any of {', '.join(_FORMATS)}") from None
+    _check_pixels(image.height, image.width)
+    return image
+
+
+def _decode_with_pillow(data: bytes, channels: int | None) -> Values:
+    image = _opened(data)
+    try:
+        image.load()
+        image = library("PIL.ImageOps").exif_transpose(image)
+        if image.mode.startswith("I"):  # Pillow would clip 16 bits to 255 rather than scale them
+            image = library("PIL.Image").fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+        if image.has_transparency_data:
+            image = image.convert("RGBA")
+        channels = channels or {"1": 1, "L": 1, "RGBA": 4}.get(image.mode, 3)
+        return np.array(image.convert(_MODES[channels])).reshape(image.height, image.width, channels)
+    except _PILLOW_ERRORS as error:
+        raise ValueError(f"the image is cut short or damaged ({error})") from None
+
+
+def _check_pixels(height: int, width: int) -> None:
+    if height * width > MAX_PIXELS:
+        raise ValueError(f"an image of {height} x {width} is past the limit of {MAX_PIXELS:,} pixels")

@@ -1,0 +1,55 @@
+"""Gathering rows from many memory maps in one call, with one copy and without the GIL."""
+
+import math
+
+import numpy as np
+
+from chunkstore.arrays.dtypes import raw_bytes
+from chunkstore.arrays.types import Allocate, DType, Ints, Shape, Values
+
+_LONG_ROW = 16 << 10  # a Python step for each row costs little beside copying this much
+
+
+class _Span:
+    """Process memory from one address on, seen as rows that may start at any byte. Only mapped ones may be read."""
+
+    def __init__(self, address: int, shape: Shape, typestr: str, owners: list[Values]) -> None:
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (address, True),
+            "shape": shape,
+            "strides": (1,) * len(shape),
+            "typestr": typestr,
+        }
+        self.owners = owners
+
+
+class MappedRows:
+    """Rows at known addresses inside `owners`."""
+
+    def __init__(self, addresses: Ints, owners: list[Values], row_shape: Shape, dtype: DType) -> None:
+        self._row_shape, self._dtype = row_shape, dtype
+        self._row_bytes = size = math.prod(row_shape) * dtype.itemsize
+        low, high = int(addresses.min()), int(addresses.max())
+        self._offsets = addresses - low
+        count = high - low + 1
+        self._bytes = np.asarray(_Span(low, (count + size - 1,), "|u1", owners))
+        self._rows: Values | None = None
+        if count * size < 2**63:  # NumPy's limit on an array's nominal size
+            shape, typestr = ((count,), f"|V{size}") if size <= 64 else ((count, size), "|u1")
+            self._rows = np.asarray(_Span(low, shape, typestr, owners))
+
+    def __call__(self, picks: Ints | slice, allocate: Allocate | None = None) -> Values:
+        offsets, size = self._offsets[picks], self._row_bytes
+        shape = (len(offsets), *self._row_shape)
+        if self._rows is None or (allocate and size >= _LONG_ROW):
+            out = (allocate or np.empty)(shape, self._dtype)
+            for row, offset in zip(raw_bytes(out).reshape(-1, size), offsets.tolist(), strict=True):
+                row[:] = self._bytes[offset : offset + size]
+            return out
+        rows = raw_bytes(self._rows[offsets]).view(self._dtype).reshape(shape)
+        if allocate is None:
+            return rows
+        out = allocate(shape, self._dtype)
+        out[...] = rows
+        return out

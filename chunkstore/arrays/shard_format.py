@@ -1,0 +1,75 @@
+"""The bytes of a shard: chunks with checksums, 16 random bytes, then an index with its checksum."""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+
+import google_crc32c
+import numpy as np
+
+from chunkstore.arrays.dtypes import raw_bytes
+from chunkstore.arrays.layout import Layout
+from chunkstore.arrays.types import Ints, Values
+from chunkstore.storage.base import Bytes
+
+EMPTY = -1
+_CHECKSUM_BYTES = 4
+RANDOM_BYTES = 16  # equal bytes have equal ETags, which would let a stale conditional put through
+
+
+def crc32c(data: Values) -> bytes:
+    return int(google_crc32c.value(data)).to_bytes(_CHECKSUM_BYTES, "little")  # type: ignore[arg-type]
+
+
+def index_size(layout: Layout) -> int:
+    return 16 * math.prod(layout.grid) + _CHECKSUM_BYTES
+
+
+def parse_index(layout: Layout, tail: Values, shard_size: int) -> Ints:
+    """Each chunk's offset and length, or EMPTY twice, from the end of a shard. Damage is a ValueError."""
+    if not layout.indexed:
+        return np.array([[0, shard_size]])
+    size = index_size(layout)
+    if len(tail) < size or crc32c(tail[-size:-_CHECKSUM_BYTES]) != tail[-_CHECKSUM_BYTES:].tobytes():
+        raise ValueError("it is cut short, or its index fails its checksum")
+    index: Ints = np.frombuffer(tail[-size:-_CHECKSUM_BYTES].tobytes(), "<i8").reshape(-1, 2)
+    offsets, lengths = index.T
+    inside = (offsets >= 0) & (lengths >= 0) & (lengths <= shard_size - size - offsets)
+    if not (inside | (offsets == EMPTY) & (lengths == EMPTY)).all():
+        raise ValueError("it is cut short: its index points past its end")
+    return index
+
+
+def check_chunk(layout: Layout, stored: Values) -> None:
+    """Raise a ValueError if a stored chunk is damaged, as far as can be told without decompressing it."""
+    if layout.checksum and crc32c(stored[:-_CHECKSUM_BYTES]) != stored[-_CHECKSUM_BYTES:].tobytes():
+        raise ValueError("a chunk fails its checksum")
+    if not layout.compressor and len(stored) != layout.chunk_bytes + layout.checksum * _CHECKSUM_BYTES:
+        raise ValueError(f"a chunk does not have the {layout.chunk_bytes} bytes that it should")
+
+
+def decode_chunk(layout: Layout, stored: Values, out: Values | None = None) -> Values:
+    """The values of a checked chunk: in `out` or new memory if it is compressed, and otherwise a view of `stored`."""
+    if layout.compressor is None:
+        return stored[: layout.chunk_bytes].view(layout.dtype).reshape(layout.chunk)
+    chunk = np.empty(layout.chunk, layout.dtype) if out is None else out
+    layout.compressor.decode_into(stored[:-_CHECKSUM_BYTES] if layout.checksum else stored, raw_bytes(chunk))
+    return chunk
+
+
+def encode_chunk(layout: Layout, values: Values) -> list[Bytes]:
+    """The parts of a stored chunk. Uncompressed, they share memory with `values`."""
+    data = raw_bytes(np.ascontiguousarray(values))
+    if layout.compressor:
+        data = np.frombuffer(layout.compressor.encode(data), np.uint8)
+    return [data, crc32c(data)]
+
+
+def assemble_shard(layout: Layout, chunks: Mapping[int, Sequence[Bytes]]) -> list[Bytes]:
+    """The parts of a shard, from the parts of its chunks by their place in the index."""
+    entries = sorted(chunks)
+    lengths = np.array([sum(map(len, chunks[entry])) for entry in entries], np.int64)
+    index = np.full((math.prod(layout.grid), 2), EMPTY, "<i8")
+    index[entries] = np.stack([lengths.cumsum() - lengths, lengths], axis=1)
+    parts = [part for entry in entries for part in chunks[entry]]
+    return [*parts, os.urandom(RANDOM_BYTES), raw_bytes(index), crc32c(raw_bytes(index))]

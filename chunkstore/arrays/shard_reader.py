@@ -1,0 +1,262 @@
+"""Reading chunks out of shards, each from one version of its shard."""
+
+import secrets
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from chunkstore.arrays import shard_format
+from chunkstore.arrays.chunks import ChunkReader, Into, Located, ShardDamageError, Spread, Task, Use
+from chunkstore.arrays.layout import Layout
+from chunkstore.arrays.runs import bounds_of_equal
+from chunkstore.arrays.shard_copy import ShardCopy
+from chunkstore.arrays.shard_format import EMPTY
+from chunkstore.arrays.types import Ints, Shape, Values
+from chunkstore.errors import ConflictError
+from chunkstore.storage import mapping
+from chunkstore.storage.base import Storage, VersionMismatchError, join
+from chunkstore.support.lru import LruCache
+
+_TASK_BYTES = 2 << 20
+JOINED_GAP = 8 << 10
+_ATTEMPTS = 50
+
+
+@dataclass
+class OpenShard:
+    """One version of a shard. `index` is None for an absent one, and `data` for one that is not mapped."""
+
+    version: str | None
+    index: Ints | None
+    data: Values | None
+    generation: int
+    copy: ShardCopy | None = None
+    checked: Values = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.checked = np.zeros(0, bool) if self.index is None else self.index[:, 0] == EMPTY
+
+
+# One cache for the process. Each shard costs at least 16 KiB, which holds the maps to 4,096.
+_open_shards: LruCache[OpenShard] = LruCache(64 << 20)
+_LEAST_COST = 16 << 10
+
+
+class ShardReader(ChunkReader):
+    """Reads one array's chunks. With `complete`, a missing shard is damage; without, it holds the fill value.
+
+    `on_open` runs after a version of a shard is first seen, where that is cheap or the version was unexpected.
+    """
+
+    def __init__(
+        self, storage: Storage, path: str, layout: Layout, complete: bool, on_open: Callable[[], None] | None = None
+    ) -> None:
+        self.storage, self.path, self.layout = storage, path, layout
+        self.chunk, self.shard, self.fill, self.remote = layout.chunk, layout.shard, layout.fill, storage.remote
+        self._complete, self._on_open = complete, on_open
+        self._identity = secrets.token_hex(8)
+        self._generation = 0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.storage, self.path, self.layout, self._complete, self._on_open)
+
+    def key(self, shard: Shape) -> str:
+        return join(self.path, self.layout.shard_name(shard))
+
+    def damage(self, shard: Shape, problem: str) -> ShardDamageError:
+        rows = self.shard[0]
+        return ShardDamageError(
+            self.storage.url(self.key(shard)), problem, range(shard[0] * rows, (shard[0] + 1) * rows)
+        )
+
+    def forget(self) -> None:
+        self._generation += 1
+
+    def tasks(self, chunks: Ints, use: Use, into: Into | None = None) -> list[Task]:
+        most = max(1, _TASK_BYTES // self.layout.chunk_bytes)
+        tasks: list[Task] = []
+        for shard, places, entries in self._by_shard(chunks):
+            for start, stop in pairwise(self._stretches(shard, entries)):
+                for at in range(start, stop, most):
+                    part = slice(at, min(at + most, stop))
+                    tasks.append(partial(self._read, shard, places[part], entries[part], use, into))
+        return tasks
+
+    def locate(self, chunks: Ints, spread: Spread) -> Located | None:
+        if self.layout.compressor:
+            return None
+        located, checks = Located(np.empty(len(chunks), np.int64), []), []
+        most = max(1, 4 * _TASK_BYTES // self.layout.chunk_bytes)
+        for shard, places, entries in self._by_shard(chunks):
+            opened = self.open(shard)
+            if opened.index is None or opened.data is None:
+                return None
+            offsets = opened.index[entries, 0]
+            located.addresses[places] = offsets + _address(opened.data)
+            located.owners.append(opened.data)
+            if (offsets == EMPTY).any():
+                located.addresses[places[offsets == EMPTY]] = _address(self._blank)
+                located.owners.append(self._blank)
+            unchecked = np.unique(entries[~opened.checked[entries]])
+            checks += [
+                partial(self._check, shard, opened, unchecked[at : at + most]) for at in range(0, len(unchecked), most)
+            ]
+        spread(checks)
+        return located
+
+    def open(self, shard: Shape, stale: OpenShard | None = None) -> OpenShard:
+        """The shard's index, from the cache if that version still stands and is not known to be `stale`."""
+        key, generation = self.key(shard), self._generation
+        cached = None if stale else self._known(shard)
+        try:
+            if cached and cached.version == self.storage.stat(key).version:
+                cached.generation = generation
+                return cached
+            opened = self._open_anew(key, generation)
+        except FileNotFoundError:
+            opened = self._absent(shard, generation)
+        except ValueError as error:
+            raise self.damage(shard, str(error)) from None
+        if self._on_open and (stale or not self.remote):
+            self._on_open()
+        self._remember(shard, opened)
+        return opened
+
+    def _known(self, shard: Shape) -> OpenShard | None:
+        return _open_shards.get((self._identity, shard))
+
+    def _remember(self, shard: Shape, opened: OpenShard) -> None:
+        _open_shards.put((self._identity, shard), opened, max(_LEAST_COST, 17 * len(opened.checked)))
+
+    def _absent(self, shard: Shape, generation: int) -> OpenShard:
+        if self._complete:
+            raise self.damage(shard, "it is missing") from None
+        return OpenShard(None, None, None, generation)
+
+    def _stretches(self, shard: Shape, entries: Ints) -> list[int]:
+        """Where to cut a shard's entries so that no task spans a cut."""
+        return [0, len(entries)]
+
+    def _open_anew(self, key: str, generation: int) -> OpenShard:
+        layout = self.layout
+        if mapped := self.storage.map(key):
+            address, size = _address(mapped.data), len(mapped.data)
+            tail = min(size, shard_format.index_size(layout))
+            mapping.start_reading(address + size - tail, tail)  # a plain fault would read megabytes around it
+            return OpenShard(
+                mapped.version, shard_format.parse_index(layout, mapped.data, size), mapped.data, generation
+            )
+        if layout.indexed:
+            data, version, size = self.storage.get(key, -shard_format.index_size(layout))
+        else:
+            data, (version, size) = b"", self.storage.stat(key)
+        return OpenShard(
+            version, shard_format.parse_index(layout, np.frombuffer(data, np.uint8), size), None, generation
+        )
+
+    def _by_shard(self, chunks: Ints) -> Iterator[tuple[Shape, Ints, Ints]]:
+        """Each shard, with the places in `chunks` that it serves and their entries in its index, in rising order."""
+        shards, inner = np.divmod(chunks, self.layout.grid)
+        entries = np.ravel_multi_index(tuple(inner.T), self.layout.grid)
+        if len(chunks) == 1:
+            yield tuple(shards[0].tolist()), np.zeros(1, np.int64), entries
+        elif len(chunks):
+            numbers = np.ravel_multi_index(tuple(shards.T), tuple(shards.max(axis=0) + 1))
+            order = np.lexsort((entries, numbers))
+            for start, stop in pairwise(bounds_of_equal(numbers[order]).tolist()):
+                places = order[start:stop]
+                yield tuple(shards[places[0]].tolist()), places, entries[places]
+
+    def _read(self, shard: Shape, places: Ints, entries: Ints, use: Use, into: Into | None) -> None:
+        layout = self.layout
+        blank = np.broadcast_to(self.fill, self.chunk) if len(places) > 1 else None
+        for place, stored in zip(places.tolist(), self._stored(shard, entries), strict=True):
+            if stored is None:
+                use(place, np.broadcast_to(self.fill, self.chunk) if blank is None else blank)
+                continue
+            out = into(place) if into and layout.compressor else None
+            try:
+                values = shard_format.decode_chunk(layout, stored, out)
+            except ValueError as error:
+                raise self.damage(shard, str(error)) from None
+            if out is None:
+                use(place, values)
+
+    def _stored(self, shard: Shape, entries: Ints) -> list[Values | None]:
+        """The checked bytes of each entry, or None for an empty one."""
+        opened = None
+        for _ in range(_ATTEMPTS):
+            opened = self.open(shard, stale=opened)
+            if opened.index is None:
+                return [None] * len(entries)
+            spans, data = opened.index[entries].tolist(), opened.data
+            if data is not None:
+                self._check(shard, opened, entries[~opened.checked[entries]])
+                return [None if offset == EMPTY else data[offset : offset + size] for offset, size in spans]
+            try:
+                return self._fetch(shard, opened, spans)
+            except (VersionMismatchError, FileNotFoundError):
+                continue
+        raise ConflictError(f"{self.storage.url(self.key(shard))} was replaced during each of {_ATTEMPTS} reads.")
+
+    def _fetch(self, shard: Shape, opened: OpenShard, spans: list[list[int]]) -> list[Values | None]:
+        found: dict[int, Values] = {}
+        for start, stop, members in joined(spans):
+            data = np.frombuffer(self._get(shard, opened, start, stop), np.uint8)
+            for member in members:
+                offset, size = spans[member]
+                found[member] = self._checked(shard, data[offset - start : offset - start + size])
+        return [found.get(member) for member in range(len(spans))]
+
+    def _get(self, shard: Shape, opened: OpenShard, start: int, stop: int) -> bytes:
+        return self.storage.get(self.key(shard), start, stop, version=opened.version).data
+
+    def _check(self, shard: Shape, opened: OpenShard, entries: Ints) -> None:
+        """Check mapped chunks on their first touch."""
+        if not len(entries) or opened.index is None or opened.data is None:
+            return
+        spans, address = opened.index[entries].tolist(), _address(opened.data)
+        ranges = joined(spans)
+        for start, stop, _ in ranges:
+            mapping.start_reading(address + start, stop - start)
+        for start, stop, members in ranges:
+            mapping.finish_reading(address + start, stop - start)
+            for offset, size in (spans[member] for member in members):
+                self._checked(shard, opened.data[offset : offset + size])
+        opened.checked[entries] = True
+
+    def _checked(self, shard: Shape, stored: Values) -> Values:
+        try:
+            shard_format.check_chunk(self.layout, stored)
+        except ValueError as error:
+            raise self.damage(shard, str(error)) from None
+        return stored
+
+    @cached_property
+    def _blank(self) -> Values:
+        return np.full(self.chunk, self.fill)
+
+
+def _address(values: Values) -> int:
+    return int(values.__array_interface__["data"][0])
+
+
+def joined(spans: list[list[int]], longest: int = sys.maxsize) -> list[tuple[int, int, list[int]]]:
+    """Ranges that cover the non-empty spans, each with the numbers of the spans inside it."""
+    ranges: list[tuple[int, int, list[int]]] = []
+    for member in sorted(range(len(spans)), key=spans.__getitem__):
+        offset, size = spans[member]
+        if offset == EMPTY:
+            continue
+        if ranges and offset <= ranges[-1][1] + JOINED_GAP and offset < ranges[-1][0] + longest:
+            start, stop, members = ranges.pop()
+            members.append(member)
+            ranges.append((start, max(stop, offset + size), members))
+        else:
+            ranges.append((offset, offset + size, [member]))
+    return ranges

@@ -1,0 +1,102 @@
+"""Replacing shards without losing anyone's write: read, guard, then put if unchanged."""
+
+import math
+import random
+import time
+from functools import partial
+
+import numpy as np
+
+from chunkstore.arrays import shard_format
+from chunkstore.arrays.chunks import ChunkWriter, Patch, Task
+from chunkstore.arrays.shard_reader import ShardReader
+from chunkstore.arrays.types import Shape, Values
+from chunkstore.errors import ConflictError
+from chunkstore.storage.base import Bytes, Expect, VersionMismatchError
+from chunkstore.support.threads import run_all, usable_cores
+
+_CONTENDED_SECONDS = 300
+_ENCODED_TOGETHER = 4 << 20
+_jitter = random.SystemRandom()  # leaves the user's seeded generator alone, and differs after a fork
+
+
+def back_off(attempt: int) -> None:
+    """Wait for a random time that grows with the attempt, so that rivals fall out of step."""
+    time.sleep(_jitter.uniform(0, min(0.25, 0.002 * 2 ** min(attempt, 10))))
+
+
+class ShardWriter(ChunkWriter):
+    def __init__(self, reader: ShardReader) -> None:
+        self._reader, self._layout, self._storage = reader, reader.layout, reader.storage
+
+    def patch(self, shard: Shape, patches: dict[Shape, Patch], guard: Task, kept_rows: int | None = None) -> None:
+        layout, key = self._layout, self._reader.key(shard)
+        by_entry = {self._entry(chunk): patch for chunk, patch in patches.items()}
+        whole = self._encode({entry: patch.values for entry, patch in by_entry.items() if patch.mask is None})
+        kept = math.prod(layout.grid)
+        if kept_rows is not None:
+            kept_chunks = -(-(kept_rows - shard[0] * layout.shard[0]) // layout.chunk[0])
+            kept = min(kept, max(0, kept_chunks) * math.prod(layout.grid[1:]))
+        deadline, attempt = time.monotonic() + _CONTENDED_SECONDS, 0
+        while time.monotonic() < deadline:
+            expect, old = self._read_old(shard, kept if sum(entry < kept for entry in whole) < kept else 0)
+            merged = {
+                entry: patch.over(self._decode(shard, old.get(entry)))
+                for entry, patch in by_entry.items()
+                if patch.mask is not None
+            }
+            chunks = {entry: [stored] for entry, stored in old.items()} | whole | self._encode(merged)
+            parts = shard_format.assemble_shard(layout, chunks)
+            guard()
+            try:
+                self._storage.put(key, parts, expect=expect)
+                return
+            except VersionMismatchError:
+                back_off(attempt := attempt + 1)
+            finally:
+                self._reader.forget()
+        raise ConflictError(
+            f"Other writers replaced {self._storage.url(key)} before each try for {_CONTENDED_SECONDS} s. "
+            "Give each writer its own rows, and gather small writes with `with ds.buffered():`."
+        )
+
+    def _entry(self, chunk: Shape) -> int:
+        entry = 0
+        for coordinate, count in zip(chunk, self._layout.grid, strict=True):
+            entry = entry * count + coordinate % count
+        return entry
+
+    def _read_old(self, shard: Shape, kept: int) -> tuple[str | Expect, dict[int, Values]]:
+        """The shard's version, and the stored bytes of its first `kept` entries, checksums and all."""
+        storage, key = self._storage, self._reader.key(shard)
+        try:
+            if not kept:
+                return storage.stat(key).version, {}
+            whole = storage.map(key) or storage.get(key)
+            data = np.frombuffer(whole.data, np.uint8)
+            spans = shard_format.parse_index(self._layout, data, len(data))[:kept].tolist()
+        except FileNotFoundError:
+            if kept:
+                raise self._reader.damage(shard, "it is missing") from None
+            return Expect.ABSENT, {}
+        except ValueError as error:
+            raise self._reader.damage(shard, str(error)) from None
+        return whole.version, {entry: data[at : at + size] for entry, (at, size) in enumerate(spans) if at >= 0}
+
+    def _decode(self, shard: Shape, stored: Values | None) -> Values:
+        if stored is None:
+            return self._layout.fill
+        try:
+            shard_format.check_chunk(self._layout, stored)
+            return shard_format.decode_chunk(self._layout, stored)
+        except ValueError as error:
+            raise self._reader.damage(shard, str(error)) from None
+
+    def _encode(self, chunks: dict[int, Values]) -> dict[int, list[Bytes]]:
+        def encode(entries: list[int]) -> dict[int, list[Bytes]]:
+            return {entry: shard_format.encode_chunk(self._layout, chunks[entry]) for entry in entries}
+
+        entries, most = list(chunks), max(1, _ENCODED_TOGETHER // self._layout.chunk_bytes)
+        tasks = [partial(encode, entries[at : at + most]) for at in range(0, len(entries), most)]
+        groups = run_all(tasks, min(usable_cores(), 8) if self._layout.compressor else 1)
+        return {entry: parts for group in groups for entry, parts in group.items()}

@@ -1,0 +1,125 @@
+"""Other writers' arrays, through zarr's public API. Importing this imports zarr, which is slow."""
+
+import asyncio
+import warnings
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+import zarr
+from zarr.abc.buffer import Buffer, BufferPrototype
+from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, Store
+
+from chunkstore.arrays.chunks import ChunkReader, ChunkWriter, Into, Patch, ShardDamageError, Task, Use
+from chunkstore.arrays.layout import check_chunk_size
+from chunkstore.arrays.types import Ints, Shape
+from chunkstore.errors import ChunkstoreError
+from chunkstore.storage.base import Storage
+from chunkstore.support.threads import Lock
+
+
+class StorageStore(Store):
+    """A Storage, as zarr wants to see one."""
+
+    supports_writes = supports_deletes = supports_listing = True
+
+    def __init__(self, storage: Storage) -> None:
+        super().__init__(read_only=False)
+        self.storage = storage
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, StorageStore) and other.storage is self.storage
+
+    async def get(self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None) -> Buffer | None:
+        start, stop = 0, None
+        if isinstance(byte_range, RangeByteRequest):
+            start, stop = byte_range.start, byte_range.end
+        elif byte_range is not None:
+            start = byte_range.offset if isinstance(byte_range, OffsetByteRequest) else -byte_range.suffix
+        try:
+            return prototype.buffer.from_bytes((await asyncio.to_thread(self.storage.get, key, start, stop)).data)
+        except FileNotFoundError:
+            return None
+
+    async def get_partial_values(
+        self, prototype: BufferPrototype, key_ranges: Iterable[tuple[str, ByteRequest | None]]
+    ) -> list[Buffer | None]:
+        return [await self.get(key, prototype, byte_range) for key, byte_range in key_ranges]
+
+    async def exists(self, key: str) -> bool:
+        return await asyncio.to_thread(self.storage.exists, key)
+
+    async def set(self, key: str, value: Buffer) -> None:
+        await asyncio.to_thread(self.storage.put, key, value.to_bytes())
+
+    async def delete(self, key: str) -> None:
+        await asyncio.to_thread(self.storage.delete, [key])
+
+    def list(self) -> AsyncIterator[str]:
+        return self.list_prefix("")
+
+    async def list_prefix(self, prefix: str) -> AsyncIterator[str]:
+        for key in self.storage.list(prefix.rstrip("/")):
+            yield key
+
+    async def list_dir(self, prefix: str) -> AsyncIterator[str]:
+        for name in self.storage.children(prefix.rstrip("/")):
+            yield name
+
+
+class ZarrChunks(ChunkReader, ChunkWriter):
+    """An array in any form that zarr knows. Writers in different processes may overwrite each other's chunks."""
+
+    def __init__(self, storage: Storage, path: str, zarr_format: Any) -> None:
+        self._storage, self._path, self._zarr_format = storage, path, zarr_format
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # remarks on the array's form, which are for its writer
+            self.array = zarr.open_array(StorageStore(storage), path=path, mode="r+", zarr_format=zarr_format)
+        self.chunk, self.shard = self.array.chunks, self.array.shards or self.array.chunks
+        stored = self.array.dtype
+        dtype = np.dtype(object) if stored.kind == "T" else stored.newbyteorder("=")
+        check_chunk_size(self.chunk, dtype)
+        fill = self.array.fill_value
+        self.fill = np.zeros((), stored).astype(dtype) if fill is None else np.array(fill, dtype)
+        self.remote = storage.remote
+        self._lock = Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ZarrChunks, (self._storage, self._path, self._zarr_format)
+
+    def tasks(self, chunks: Ints, use: Use, into: Into | None = None) -> list[Task]:
+        def read(place: int, chunk: Shape) -> None:
+            with self._decoding(chunk):
+                values = np.asarray(self.array[self._region(chunk)], self.fill.dtype)
+            use(place, np.pad(values, self._overhang(values.shape), "empty") if values.shape != self.chunk else values)
+
+        return [partial(read, place, tuple(chunk)) for place, chunk in enumerate(chunks.tolist())]
+
+    def patch(self, shard: Shape, patches: dict[Shape, Patch], guard: Task, kept_rows: int | None = None) -> None:
+        guard()
+        with self._lock:
+            for chunk, patch in patches.items():
+                with self._decoding(chunk):
+                    old = np.array(self.array[self._region(chunk)], self.fill.dtype)
+                inside = (*map(slice, old.shape), ...)
+                np.copyto(old, patch.values[inside], where=True if patch.mask is None else patch.mask[inside])
+                self.array[self._region(chunk)] = old
+
+    def _region(self, chunk: Shape) -> tuple[slice, ...]:
+        return tuple(slice(n * size, (n + 1) * size) for n, size in zip(chunk, self.chunk, strict=True))
+
+    def _overhang(self, shape: Shape) -> list[tuple[int, int]]:
+        return [(0, size - n) for n, size in zip(shape, self.chunk, strict=True)]
+
+    @contextmanager
+    def _decoding(self, chunk: Shape) -> Iterator[None]:
+        try:
+            yield
+        except (ChunkstoreError, MemoryError, PermissionError, ConnectionError, TimeoutError):
+            raise
+        except Exception as error:  # each codec has errors of its own
+            rows = range(chunk[0] * self.chunk[0], (chunk[0] + 1) * self.chunk[0]) if chunk else range(1)
+            problem = f"zarr cannot read its chunk {chunk} ({type(error).__name__}: {error})"
+            raise ShardDamageError(self._storage.url(self._path), problem, rows) from error

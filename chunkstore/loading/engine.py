@@ -1,0 +1,204 @@
+"""The threads that read a plan: one window is staged while batches are gathered from the one before."""
+
+import itertools
+import os
+import queue
+import sys
+import threading
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from chunkstore.arrays.chunks import Task
+from chunkstore.arrays.types import Allocate, Values
+from chunkstore.loading.order import Window
+from chunkstore.loading.plan import Epoch, Plan
+from chunkstore.loading.prefetch import Prefetcher
+from chunkstore.loading.recycler import Recycler
+from chunkstore.support.threads import REMOTE_THREADS, usable_cores
+from chunkstore.tables.batches import Batch, join_batches
+from chunkstore.tables.source import Reading, Source, Stage
+
+T = TypeVar("T")
+
+_GROUP_BYTES = 4 << 20
+_GROUP_BATCHES = 256
+_THREAD_PREFIX = "chunkstore-load"
+
+
+class Group(NamedTuple):
+    """Consecutive batches of one epoch, gathered together, since a trip through Python for each would cost more."""
+
+    columns: Batch
+    sizes: list[int]
+
+    def batches(self) -> list[Batch]:
+        if len(self.sizes) == 1:
+            return [self.columns]
+        edges = itertools.accumulate(self.sizes, initial=0)
+        items = self.columns.items()
+        return [{name: column[a:b] for name, column in items} for a, b in itertools.pairwise(edges)]
+
+
+class _Staged(NamedTuple):
+    epoch: Epoch
+    stage: Stage
+    picks: Values
+
+
+def read_groups(
+    plan: Plan,
+    finish: Callable[[Group], T],
+    *,
+    worker: int = 0,
+    workers: int = 1,
+    allocate: Allocate | None = None,
+    most_batches: int = _GROUP_BATCHES,
+    encoded: Sequence[str] = (),
+) -> Generator[T, None, None]:
+    """Yield `finish` of each group, in order. It runs in the reading threads, as does `allocate`.
+
+    The threads start at the first `next`, and stop when the generator ends, fails, or is closed or dropped.
+    """
+    engine = _Engine(plan, plan.epochs(worker, workers), finish, workers, allocate, most_batches, encoded)
+    try:
+        engine.start()
+        while (result := engine.results.get()) is not None:
+            yield result.result()
+    finally:
+        engine.stop()
+
+
+class _Engine(Generic[T]):
+    def __init__(
+        self,
+        plan: Plan,
+        epochs: Iterator[Epoch],
+        finish: Callable[[Group], T],
+        workers: int,
+        allocate: Allocate | None,
+        most_batches: int,
+        encoded: Sequence[str],
+    ) -> None:
+        source, options = plan.source, plan.options
+        self._epochs, self._finish, self._allocate, self._names = epochs, finish, allocate, source.names
+        self._tables, self._half_buffer = source.tables(), options.buffer // 2
+        computes = source.computes([name for name in self._names if name not in encoded])
+        threads = options.threads or max(1, min(usable_cores(), 16 if computes else 8) // workers)
+        fitting = int(_GROUP_BYTES / max(1, source.row_bytes * options.batch_size))
+        self._group_batches = 1 if computes else max(1, min(most_batches, fitting))
+        is_remote = any(table.folder.storage.remote for table in self._tables)
+        self._fillers = ThreadPoolExecutor(2 * REMOTE_THREADS if is_remote else threads, _THREAD_PREFIX)
+        self._prefetcher = Prefetcher(source, _THREAD_PREFIX)
+        self._stager = ThreadPoolExecutor(1, _THREAD_PREFIX)
+        self._gatherers = ThreadPoolExecutor(threads, _THREAD_PREFIX)
+        self._dispatcher = threading.Thread(target=self._dispatch, name=_THREAD_PREFIX, daemon=True)
+        self._reading = Reading(self._spread, Recycler()).with_encoded(encoded)
+        self._whole: tuple[Source, list[int], Window, Stage] | None = None
+        self._stopped = threading.Event()
+        self._process = os.getpid()
+        self.results: queue.Queue[Future[T] | None] = queue.Queue(threads + 1)
+
+    def start(self) -> None:
+        self._dispatcher.start()
+
+    def stop(self) -> None:
+        if os.getpid() != self._process or sys.is_finalizing():
+            return  # the threads are gone already
+        self._stopped.set()
+        pools = (*self._prefetcher.pools, self._fillers, self._gatherers, self._stager)
+        for pool in pools:
+            pool.shutdown(wait=False, cancel_futures=True)
+        with suppress(queue.Empty):
+            while True:
+                self.results.get_nowait()
+        # The garbage collector may close a generator from any thread, and these must not wait for each other.
+        if not threading.current_thread().name.startswith(_THREAD_PREFIX):
+            if self._dispatcher.ident:
+                self._dispatcher.join()
+            for pool in pools:
+                pool.shutdown()
+        self._whole, self._reading = None, Reading()
+
+    def _dispatch(self) -> None:
+        last: Future[T] | None = None
+        try:
+            self._gather_all()
+        except BaseException as error:
+            last = Future()
+            last.set_exception(error)
+        if not self._stopped.is_set():
+            self.results.put(last)
+
+    def _gather_all(self) -> None:
+        fetch = self._prefetcher.wait_for
+        windows = ((epoch, window) for epoch in self._checked(self._epochs) for window in epoch.windows(fetch))
+        upcoming = self._stager.submit(self._stage_next, windows, [])
+        epoch, sizes, group = None, iter(()), []
+        parts: list[Batch] = []  # of a group that began in earlier windows
+        running: list[Future[T]] = []
+        while (staged := upcoming.result()) is not None:
+            is_large = len(staged.picks) * staged.epoch.row_bytes > 1.25 * self._half_buffer
+            if not is_large:
+                upcoming = self._stager.submit(self._stage_next, windows, running)
+            if staged.epoch is not epoch:
+                epoch, sizes = staged.epoch, staged.epoch.share.batch_sizes()
+            at, running = 0, []
+            while at < len(staged.picks):
+                if not parts:
+                    group = list(itertools.islice(sizes, self._group_batches))
+                    wanted = sum(group)
+                picks = staged.picks[at : at + wanted]
+                at, wanted = at + len(picks), wanted - len(picks)
+                if wanted:
+                    parts.append(staged.stage.gather(picks))
+                    continue
+                result = self._gatherers.submit(self._gather, parts, staged.stage, picks, group)
+                running, parts = [*(one for one in running if not one.done()), result], []
+                self.results.put(result)
+            del staged
+            if is_large:  # data that fills the whole buffer leaves no room to stage the next epoch meanwhile
+                upcoming = self._stager.submit(self._stage_next, windows, running)
+
+    def _checked(self, epochs: Iterator[Epoch]) -> Iterator[Epoch]:
+        for epoch in epochs:
+            for table in self._tables:
+                table.check_current()
+            yield epoch
+
+    def _stage_next(self, windows: Iterator[tuple[Epoch, Window]], running: list[Future[T]]) -> _Staged | None:
+        """Stage the next window, once the batches that still use the one before last are gathered."""
+        epoch, window = next(windows, (None, None))
+        if epoch is None or window is None:
+            return None
+        while running:
+            with suppress(BaseException):
+                running.pop().exception()
+        picks = np.arange(len(window.rows)) if window.picks is None else window.picks
+        # Data that is one window stays staged from epoch to epoch, unless this process has changed it.
+        revisions = [table.catalog.revision for table in self._tables]
+        if (
+            self._whole
+            and self._whole[:2] == (epoch.source, revisions)
+            and np.array_equal(self._whole[2].rows, window.rows)
+        ):
+            return _Staged(epoch, self._whole[3], picks)
+        self._whole = None
+        stage = epoch.source.stage(window.rows, self._names, self._reading)
+        if len(window.rows) == len(epoch.source):
+            self._whole = epoch.source, revisions, Window(window.rows), stage
+        return _Staged(epoch, stage, picks)
+
+    def _spread(self, tasks: Sequence[Task]) -> None:
+        if len(tasks) == 1:
+            tasks[0]()
+            return
+        for future in [self._fillers.submit(task) for task in tasks]:
+            future.result()
+
+    def _gather(self, parts: list[Batch], stage: Stage, picks: Values, sizes: list[int]) -> T:
+        last = stage.gather(picks, None if parts else self._allocate)
+        return self._finish(Group(join_batches([*parts, last], self._allocate), sizes))

@@ -1,0 +1,146 @@
+"""The loader that users hold, and that every adapter is a skin on."""
+
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from chunkstore.loading.engine import Group, read_groups
+from chunkstore.loading.options import Options
+from chunkstore.loading.padding import Padding
+from chunkstore.loading.plan import Plan
+from chunkstore.loading.state import Place
+from chunkstore.support.arguments import whole_number
+from chunkstore.support.warn import warn
+from chunkstore.tables.batches import Batch
+from chunkstore.tables.source import Source
+
+T = TypeVar("T")
+
+_orders_run: dict[tuple[object, ...], bool] = {}
+_ORDERS_REMEMBERED = 4096
+
+
+@dataclass
+class _Pass:
+    plan: Plan
+    handed_out: int = 0
+
+
+class Loader:
+    """Batches as dicts of NumPy arrays. Each pass over it is the next epoch, or the next `epochs` of them.
+
+    Its rows are those that the dataset had when it was made. `ranks`, if given, is asked for the rank and the world
+    size whenever a pass is planned.
+    """
+
+    def __init__(self, source: Source, options: Options, ranks: Callable[[], tuple[int, int]] | None = None) -> None:
+        self.source, self.options = source, options
+        self._ranks = ranks or options.one_process_ranks
+        if ranks is None:
+            self._ranks()
+        len(source)  # components of unequal length fail here, not in the first step
+        if options.bucket_by is not None:
+            source.check_names([options.bucket_by])
+            field = source.fields[options.bucket_by]
+            if not (field.varies or field.kind in ("str", "bytes", "sparse")):
+                raise ValueError(f"bucket_by needs a component whose rows vary in length, but it names {field}.")
+        self.padding = Padding({} if options.pad is None else source.fields, options.pad)
+        self._next = Place(options.seed, options.epoch, options.epoch)
+        self._skipped = options.start
+        self._pass: _Pass | None = None
+        self._is_placed = bool(options.start)
+
+    def __len__(self) -> int:
+        """The steps in a whole pass, on every rank, whatever `start` or a loaded state will skip."""
+        if self.options.epochs is None:
+            raise TypeError("A loader with epochs=None is endless. Its steps_per_epoch gives the length of one epoch.")
+        return self.options.epochs * self.steps_per_epoch
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return len(self.next_plan().epoch_steps)
+
+    @property
+    def epoch(self) -> int:
+        """The epoch of the last batch handed out in a pass that has not ended, and otherwise of the next batch."""
+        return self._place().epoch
+
+    def __iter__(self) -> Iterator[Batch]:
+        return self.iterate(self._batches)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Have the next pass begin with this epoch. If it is about to resume inside that epoch, it still does."""
+        epoch = whole_number("epoch", epoch)
+        if self._pass or epoch not in (self._next.epoch, self._place().epoch):
+            self._next, self._skipped, self._pass = Place(self._next.seed, epoch, epoch), 0, None
+        self._is_placed = True
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where to go on from, as JSON that is the same on every rank. It counts batches handed out, not read."""
+        return self._place().to_state(self.source, self.options, self._ranks()[1])
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Have the next pass finish the one that `state` was saved in, with that state's seed."""
+        self._next = Place.from_state(state, self.source, self.options)
+        self._skipped, self._pass, self._is_placed = 0, None, True
+
+    def next_plan(self) -> Plan:
+        """The pass that iterating would begin now. Asking changes nothing."""
+        place = self._next
+        if self._pass and self._pass.plan.stop_epoch is None:
+            place = Place(place.seed, self.epoch + 1, self.epoch + 1)
+        return Plan(self.source, self.options, *self._ranks(), place).skipping(self._skipped)
+
+    def iterate(self, read: Callable[[Plan], Iterable[T]]) -> Generator[T, None, None]:
+        """Make one pass, in which `read` gives one item for each step of the plan. It begins at the first `next`."""
+        plan = self.next_plan()
+        self._warn_of_repeat(plan)
+        following = plan.stop_epoch or plan.place.epoch + 1
+        self._next, self._skipped = Place(plan.place.seed, following, following), 0
+        self._pass = current = _Pass(plan)
+        items = iter(read(plan))
+        try:
+            for item in items:
+                current.handed_out += 1
+                yield item
+        finally:
+            if isinstance(items, Generator):
+                items.close()
+        if self._pass is current:
+            self._pass = None
+
+    def _place(self) -> Place:
+        return self._pass.plan.after(self._pass.handed_out) if self._pass else self.next_plan().place
+
+    def _batches(self, plan: Plan) -> Iterator[Batch]:
+        def finish(group: Group) -> list[Batch]:
+            return [padding(batch) for batch in group.batches()]
+
+        padding = self.padding
+        with closing(read_groups(plan, finish)) as groups:
+            for batches in groups:
+                yield from batches
+
+    def _warn_of_repeat(self, plan: Plan) -> None:
+        is_placed, self._is_placed = self._is_placed, True
+        if is_placed or not self.options.shuffle:
+            return
+        source = self.source
+        key = (
+            source.fingerprint(len(source)),
+            len(source),
+            *source.names,
+            plan.rank,
+            plan.world_size,
+            repr(self.options),
+        )
+        has_warned = _orders_run.get(key)
+        if len(_orders_run) >= _ORDERS_REMEMBERED:
+            _orders_run.clear()
+        _orders_run[key] = has_warned is not None
+        if has_warned is False:
+            warn(
+                "This loader repeats the order of an identical one that has already run. Build it once, outside the "
+                "loop over epochs, or pass epoch=n. Call set_epoch() first if the repeat is meant."
+            )

@@ -1,0 +1,143 @@
+"""What one rank reads in one pass, worked out with no reading."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+from chunkstore.arrays.noise import key_of
+from chunkstore.loading.options import Options
+from chunkstore.loading.order import BucketedOrder, Order, StoredOrder, Window, shuffled_order
+from chunkstore.loading.state import Constants, Place
+from chunkstore.loading.steps import Share, Steps
+from chunkstore.tables.source import Source
+
+_PART_BYTES = 32 << 20
+
+
+@dataclass(frozen=True)
+class Epoch:
+    """One epoch of a pass, for one rank and worker."""
+
+    source: Source
+    order: Order
+    share: Share
+    position: int
+    row_bytes: int
+
+    def windows(self, before: Callable[["Epoch", int], None] | None = None) -> Iterator[Window]:
+        """The rows to stage, in turn. Their positions, end to end, are this share's batches.
+
+        `before` is told the number of each of the order's windows before any of its rows are yielded.
+        """
+        starts, grain = self.order.starts, self.order.grain
+        is_local = not any(table.folder.storage.remote for table in self.source.tables())
+        for number in range(max(0, int(starts.searchsorted(self.position, "right")) - 1), len(starts) - 1):
+            start, stop = starts[number : number + 2].tolist()
+            positions = self.share.positions(start, stop)
+            if not len(positions):
+                continue
+            if before:
+                before(self, number)
+            if isinstance(positions, range):
+                window = self.order.window(number)
+                if len(positions) < stop - start:
+                    window = window.only(slice(positions.start - start, positions.stop - start))
+            else:
+                window = self.order.window(number, positions - start)
+            most = (_PART_BYTES if is_local else 4 * _PART_BYTES) // max(self.row_bytes, 32)
+            if grain is None or len(positions) <= most:
+                yield window
+            else:
+                rows, size = window.in_order(), max(1, most // grain) * grain
+                yield from (Window(rows[at : at + size]) for at in range(0, len(rows), size))
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A pass from `place` on. It can be sent to other processes."""
+
+    source: Source
+    options: Options
+    rank: int
+    world_size: int
+    place: Place
+
+    @property
+    def stop_epoch(self) -> int | None:
+        """The epoch that the next pass begins with, or None if this one is endless."""
+        epochs = self.options.epochs
+        return None if epochs is None else max(self.place.first_epoch + epochs, self.place.epoch + 1)
+
+    @cached_property
+    def _fresh(self) -> Constants:
+        return Constants.of(self.source, self.options, self.world_size)
+
+    def _steps(self, constants: Constants | None, position: int) -> Steps:
+        options, rows = self.options, (constants or self._fresh).rows
+        return Steps(rows, position, options.batch_size, self.world_size, options.drop_last, options.even)
+
+    @cached_property
+    def first_steps(self) -> Steps:
+        """What is left of the epoch that the pass starts in."""
+        return self._steps(self.place.constants, self.place.position)
+
+    @cached_property
+    def epoch_steps(self) -> Steps:
+        """A whole epoch."""
+        return self._steps(None, 0)
+
+    @property
+    def steps(self) -> int | None:
+        """How many steps the pass has left, or None if it is endless."""
+        each = len(self.epoch_steps)
+        if self.stop_epoch is None:
+            return None if each else len(self.first_steps)
+        return len(self.first_steps) + (self.stop_epoch - self.place.epoch - 1) * each
+
+    def after(self, steps: int) -> Place:
+        """The place after that many steps, or at the end of the pass. An epoch's last step stays in that epoch."""
+        place, steps = self.place, steps if self.steps is None else min(steps, self.steps)
+        if not steps:
+            return place
+        if steps <= len(self.first_steps):
+            position = self.first_steps.position_after(steps)
+            return dataclasses.replace(place, position=position, constants=place.constants or self._fresh)
+        epochs, last = divmod(steps - len(self.first_steps) - 1, len(self.epoch_steps))
+        position = self.epoch_steps.position_after(last + 1)
+        return dataclasses.replace(place, epoch=place.epoch + 1 + epochs, position=position, constants=self._fresh)
+
+    def skipping(self, steps: int) -> "Plan":
+        return dataclasses.replace(self, place=self.after(steps))
+
+    def epochs(self, worker: int = 0, workers: int = 1) -> Iterator[Epoch]:
+        """Each epoch in turn. Of several workers, each takes every `workers`th step of the pass."""
+        place, done = self.place, 0
+        for number in itertools.count(place.epoch) if self.stop_epoch is None else range(place.epoch, self.stop_epoch):
+            steps = self.first_steps if number == place.epoch else self.epoch_steps
+            if not len(steps):
+                if number > place.epoch:
+                    return
+                continue
+            constants = (place.constants if number == place.epoch else None) or self._fresh
+            source = self.source.at(place.seed, number)
+            order = self._order(source, constants, key_of(place.seed, number))
+            share = Share(steps, order.lanes, self.rank, (worker - done) % workers, workers)
+            yield Epoch(source, order, share, steps.position, constants.row_bytes)
+            done += len(steps)
+
+    def _order(self, source: Source, constants: Constants, key: int) -> Order:
+        options = self.options
+        if options.shuffle:
+            sizes = dict(zip((table.info.id for table in source.tables()), constants.blocks, strict=True))
+            blocks = source.blocks(lambda table: sizes[table.info.id])
+            if constants.rows < blocks.rows:
+                blocks = blocks.subset(range(constants.rows))
+            order = shuffled_order(blocks, constants.row_bytes, constants.buffer, key)
+        else:
+            order = StoredOrder(constants.rows, max(constants.blocks), constants.row_bytes, constants.buffer)
+        if options.bucket_by is None:
+            return order
+        lengths = partial(source.lengths, options.bucket_by)
+        return BucketedOrder(order, lengths, constants.bucket_rows, key if options.shuffle else None)

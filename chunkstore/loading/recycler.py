@@ -1,0 +1,38 @@
+"""Memory for pools, used again rather than faulted in again."""
+
+import math
+import weakref
+from contextlib import suppress
+
+import numpy as np
+
+from chunkstore.arrays.types import DType, Shape, Values
+
+_WORTH_KEEPING = 1 << 20
+
+
+class Recycler:
+    """An `Allocate` for one thread, whose arrays' memory comes back when they and all their views are dropped."""
+
+    def __init__(self) -> None:
+        self._free: list[Values] = []
+
+    def __call__(self, shape: Shape, dtype: DType) -> Values:
+        size = math.prod(shape) * dtype.itemsize
+        if size < _WORTH_KEEPING:
+            return np.empty(shape, dtype)
+        memory = self._reused(size)
+        # Through a memoryview, so that views keep this array alive and not only the memory under it.
+        array = np.frombuffer(memory.data, np.uint8, size)
+        weakref.finalize(array, self._free.append, memory).atexit = False
+        return array.view(dtype).reshape(shape)
+
+    def _reused(self, size: int) -> Values:
+        for at, memory in enumerate(list(self._free)):
+            if size <= len(memory) <= size * 1.25:
+                return self._free.pop(at)
+        released = 0
+        with suppress(IndexError):
+            while released < size:
+                released += len(self._free.pop(0))
+        return np.empty(size + size // 32, np.uint8)  # the next window may be a little larger

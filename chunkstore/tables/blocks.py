@@ -1,0 +1,126 @@
+"""Blocks: groups of a source's rows that are stored together, and so are cheap to read together."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from chunkstore.arrays.runs import bounds_of_equal, expand, offsets_of
+from chunkstore.arrays.types import Ints
+
+
+class Blocks(ABC):
+    """A partition of `rows` rows into `count` blocks, none empty, numbered in stored order."""
+
+    rows: int
+    count: int
+    #: The size of every block but the first and the last, or None where they differ.
+    even_size: int | None = None
+
+    @abstractmethod
+    def sizes(self, blocks: Ints) -> Ints: ...
+
+    @abstractmethod
+    def members(self, blocks: Ints) -> Ints:
+        """The rows of those blocks, end to end, each block's in stored order."""
+
+    @abstractmethod
+    def find(self, rows: Ints) -> Ints:
+        """The block of each row."""
+
+    def subset(self, rows: range | Ints) -> "Blocks":
+        """The blocks of a view whose row `i` is `rows[i]` here."""
+        if isinstance(rows, range):
+            rows = np.arange(rows.start, rows.stop, rows.step)
+        found = self.find(rows)
+        if (found[1:] >= found[:-1]).all() and (rows[1:] >= rows[:-1]).all():
+            return ListedBlocks(bounds_of_equal(found))
+        order = np.lexsort((rows, found))
+        return ListedBlocks(bounds_of_equal(found[order]), order)
+
+
+class EvenBlocks(Blocks):
+    """Consecutive rows, `size` to a block, of which the first `skipped` are not there."""
+
+    def __init__(self, rows: int, size: int, skipped: int = 0) -> None:
+        self.rows, self.even_size, self._size, self._skipped = rows, size, size, skipped
+        self.count = -(-(rows + skipped) // size) if rows else 0
+
+    def _starts(self, blocks: Ints) -> Ints:
+        return np.minimum(np.maximum(blocks * self._size - self._skipped, 0), self.rows)
+
+    def sizes(self, blocks: Ints) -> Ints:
+        return self._starts(blocks + 1) - self._starts(blocks)
+
+    def members(self, blocks: Ints) -> Ints:
+        return expand(self._starts(blocks), self.sizes(blocks))
+
+    def find(self, rows: Ints) -> Ints:
+        return (rows + self._skipped) // self._size
+
+    def subset(self, rows: range | Ints) -> Blocks:
+        if isinstance(rows, range) and rows.step == 1:
+            return EvenBlocks(len(rows), self._size, (self._skipped + rows.start) % self._size)
+        return super().subset(rows)
+
+
+class ListedBlocks(Blocks):
+    """Block `b` holds `order[bounds[b]:bounds[b + 1]]`, or with no `order` the rows between those bounds."""
+
+    def __init__(self, bounds: Ints, order: Ints | None = None) -> None:
+        self.rows, self.count = int(bounds[-1]), len(bounds) - 1
+        self._bounds, self._order = bounds, order
+
+    def sizes(self, blocks: Ints) -> Ints:
+        return self._bounds[blocks + 1] - self._bounds[blocks]
+
+    def members(self, blocks: Ints) -> Ints:
+        places = expand(self._bounds[blocks], self.sizes(blocks))
+        return places if self._order is None else self._order[places]
+
+    def find(self, rows: Ints) -> Ints:
+        if self._order is not None:
+            places = np.empty_like(self._order)
+            places[self._order] = np.arange(self.rows)
+            rows = places[rows]
+        return self._bounds.searchsorted(rows, side="right") - 1
+
+
+class JoinedBlocks(Blocks):
+    """The blocks of several sources, one after another."""
+
+    def __init__(self, parts: Sequence[Blocks]) -> None:
+        self._parts = parts
+        self._first_rows = offsets_of(np.array([part.rows for part in parts]))
+        self._first_blocks = offsets_of(np.array([part.count for part in parts]))
+        self.rows, self.count = int(self._first_rows[-1]), int(self._first_blocks[-1])
+
+    def sizes(self, blocks: Ints) -> Ints:
+        sizes = np.empty(len(blocks), np.int64)
+        for part, places, own in by_part(self._first_blocks, blocks):
+            sizes[places] = self._parts[part].sizes(own)
+        return sizes
+
+    def members(self, blocks: Ints) -> Ints:
+        sizes = self.sizes(blocks)
+        offsets = offsets_of(sizes)
+        rows = np.empty(offsets[-1], np.int64)
+        for part, places, own in by_part(self._first_blocks, blocks):
+            rows[expand(offsets[places], sizes[places])] = self._parts[part].members(own) + self._first_rows[part]
+        return rows
+
+    def find(self, rows: Ints) -> Ints:
+        blocks = np.empty(len(rows), np.int64)
+        for part, places, own in by_part(self._first_rows, rows):
+            blocks[places] = self._parts[part].find(own) + self._first_blocks[part]
+        return blocks
+
+
+def by_part(offsets: Ints, numbers: Ints) -> Iterator[tuple[int, Ints, Ints]]:
+    """Sort numbers into parts that start at `offsets`. Yields a part, its numbers' places, and those less its start."""
+    parts = offsets.searchsorted(numbers, side="right") - 1
+    order = np.argsort(parts.astype(np.min_scalar_type(len(offsets))), kind="stable")
+    bounds = offsets_of(np.bincount(parts, minlength=len(offsets) - 1))
+    for part in np.flatnonzero(np.diff(bounds)).tolist():
+        places = order[bounds[part] : bounds[part + 1]]
+        yield part, places, numbers[places] - offsets[part]

@@ -1,0 +1,132 @@
+"""One named column of a dataset, and the kind whose rows all have one shape."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from chunkstore.arrays.chunked import ChunkedArray
+from chunkstore.arrays.chunks import ShardDamageError
+from chunkstore.arrays.documents import Document
+from chunkstore.arrays.types import Allocate, DType, Ints, Shape, Values
+from chunkstore.errors import CorruptionError
+from chunkstore.tables.field import Field
+from chunkstore.tables.source import Gather, Reading
+
+_GATHERED_IN_PLACE = 1024  # shorter rows are gathered faster from a pool, whose pages are large
+
+
+@dataclass(eq=False)
+class Component(ABC):
+    """It does not know how many rows it has: each commit does.
+
+    `arrays` are its Zarr arrays by their folder in it. `check_current` raises ConflictError if it has been replaced.
+    """
+
+    name: str
+    field: Field
+    arrays: dict[str, ChunkedArray]
+    dims: tuple[str | None, ...] | None
+    attrs: Document
+    check_current: Callable[[], None]
+
+    @property
+    @abstractmethod
+    def chunk(self) -> tuple[int | None, ...]: ...
+
+    @property
+    def dtype(self) -> DType:
+        return self.field.dtype
+
+    def shape(self, rows: int) -> tuple[int | None, ...]:
+        return (rows, *self.field.shape)
+
+    @abstractmethod
+    def width(self, rows: int, values: int) -> tuple[float, int | None]:
+        """The mean stored size of a row, and the rows in a chunk where that is fixed."""
+
+    @abstractmethod
+    def stage(self, rows: Ints, reading: Reading) -> Gather: ...
+
+    def drop_held(self) -> None:
+        """Forget the assignments that are being held in memory."""
+        for array in self.arrays.values():
+            array.drop_held()
+
+    def problems(self, rows: int, values: int, check_id: Callable[[], None]) -> Iterator[str]:
+        """Read every chunk, and describe each damaged shard."""
+        for part, array in self.arrays.items():
+            count = rows if part in ("", "index") else values
+            for shard in array.shards(0, count) if array.chunk else ():
+                try:
+                    with self.explained(rows, check_id, part):
+                        _read_shard(array, shard, count)
+                except CorruptionError as error:
+                    yield str(error)
+
+    @contextmanager
+    def explained(self, length: int, check_id: Callable[[], None], part: str = "") -> Iterator[None]:
+        """Report damage to a shard in terms of this component, unless `check_id` finds that the rows are gone."""
+        try:
+            yield
+        except ShardDamageError as damage:
+            self.check_current()
+            check_id()
+            raise CorruptionError(
+                f"The component {self.name!r} is damaged in {self._rows_in(damage.span, length, part)}. "
+                f"Its file {damage.url} cannot be read: {damage.problem}. "
+                "Restore that file from a copy; verify() lists all damaged files."
+            ) from None
+
+    def _rows_in(self, span: range, length: int, part: str) -> str:
+        stop = max(span.start + 1, min(span.stop, length))
+        return f"rows {span.start} to {stop - 1}"
+
+
+class FixedComponent(Component):
+    """One Zarr array. Another writer's may have no axes at all, or hold text."""
+
+    @property
+    def array(self) -> ChunkedArray:
+        return self.arrays[""]
+
+    @property
+    def chunk(self) -> Shape:
+        return self.array.chunk
+
+    @property
+    def dtype(self) -> DType:
+        return self.array.dtype
+
+    def shape(self, rows: int) -> Shape:
+        return (rows, *self.array.row_shape) if self.chunk else ()
+
+    def width(self, rows: int, values: int) -> tuple[float, int | None]:
+        return self.array.row_bytes, self.chunk[0] if self.chunk else 1
+
+    def stage(self, rows: Ints, reading: Reading) -> Gather:
+        array = self.array
+        if array.row_bytes >= _GATHERED_IN_PLACE and (mapped := array.locate_rows(rows, reading.spread)):
+            return mapped
+        is_text = array.dtype.kind in "OUS"
+        pool = (np.empty if is_text else reading.allocate)((len(rows), *array.row_shape), array.dtype)
+        array.read_rows(rows, pool, reading.spread)
+
+        def gather(picks: Ints, allocate: Allocate | None) -> Values:
+            if is_text:
+                return pool[picks].astype(object)
+            out = (allocate or np.empty)((len(picks), *array.row_shape), array.dtype)
+            return pool.take(picks, axis=0, out=out, mode="clip")  # any other mode copies twice
+
+        return gather
+
+
+def _read_shard(array: ChunkedArray, shard: Shape, rows: int) -> None:
+    spans = [
+        np.arange(n * whole // size, -(-min((n + 1) * whole, length) // size))
+        for n, whole, size, length in zip(shard, array.shard, array.chunk, (rows, *array.row_shape), strict=True)
+    ]
+    chunks = np.stack(np.meshgrid(*spans, indexing="ij"), axis=-1).reshape(-1, len(shard))
+    array.reader.spread(array.reader.tasks(chunks, lambda place, values: None))

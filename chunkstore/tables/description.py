@@ -1,0 +1,106 @@
+"""A component's Zarr metadata, to and from its Field."""
+
+from typing import Any
+
+import numpy as np
+
+from chunkstore.arrays.codecs import Compressor, numcodecs_codec
+from chunkstore.arrays.documents import Document
+from chunkstore.arrays.dtypes import dtype_name
+from chunkstore.arrays.layout import Layout
+from chunkstore.arrays.types import DType, Shape
+from chunkstore.tables import design
+from chunkstore.tables.field import Field
+
+#: The key, in a node's attributes, of all that chunkstore keeps there.
+OWN = "chunkstore"
+ROW = "row"
+
+
+def group_document(attributes: Document) -> Document:
+    return {"zarr_format": 3, "node_type": "group", "attributes": attributes}
+
+
+def part_shapes(field: Field) -> dict[str, tuple[Shape, DType]]:
+    """The row shape and type of each Zarr array in a component, by its path there."""
+    if field.kind == "fixed":
+        return {"": (field.least_shape, field.dtype)}
+    int64 = np.dtype(np.int64)
+    parts: dict[str, tuple[Shape, DType]] = {
+        "index": ((1 + (len(field.shape) if field.kind == "ragged" else 1),), int64),
+        "values": ((), field.dtype if field.kind in ("ragged", "sparse") else np.dtype(np.uint8)),
+    }
+    return parts | ({"indices": ((len(field.shape),), int64)} if field.sparse else {})
+
+
+def describe(name: str, path: str, identity: str, fields: dict[str, Field]) -> dict[str, Document]:
+    """The documents of a new and empty component, by their folder in it. `fields` are all of the dataset's."""
+    field = fields[name]
+    own: Document = {
+        "id": identity,
+        "kind": field.kind,
+        "shape": list(field.shape),
+        "dtype": dtype_name(field.dtype),
+        "compress": field.compress.get_config() if hasattr(field.compress, "get_config") else field.compress,
+        "compresslevel": field.compresslevel,
+        "classes": field.classes,
+        "dims": field.dims and list(field.dims),
+    }
+    documents = {"": group_document({OWN: own})}
+    for part, (row_shape, dtype) in part_shapes(field).items():
+        if part:
+            row_bytes = dtype.itemsize * (row_shape[0] if row_shape else 1)
+            rows = design.NARROW_ROWS // 4 if part == "index" else design.VALUES_CHUNK_BYTES // row_bytes
+            chunk, shard = (rows, *row_shape), (rows * design.chunks_in_a_shard(rows * row_bytes), *row_shape)
+            dims = [dims_of(path, field)[0] if part == "index" else f"{path}_value"]
+            dims += [f"{path}_{part}_column"] * len(row_shape)
+        else:
+            chunk, shard = design.grid_for(field, fields)
+            dims = list(dims_of(path, field))
+        fill = np.zeros((), dtype) if field.fill is None else np.array(field.fill, dtype)
+        try:
+            layout = Layout(chunk, shard, fill, Compressor.chosen(field.compress, field.compresslevel, dtype.itemsize))
+        except ValueError as error:
+            raise ValueError(f"Cannot store {name!r}: {error}. Choose other chunks or shards.") from None
+        documents[part] = layout.to_zarr((0, *row_shape), dims, {OWN: {"id": identity} if part else own})
+    return documents
+
+
+def dims_of(path: str, field: Field) -> tuple[str, ...]:
+    """A name for every axis, the rows' included."""
+    dims = field.dims or tuple(f"{path}_dim{axis}" for axis in range(1, len(field.shape) + 1))
+    return dims if len(dims) > len(field.shape) else (ROW, *dims)
+
+
+def field_from(own: Any) -> Field:
+    """The Field that a component's attributes describe, without the grid and the fill, which Zarr's own keys hold."""
+    compress = own["compress"]
+    return Field(
+        own["shape"],
+        own["dtype"],
+        compress=numcodecs_codec(compress) if isinstance(compress, dict) else compress,
+        compresslevel=own["compresslevel"],
+        classes=own["classes"],
+        dims=own["dims"],
+        sparse=own["kind"] == "sparse",
+    )
+
+
+def check_fields(fields: Any) -> dict[str, Field]:
+    """Refuse names and Fields that cannot stand together in one dataset."""
+    if not hasattr(fields, "items") or not fields:
+        raise ValueError('A dataset needs a dict with at least one component, such as {"x": Field((3,), "float32")}.')
+    lengths: dict[str, tuple[int | None, str]] = {}
+    for name, field in fields.items():
+        if not isinstance(name, str) or not name:
+            raise ValueError(f"A component's name must be a str that is not empty, not {name!r}.")
+        if not isinstance(field, Field):
+            raise TypeError(f"The component {name!r} needs a Field, not {field!r:.80}.")
+        if field.kind == "fixed":
+            for dim, length in zip(dims_of(name, field), (None, *field.shape), strict=True):
+                if lengths.setdefault(dim, (length, name))[0] != length:
+                    raise ValueError(
+                        f"The dimension {dim!r} has one length in {lengths[dim][1]!r} and another in {name!r}. "
+                        "Give the axes different names."
+                    )
+    return dict(fields)

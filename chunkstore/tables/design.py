@@ -1,0 +1,88 @@
+"""Choosing a new component's folder, chunks and shards, and a dataset's block."""
+
+import hashlib
+import math
+import re
+from collections.abc import Iterable, Mapping
+
+from chunkstore.arrays.types import Shape
+from chunkstore.tables.field import Field
+
+BLOCK_BYTES = 128 << 10
+SHARD_BYTES = 64 << 20
+VALUES_CHUNK_BYTES = 16 << 10
+NARROW_ROWS = 1024
+_NARROW_BYTES = 4 << 10  # what all narrow components together may add to the reading of one block
+_CHUNKS_IN_A_SHARD = 4096  # which keeps its index to 64 KiB
+_TILE_BYTES = 2 << 20
+
+_PLAIN_NAME = re.compile(r"(?!__)[A-Za-z0-9_]([A-Za-z0-9_.-]{0,62}[A-Za-z0-9_-])?")
+_RESERVED = re.compile(r"(zarr|info)\.json|(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
+
+
+def folder_for(name: str, taken: Iterable[str]) -> str:
+    """The name itself where every file system can take it, and otherwise its plain letters and a hash."""
+    used = {path.lower() for path in taken}
+    if _PLAIN_NAME.fullmatch(name) and not _RESERVED.fullmatch(name) and name.lower() not in used:
+        return name
+    stem = re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")[:40] or "component"
+    path = f"{stem}-{hashlib.sha256(name.encode(errors='surrogatepass')).hexdigest()[:8]}"
+    while path.lower() in used:
+        path += "_"
+    return path
+
+
+def rows_in(size: float, row_bytes: float) -> int:
+    return max(1, int(size // max(row_bytes, 1)))
+
+
+def grid_for(field: Field, others: Mapping[str, Field]) -> tuple[Shape, Shape]:
+    """The chunks and shards of a fixed-shape field, among `others`, which include it."""
+    if field.chunks:
+        return field.chunks, field.shards or field.chunks
+    row = tuple(max(1, n) for n in field.least_shape)
+    if field.shards:
+        inner = _tile(field.shards[1:], field.dtype.itemsize, SHARD_BYTES, exact=True)
+        most = _chunk_rows(field, others)
+        return (next(n for n in range(most, 0, -1) if field.shards[0] % n == 0), *inner), field.shards
+    if field.row_bytes > SHARD_BYTES:
+        tile = _tile(row, field.dtype.itemsize, _TILE_BYTES)
+        counts = _tile(tuple(-(-n // size) for n, size in zip(row, tile, strict=True)), _TILE_BYTES, SHARD_BYTES)
+        return (1, *tile), (1, *(count * size for count, size in zip(counts, tile, strict=True)))
+    rows = _chunk_rows(field, others)
+    return (rows, *row), (rows * chunks_in_a_shard(rows * field.row_bytes), *row)
+
+
+def chunks_in_a_shard(chunk_bytes: int) -> int:
+    return min(_CHUNKS_IN_A_SHARD, rows_in(SHARD_BYTES, chunk_bytes))
+
+
+def _chunk_rows(field: Field, others: Mapping[str, Field]) -> int:
+    """One block of rows, or for a narrow component a few, so that every chunk starts where a block does."""
+    fixed = [other for other in others.values() if other.kind == "fixed"]
+    block = rows_in(BLOCK_BYTES, sum(other.row_bytes for other in fixed))
+    if len(fixed) < len(others):
+        block = min(block, NARROW_ROWS)  # how wide the other rows will be is not known yet
+    narrow = sum(other.row_bytes * block < _NARROW_BYTES for other in fixed)
+    rows = min(NARROW_ROWS, rows_in(_NARROW_BYTES / max(narrow, 1), field.row_bytes))
+    return max(1, rows // block) * block
+
+
+def _tile(shape: Shape, item_bytes: int, most: int, exact: bool = False) -> Shape:
+    """Halve the longest axis until the tile is small enough. With `exact`, only while that divides evenly."""
+    tile = list(shape)
+    while math.prod(tile) * item_bytes > most and (axes := [i for i, n in enumerate(tile) if not (exact and n % 2)]):
+        axis = max(axes, key=tile.__getitem__)
+        tile[axis] = -(-tile[axis] // 2)
+    return tuple(tile)
+
+
+def block_for(widths: Iterable[tuple[float, int | None]]) -> int:
+    """The rows in a shuffle block, from each component's row bytes and chunk rows (None where rows vary).
+
+    It is about 128 KiB of rows, in whole chunks of the widest component.
+    """
+    widths = list(widths)
+    rows = rows_in(BLOCK_BYTES, sum(size for size, _ in widths))
+    chunk = max(widths, key=lambda width: width[0], default=(0, 1))[1]
+    return min(rows, NARROW_ROWS) if chunk is None else max(1, rows // chunk) * chunk

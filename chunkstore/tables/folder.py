@@ -1,0 +1,64 @@
+"""Where a dataset lives, and the newest commit that has been seen there."""
+
+from chunkstore.arrays.documents import Document, document_bytes, read_document
+from chunkstore.errors import ConflictError
+from chunkstore.storage.base import Expect, Storage, checked_key, join
+from chunkstore.tables.info import INFO, Info
+
+TIMEOUT = 120.0
+METADATA = "zarr.json"
+
+
+class Folder:
+    """A dataset's place on a storage. `timeout` is how many seconds its writers wait for the lease."""
+
+    def __init__(self, storage: Storage, path: str = "", timeout: float = TIMEOUT) -> None:
+        if not timeout >= 0:
+            raise ValueError(f"timeout must be a number of seconds, not {timeout!r}.")
+        self.storage, self.timeout = storage, timeout
+        self.path = "/".join(part for part in checked_key(path).split("/") if part not in ("", "."))
+        self._seen: tuple[Info, str] | None = None
+
+    @property
+    def url(self) -> str:
+        return self.storage.url(self.path)
+
+    @property
+    def seen(self) -> Info | None:
+        """The commit that was last read or written through this object. Asking costs no request."""
+        return self._seen and self._seen[0]
+
+    def without_cache(self) -> "Folder":
+        return Folder(self.storage.with_cache(False), self.path, self.timeout) if self.storage.cache else self
+
+    def key(self, *parts: str) -> str:
+        return join(self.path, *parts)
+
+    def read_info(self) -> tuple[Info, str]:
+        """The current commit and the version of its file."""
+        key, seen = self.key(INFO), self._seen
+        if seen and not self.storage.remote and self.storage.stat(key).version == seen[1]:
+            return seen
+        return self.accept(*read_document(self.storage, key))
+
+    def accept(self, document: Document, version: str) -> tuple[Info, str]:
+        self._seen = seen = Info.from_document(document, self.storage.url(self.key(INFO))), version
+        return seen
+
+    def put_info(self, info: Info, expect: str | Expect) -> str:
+        version = self.storage.put(self.key(INFO), document_bytes(info.to_document()), expect=expect)
+        self._seen = info, version
+        return version
+
+    def current(self) -> Info:
+        """The current commit of a dataset that is already open."""
+        try:
+            return self.read_info()[0]
+        except FileNotFoundError:
+            raise ConflictError(f"The dataset at {self.url} was deleted or moved after it was opened.") from None
+
+    def changed(self, what: str = "shrunk or overwritten") -> ConflictError:
+        return ConflictError(
+            f"The dataset at {self.url} was {what} after it was opened. "
+            "Call refresh() or open it again, and rebuild its views and loaders."
+        )

@@ -1,0 +1,174 @@
+"""The lease: one writer at a time changes counts and components."""
+
+import secrets
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from types import TracebackType
+
+from chunkstore.arrays.documents import Document, document_bytes
+from chunkstore.arrays.shard_writer import back_off
+from chunkstore.errors import ChunkstoreError, ConflictError
+from chunkstore.storage.base import Expect, VersionMismatchError
+from chunkstore.tables.folder import Folder
+from chunkstore.tables.info import INFO, Info
+
+EXPIRY_SECONDS = 30.0
+LOCK_PREFIX = ".lease-"
+_EVICTIONS_KEPT = 16
+
+
+@dataclass(frozen=True)
+class Fence:
+    """Raises ConflictError, when called, unless the lease is still held. It can be sent to other processes."""
+
+    folder: Folder
+    token: str
+
+    def __call__(self) -> None:
+        if self.folder.current().lease != self.token:
+            raise self.lost()
+
+    def lost(self) -> ConflictError:
+        return ConflictError(
+            f"This writer lost its lease on {self.folder.url}: it stalled for over {EXPIRY_SECONDS:g} s and another "
+            "took over. Nothing since its last commit was stored; write it again."
+        )
+
+    def put(self, key: str, document: Document) -> None:
+        """Replace a metadata file as shards are replaced: read, check the lease, then put if unchanged."""
+        storage, data = self.folder.storage, document_bytes(document)
+        while True:
+            try:
+                expect: str | Expect = storage.stat(key).version
+            except FileNotFoundError:
+                expect = Expect.ABSENT
+            self()
+            with suppress(VersionMismatchError):
+                storage.put(key, data, expect=expect)
+                return
+
+
+class Lease:
+    """Held from `__enter__` until `commit` or `__exit__`, and renewed by a thread meanwhile.
+
+    `info` is the commit that the holder builds on. With `absent`, that stands in for an info.json that is not
+    there. `accept` sees each commit before the lease is taken on it, and may raise.
+    """
+
+    def __init__(
+        self, folder: Folder, absent: Info | None = None, accept: Callable[[Info], None] | None = None
+    ) -> None:
+        self.folder, self._absent, self._accept = folder, absent, accept
+        self._token = secrets.token_hex(16)
+        self.fence = Fence(folder, self._token)
+        self._mutex = threading.Lock()
+        self._ended = threading.Event()
+        self._cleanup = ExitStack()
+        self._held = False
+
+    def __enter__(self) -> "Lease":
+        with ExitStack() as cleanup:
+            cleanup.enter_context(self.folder.storage.hold(self._lock_key(self._token)))
+            self._acquire()
+            self._held = True
+            renewer = threading.Thread(target=self._renew, name="chunkstore-lease", daemon=True)
+            renewer.start()
+            cleanup.callback(renewer.join)
+            cleanup.callback(self._ended.set)
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
+        with self._cleanup, suppress(OSError, ChunkstoreError):  # a lease that cannot be released expires
+            if self._held:
+                self.commit(self.info)
+
+    def commit(self, info: Info, keep: bool = False) -> Info:
+        """Make `info` the dataset's state, and release the lease unless `keep` is set."""
+        with self._mutex:
+            self._put(info, self._token if keep else "")
+            self._held = keep
+            return self.info
+
+    def delete_info(self) -> None:
+        """End the lease by removing the file that records it."""
+        with self._mutex:
+            self._held = False
+            self.folder.storage.delete([self._lock_key(self._token), self.folder.key(INFO)])
+
+    def _lock_key(self, token: str) -> str:
+        return self.folder.key(LOCK_PREFIX + token)
+
+    def _read(self) -> tuple[Info, str | Expect]:
+        try:
+            return self.folder.read_info()
+        except FileNotFoundError:
+            if self._absent is None:
+                raise self.folder.changed("deleted") from None
+            return self._absent, Expect.ABSENT
+
+    def _acquire(self) -> None:
+        folder = self.folder
+        began = since = time.monotonic()
+        watched, attempt = None, 0
+        while True:
+            info, version = self._read()
+            if info.lease == self._token:  # the reply to an earlier put was lost
+                self.info, self._version = info, version
+                return
+            if self._accept:
+                self._accept(info)
+            # Each renewal is a new version, and only this machine's clock is trusted.
+            if version != watched:
+                watched, since = version, time.monotonic()
+            holder = info.lease
+            if holder and (
+                time.monotonic() - since >= EXPIRY_SECONDS or folder.storage.is_held(self._lock_key(holder)) is False
+            ):
+                evicted = [*info.evicted, holder][-_EVICTIONS_KEPT:]
+                info = info.replace(lease="", takeovers=info.takeovers + 1, evicted=evicted)
+            if not info.lease:
+                with suppress(VersionMismatchError):
+                    self.info = info.replace(lease=self._token, commit=info.commit + 1)
+                    self._version = folder.put_info(self.info, version)
+                    return
+            elif time.monotonic() - began >= folder.timeout:
+                raise ConflictError(
+                    f"Another writer has held {folder.url} for the whole timeout of {folder.timeout:g} s. "
+                    "Let it commit, or open the dataset with a longer `timeout`."
+                )
+            back_off(attempt := attempt + 1)
+
+    def _put(self, info: Info, lease: str) -> None:
+        while True:
+            base = self.info
+            new = info.replace(lease=lease, commit=base.commit + 1, takeovers=base.takeovers, evicted=base.evicted)
+            with suppress(VersionMismatchError):
+                self._version = self.folder.put_info(new, self._version)
+                self.info = new
+                return
+            found, version = self._read()
+            if found.lease == self._token:
+                self.info, self._version = found, version
+                continue
+            # The token is gone. Either this put landed and its reply was lost, or a rival took over and said so.
+            self._held = False
+            if lease or self._token in found.evicted or found.commit < new.commit:
+                raise self.fence.lost()
+            if found.takeovers - base.takeovers > len(found.evicted) or found.id != new.id:
+                raise ConflictError(
+                    f"{self.folder.url} changed too much during this commit to tell whether it was stored. "
+                    "Open the dataset again and look at its last rows."
+                )
+            self.info = new
+            return
+
+    def _renew(self) -> None:
+        while not self._ended.wait(EXPIRY_SECONDS / 3):
+            # A failure here shows at the writer's next fence, if it has cost the lease.
+            with self._mutex, suppress(OSError, ChunkstoreError):
+                if self._held:
+                    self._put(self.info, self._token)

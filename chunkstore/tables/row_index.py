@@ -1,0 +1,61 @@
+"""Indexing whatever can only be read a whole row at a time."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from chunkstore.arrays.ragged import Ragged
+from chunkstore.arrays.selection import Selection
+from chunkstore.arrays.sparse import Sparse
+from chunkstore.arrays.types import Ints
+from chunkstore.tables.batches import object_array
+from chunkstore.tables.field import Field
+
+
+class RowKey(NamedTuple):
+    """An index in two steps: the rows, then the same index into each."""
+
+    rows: Ints
+    is_single: bool
+    inside: tuple[Any, ...]
+
+
+def split_key(key: Any, length: int, row_axes: int) -> RowKey:
+    first, *inside = key if isinstance(key, tuple) and key else (slice(None) if isinstance(key, tuple) else key,)
+    if first is Ellipsis:
+        if sum(item is not None for item in inside) > row_axes:
+            return split_key(tuple(inside), length, row_axes)
+        first, inside = slice(None), [..., *inside]
+    selection = Selection((first,), (length,))
+    if len(selection.shape) > 1:
+        raise IndexError("Rows that vary in shape are picked by a number, a slice, a flat list of numbers or a mask.")
+    return RowKey(selection.along(0), not selection.shape, () if all(i is Ellipsis for i in inside) else tuple(inside))
+
+
+def index_rows(field: Field, length: int, key: Any, read: Callable[[Ints], Any]) -> Any:
+    """Index a component of `length` rows, of which `read` gives any as a column."""
+    if not (field.varies or field.sparse or field.kind in ("str", "bytes")):
+        selection = Selection(key, (length, *field.least_shape))
+        return selection.to_result(selection.from_rows(read))
+    rows, is_single, inside = split_key(key, length, max(1, len(field.shape)))
+    column = read(rows)
+    if not inside:
+        return column[0] if is_single else column
+    parts = [_inside(row, inside) for row in column]
+    if is_single:
+        return parts[0]
+    if field.kind in ("str", "bytes"):
+        return object_array(parts)
+    if field.sparse or (parts and not np.ndim(parts[0])):
+        return np.array(parts, field.dtype)
+    return Ragged.from_rows(parts, field.dtype)
+
+
+def _inside(row: Any, key: tuple[Any, ...]) -> Any:
+    if isinstance(row, str | bytes):
+        if len(key) > 1 or not isinstance(key[0], int | np.integer | slice):
+            raise IndexError("Text and bytes take one number or slice after the row.")
+        return row[key[0]]
+    part = (row.to_dense() if isinstance(row, Sparse) else row)[key]
+    return part.copy() if isinstance(part, np.ndarray) else part

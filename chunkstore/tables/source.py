@@ -1,0 +1,144 @@
+"""The protocol that tables and views share, and all that loading knows of them."""
+
+import dataclasses
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from chunkstore.arrays.chunks import Spread
+from chunkstore.arrays.types import Allocate, Ints
+from chunkstore.tables.batches import Batch, Column, Row, lengths_of, rows_of
+from chunkstore.tables.blocks import Blocks
+from chunkstore.tables.field import Field
+from chunkstore.tables.row_index import index_rows
+
+if TYPE_CHECKING:
+    from chunkstore.tables.component import Component
+    from chunkstore.tables.table import Table
+
+#: Copies some of one component's staged rows into a column that is the caller's own.
+Gather: TypeAlias = Callable[[Ints, Allocate | None], Column]
+#: The rows in a block of each table.
+BlockRows: TypeAlias = Callable[["Table"], int]
+
+_SCAN_BYTES = 8 << 20
+_SCAN_ROWS = 1 << 16
+
+
+class NotReadError(Exception):
+    """A gather from rows that were only noted."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read: the threads and the memory to use, and the image components to give as a Ragged of bytes."""
+
+    spread: Spread | None = None
+    allocate: Allocate = np.empty
+    encoded: frozenset[str] = frozenset()
+    #: If given, tables read nothing: they tell it which rows they were asked for, and their stages cannot be gathered.
+    note: Callable[["Component", Ints], None] | None = None
+
+    def with_encoded(self, names: Sequence[str] | frozenset[str]) -> "Reading":
+        return dataclasses.replace(self, encoded=frozenset(names))
+
+
+class Stage(ABC):
+    """Rows whose stored bytes are at hand. Decoding and transforms wait until they are picked, in any thread.
+
+    `picks` are places in the rows that were staged.
+    """
+
+    @abstractmethod
+    def gather(self, picks: Ints, allocate: Allocate | None = None) -> Batch:
+        """Those rows as a batch that is the caller's own. Fixed-shape columns go in `allocate`'s memory if they can."""
+
+    def rows(self, picks: Ints) -> Iterator[Row]:
+        return rows_of(self.gather(picks))
+
+
+class Source(ABC):
+    """An immutable sequence of rows."""
+
+    @property
+    @abstractmethod
+    def fields(self) -> Mapping[str, Field]: ...
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def tables(self) -> list["Table"]:
+        """The tables underneath, in order."""
+
+    @property
+    @abstractmethod
+    def row_bytes(self) -> float:
+        """The mean size of a staged row, with every stored component counted whether it is selected or not."""
+
+    @abstractmethod
+    def blocks(self, block_rows: BlockRows) -> Blocks: ...
+
+    @abstractmethod
+    def fingerprint(self, rows: int) -> str:
+        """Text that is equal just when the first `rows` rows are the same stored rows, in the same order."""
+
+    @abstractmethod
+    def stage(self, rows: Ints, names: Sequence[str], reading: Reading) -> Stage:
+        """Do all the I/O for those components of those rows, which may repeat and come in any order."""
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.fields)
+
+    def computes(self, names: Sequence[str]) -> bool:
+        """Whether gathering those components decodes or transforms rows, rather than only copying them."""
+        return any(self.fields[name].kind == "image" for name in names)
+
+    def at(self, seed: int, epoch: int, same_rows: bool = False) -> "Source":
+        """This source as one epoch sees it: itself, unless something in it is random.
+
+        With `same_rows`, transforms may change but each row must still come from the same stored row.
+        """
+        return self
+
+    def lengths(self, name: str, rows: Ints) -> Ints:
+        """The length of each of those rows of a component that varies. Tables answer from the index alone."""
+        parts = [lengths_of(self.read(part, [name])[name]) for part in self.parts(rows)]
+        return np.concatenate([np.zeros(0, np.int64), *parts])
+
+    def read(self, rows: Ints, names: Sequence[str] | None = None, reading: Reading | None = None) -> Batch:
+        stage = self.stage(rows, self.names if names is None else names, reading or Reading())
+        return stage.gather(np.arange(len(rows)))
+
+    def index(self, name: str, key: Any) -> Any:
+        """Index one component, rows first, as NumPy would."""
+        return index_rows(self.fields[name], len(self), key, lambda rows: self.read(rows, [name])[name])
+
+    def parts(self, rows: Ints | None = None) -> Iterator[Ints]:
+        """Cut `rows`, or all rows, into parts of a few megabytes that hold whole blocks."""
+        block = max(table.block_rows for table in self.tables())
+        size = max(1, min(_SCAN_ROWS, int(_SCAN_BYTES / max(self.row_bytes, 1))) // block) * block
+        count = len(self) if rows is None else len(rows)
+        for start in range(0, count, size):
+            yield np.arange(start, min(start + size, count)) if rows is None else rows[start : start + size]
+
+    def iterate(self, names: Sequence[str] | None = None) -> Iterator[Row]:
+        """Every row in order, with little in memory at a time."""
+        names = self.names if names is None else names
+        # Decoded rows may be far larger than stored ones, and short copies stay in the processor's cache.
+        images = any(field.kind == "image" for table in self.tables() for field in table.fields.values())
+        step = 1 if images else max(1, min(1024, int((1 << 20) / max(self.row_bytes, 1))))
+        for rows in self.parts():
+            stage = self.stage(rows, names, Reading())
+            for start in range(0, len(rows), step):
+                yield from stage.rows(np.arange(start, min(start + step, len(rows))))
+
+    def check_names(self, names: Sequence[str]) -> None:
+        known = self.names
+        for name in names:
+            if name not in known:
+                raise KeyError(f"There is no component {name!r}. The components are {known}.")

@@ -1,0 +1,174 @@
+"""A dataset's rows as of one commit."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from chunkstore.arrays.selection import Selection
+from chunkstore.arrays.types import Allocate, Ints
+from chunkstore.errors import CorruptionError, FormatError
+from chunkstore.tables import design
+from chunkstore.tables.batches import Batch
+from chunkstore.tables.blocks import Blocks, EvenBlocks
+from chunkstore.tables.catalog import Catalog
+from chunkstore.tables.component import Component, FixedComponent
+from chunkstore.tables.field import Field
+from chunkstore.tables.info import Info
+from chunkstore.tables.row_index import split_key
+from chunkstore.tables.source import BlockRows, Gather, NotReadError, Reading, Source, Stage
+from chunkstore.tables.varying import VaryingComponent
+
+
+class TableStage(Stage):
+    def __init__(self, gathers: dict[str, Gather]) -> None:
+        self._gathers = gathers
+
+    def gather(self, picks: Ints, allocate: Allocate | None = None) -> Batch:
+        return {name: gather(picks, allocate) for name, gather in self._gathers.items()}
+
+
+class _NotedStage(Stage):
+    def gather(self, picks: Ints, allocate: Allocate | None = None) -> Batch:
+        raise NotReadError
+
+
+class Table(Source):
+    """Its length and components are fixed; its values are whatever is stored when they are read."""
+
+    def __init__(self, catalog: Catalog, info: Info) -> None:
+        self.catalog, self.info, self.folder = catalog, info, catalog.folder
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Table, (self.catalog, self.info)
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.info.paths)
+
+    @cached_property
+    def fields(self) -> Mapping[str, Field]:
+        return {name: component.field for name, component in self.components().items()}
+
+    def components(self, names: Sequence[str] | None = None) -> dict[str, Component]:
+        self.check_names(names or ())
+        return self.catalog.components(self.info, names)
+
+    def component(self, name: str) -> Component:
+        return self.components([name])[name]
+
+    def shape_of(self, name: str) -> tuple[int | None, ...]:
+        return self.component(name).shape(self.info.rows[name])
+
+    def __len__(self) -> int:
+        return self._length
+
+    @cached_property
+    def _length(self) -> int:
+        if self.catalog.is_foreign:
+            lengths = {name: next(iter(self.shape_of(name)), None) for name in self.names}
+            if len(set(lengths.values())) > 1 or None in lengths.values():
+                raise ValueError(
+                    f"The components of {self.folder.url} differ in length, so it has no rows as a whole: {lengths}. "
+                    "Read them by name, or select() some of one length."
+                )
+        return self.info.length
+
+    def aligned_with(self, names: Sequence[str]) -> "Table":
+        """The table of the components that are as long as these."""
+        if not self.catalog.is_foreign:
+            return self
+        self.check_names(names)
+        lengths = {self.shape_of(name)[:1] for name in names}
+        kept = [name for name in self.names if self.shape_of(name)[:1] in lengths]
+        paths, rows = ({name: values[name] for name in kept} for values in (self.info.paths, self.info.rows))
+        return Table(self.catalog, self.info.replace(paths=paths, rows=rows))
+
+    def tables(self) -> list["Table"]:
+        return [self]
+
+    @cached_property
+    def _widths(self) -> list[tuple[float, int | None]]:
+        rows, values = self.info.rows, self.info.values
+        return [component.width(rows[name], values.get(name, 0)) for name, component in self.components().items()]
+
+    @property
+    def row_bytes(self) -> float:
+        return sum(size for size, _ in self._widths)
+
+    @property
+    def ideal_block_rows(self) -> int:
+        return design.block_for(self._widths)
+
+    @property
+    def block_rows(self) -> int:
+        return self.info.block or self.ideal_block_rows
+
+    def blocks(self, block_rows: BlockRows) -> Blocks:
+        return EvenBlocks(len(self), block_rows(self))
+
+    def fingerprint(self, rows: int) -> str:
+        return self.info.id
+
+    def check_current(self) -> None:
+        """Raise ConflictError if the dataset has been shrunk or overwritten since this commit."""
+        if not self.catalog.is_foreign and self.folder.current().id != self.info.id:
+            raise self.folder.changed()
+
+    def stage(self, rows: Ints, names: Sequence[str], reading: Reading) -> Stage:
+        if reading.note:
+            for component in self.components(names).values() if self.folder.storage.cache else ():
+                reading.note(component, rows)
+            return _NotedStage()
+        gathers = {}
+        for name, component in self.components(names).items():
+            with component.explained(self.info.rows[name], self.check_current):
+                gathers[name] = component.stage(rows, reading)
+        self._check_still_there(rows)
+        return TableStage(gathers)
+
+    def lengths(self, name: str, rows: Ints) -> Ints:
+        component = self.component(name)
+        if not isinstance(component, VaryingComponent):
+            return super().lengths(name, rows)
+        with component.explained(len(self), self.check_current):
+            return component.lengths(rows)
+
+    def index(self, name: str, key: Any) -> Any:
+        component, length = self.component(name), self.info.rows[name]
+        with component.explained(length, self.check_current):
+            if isinstance(component, FixedComponent):
+                selection = Selection(key, component.shape(length))
+                result = selection.to_result(component.array.read(selection))
+                if self._rows_left() is not None:
+                    self._check_still_there(selection.along(0))
+                return result
+            if isinstance(component, VaryingComponent) and component.field.kind == "ragged":
+                rows, is_single, inside = split_key(key, length, len(component.field.shape))
+                if is_single and inside:
+                    result = component.read_inside(int(rows[0]), inside)
+                    self._check_still_there(rows)
+                    return result
+        return super().index(name, key)
+
+    def problems(self) -> list[str]:
+        """Read every chunk anew, and describe the damage found."""
+        found: list[str] = []
+        for name in self.names:
+            try:
+                catalog = self.catalog if self.catalog.is_foreign else Catalog(self.folder.without_cache())
+                component = catalog.components(self.info, [name])[name]
+            except (CorruptionError, FormatError) as error:
+                found.append(str(error))
+            else:
+                found += component.problems(self.info.rows[name], self.info.values.get(name, 0), self.check_current)
+        return found
+
+    def _rows_left(self) -> int | None:
+        """How many rows there now are, if a read has come upon a newer commit that shrank the dataset."""
+        seen = self.folder.seen
+        return seen.length if seen and seen.id != self.info.id and seen.commit > self.info.commit else None
+
+    def _check_still_there(self, rows: Ints) -> None:
+        left = self._rows_left()
+        if left is not None and len(rows) and rows.max() >= left:
+            raise self.folder.changed()

@@ -1,0 +1,103 @@
+"""Images decoded and resized in the reading threads."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from chunkstore.arrays import images
+from chunkstore.arrays.noise import noise
+from chunkstore.arrays.types import Allocate, Ints, Values
+from chunkstore.support.arguments import whole_number
+from chunkstore.tables.batches import Batch
+from chunkstore.tables.field import Field
+from chunkstore.tables.source import Reading, Source, Stage
+from chunkstore.tables.varying import decode_row
+from chunkstore.views.mapped import Seeded
+
+_CROPS = (None, "center", "random_resized")
+_AREAS = (0.08, 1.0)
+_RATIOS = (3 / 4, 4 / 3)
+_TRIES = 10
+
+
+class Resized(Seeded):
+    """With no `crop` the whole image is stretched. "center" takes the largest middle part of the right proportions."""
+
+    def __init__(self, parent: Source, name: str, size: Sequence[int], crop: str | None) -> None:
+        parent.check_names([name])
+        field = parent.fields[name]
+        if crop not in _CROPS:
+            raise ValueError(f"crop must be one of {_CROPS}, not {crop!r}.")
+        if np.shape(size) != (2,):
+            raise ValueError(f"The size must be (height, width), not {size!r}.")
+        if field.dtype not in (np.uint8, np.uint16, np.float32) or field.sparse or field.shape[2:] not in _CHANNELS:
+            raise ValueError(f"{name!r} does not hold images of (height, width, 1 to 4 channels): it is {field}.")
+        if len(field.shape) < 2:
+            raise ValueError(f"{name!r} does not hold images, which have a height and a width: it is {field}.")
+        images.library("cv2")
+        super().__init__(parent)
+        self._name, self._crop, self._stored = name, crop, field
+        self._size = whole_number("height", size[0], 1), whole_number("width", size[1], 1)
+
+    @cached_property
+    def fields(self) -> Mapping[str, Field]:
+        return {**self.parent.fields, self._name: Field((*self._size, *self._stored.shape[2:]), self._stored.dtype)}
+
+    def computes(self, names: Sequence[str]) -> bool:
+        return self._name in names or self.parent.computes(names)
+
+    def stage(self, rows: Ints, names: Sequence[str], reading: Reading) -> Stage:
+        if self._name not in names:
+            return self.parent.stage(rows, names, reading)
+        if self._stored.kind == "image":
+            reading = reading.with_encoded(reading.encoded | {self._name})
+        return _ResizedStage(self, self.parent.stage(rows, names, reading), rows)
+
+    def resize(self, batch: Batch, numbers: Ints, allocate: Allocate | None) -> Batch:
+        field = self.fields[self._name]
+        out = (allocate or np.empty)((len(numbers), *field.least_shape), field.dtype)
+        for slot, image, number in zip(out, batch[self._name], numbers.tolist(), strict=True):
+            if self._stored.kind == "image":
+                # A random crop may be a small part, so it needs all the detail.
+                least = (0, 0) if self._crop == "random_resized" else self._size
+                image = decode_row(self._name, self._stored, image.tobytes(), number, least)
+            slot[...] = self._resized(image, number).reshape(slot.shape) if image.size else 0
+        return batch | {self._name: out}
+
+    def _resized(self, image: Values, number: int) -> Values:
+        top, left, height, width = self._box(*image.shape[:2], number)
+        cv2 = images.library("cv2")
+        # Bilinear sampling skips pixels from a factor of two on, which shows as aliasing.
+        is_far = height >= 2 * self._size[0] and width >= 2 * self._size[1]
+        part = image[top : top + height, left : left + width]
+        return np.asarray(
+            cv2.resize(part, self._size[::-1], interpolation=cv2.INTER_AREA if is_far else cv2.INTER_LINEAR)
+        )
+
+    def _box(self, height: int, width: int, number: int) -> tuple[int, int, int, int]:
+        if self._crop is None:
+            return 0, 0, height, width
+        if self._crop == "random_resized":
+            draws = (noise(self.key(number), 4 * _TRIES) / 2.0**64).reshape(_TRIES, 4).tolist()
+            for area, ratio, down, across in draws:
+                pixels = height * width * (_AREAS[0] + area * (_AREAS[1] - _AREAS[0]))
+                ratio = _RATIOS[0] * (_RATIOS[1] / _RATIOS[0]) ** ratio
+                tall, wide = round(math.sqrt(pixels / ratio)), round(math.sqrt(pixels * ratio))
+                if 0 < tall <= height and 0 < wide <= width:
+                    return round(down * (height - tall)), round(across * (width - wide)), tall, wide
+        scale = min(height / self._size[0], width / self._size[1])
+        tall, wide = (max(1, round(scale * n)) for n in self._size)
+        return (height - tall) // 2, (width - wide) // 2, tall, wide
+
+
+_CHANNELS = [(), (1,), (2,), (3,), (4,)]
+
+
+class _ResizedStage(Stage):
+    def __init__(self, view: Resized, inner: Stage, rows: Ints) -> None:
+        self._view, self._inner, self._rows = view, inner, rows
+
+    def gather(self, picks: Ints, allocate: Allocate | None = None) -> Batch:
+        return self._view.resize(self._inner.gather(picks), self._rows[picks], allocate)
