@@ -1,0 +1,113 @@
+"""The summary as HTML: a fragment for a notebook, or a whole page that needs no other file and runs no script."""
+
+from collections.abc import Iterator, Sequence
+from importlib import resources
+
+from chunkstore.api.summary.charts import card
+from chunkstore.api.summary.distributions import distributions
+from chunkstore.api.summary.markup import Content, Markup, tag
+from chunkstore.api.summary.overview import Overview
+from chunkstore.api.summary.sampling import LARGEST_ROW, sample, spread_rows
+from chunkstore.api.summary.text import attrs_text, class_name, counted, printable
+from chunkstore.api.summary.thumbnails import may_hold_images, thumbnail
+from chunkstore.arrays.types import Ints
+from chunkstore.tables.source import Reading
+
+_THUMBNAILS = 24
+_GALLERIES = 4
+_CHARTED = 60
+_FIRST_ROWS = 5
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+_PAGE_STYLE = ":root{color-scheme:light dark} body{margin:0;padding:32px 20px} body>.cs-summary{margin:auto}"
+
+
+def fragment(overview: Overview) -> Markup:
+    style = Markup(resources.files(__package__).joinpath("style.css").read_text())
+    # The classes after the first keep notebooks from reading $ and \( in users' text as mathematics.
+    return tag("div.cs-summary.tex2jax_ignore.mathjax_ignore", tag("style", style), _sections(overview))
+
+
+def page(overview: Overview) -> str:
+    head = tag(
+        "head",
+        tag("meta", charset="utf-8"),
+        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        tag("meta", **{"http-equiv": "Content-Security-Policy"}, content=_POLICY),
+        tag("title", overview.title),
+        tag("style", Markup(_PAGE_STYLE)),
+    )
+    return f"<!doctype html>\n{tag('html', head, tag('body', fragment(overview)), lang='en')}\n"
+
+
+def _sections(overview: Overview) -> Iterator[Content]:
+    yield tag("h2", overview.title)
+    yield tag("p", overview.headline())
+    yield _section("Components", _table(*overview.schema_table()))
+    readable = [
+        name for name, field in overview.fields.items() if overview.length(name) and field.row_bytes <= LARGEST_ROW
+    ]
+    pictured = [name for name in readable if may_hold_images(overview.fields[name])]
+    yield [_gallery(overview, name) for name in pictured[:_GALLERIES]]
+    yield _charts(overview, readable)
+    yield _section("First rows", _table(*overview.rows_table(_FIRST_ROWS)))
+    yield _section("Attributes", _table(["name", "value"], attrs_text(overview.attrs)))
+
+
+def _section(heading: str, body: Content, note: str = "") -> Content:
+    return body and [tag("h3", heading, " ", tag("small", note)), body]
+
+
+def _table(headings: Sequence[str], lines: Sequence[Sequence[str]]) -> Content:
+    if not lines:
+        return None
+    head = tag("thead", tag("tr", (tag("th", heading) for heading in headings)))
+    body = tag("tbody", (tag("tr", (tag("td", cell) for cell in line)) for line in lines))
+    return tag("div.cs-table", tag("table", head, body))
+
+
+def _gallery(overview: Overview, name: str) -> Content:
+    fields, total = overview.fields, len(overview.sources[name])
+    rows = spread_rows(total, _THUMBNAILS)
+    reading = Reading().with_encoded([name] if fields[name].kind == "image" else [])
+    try:
+        # One row at a time, since they can be large.
+        pictures = [thumbnail(overview.values(name, row, reading)[0], fields[name]) for row in rows[:, None]]
+    except ImportError as error:
+        return _section(name, tag("p", str(error))) if fields[name].kind != "bytes" else None
+    captions = _captions(overview, rows, total)
+    figures = [
+        tag(
+            "figure",
+            tag("img", src=picture, alt=f"row {row}"),
+            tag("figcaption", tag("span.cs-label", caption, title=caption), tag("small", f"#{row}")),
+        )
+        for row, picture, caption in zip(rows.tolist(), pictures, captions, strict=True)
+        if picture
+    ]
+    return figures and _section(name, tag("div.cs-gallery", figures), f"{len(figures)} of {counted(total, 'row')}")
+
+
+def _captions(overview: Overview, rows: Ints, total: int) -> list[str]:
+    """The class of each row: from the first component that has classes, or else from one called "label"."""
+    singles = {n: f for n, f in overview.fields.items() if not f.shape and overview.length(n) == total}
+    name = next((name for name, field in singles.items() if field.classes), "label")
+    if name not in singles:
+        return [""] * len(rows)
+    return [printable(class_name(value, singles[name]) or str(value), 80) for value in overview.values(name, rows)]
+
+
+def _charts(overview: Overview, names: Sequence[str]) -> Content:
+    fields = overview.fields
+    names = sorted((name for name in names if fields[name].kind != "image"), key=lambda name: not fields[name].classes)
+    balances: list[Markup] = []
+    others: list[Markup] = []
+    for name in names[:_CHARTED]:
+        column = sample(overview.sources[name], name)
+        note = f"sample of {counted(len(column), 'row')}" if len(column) < len(overview.sources[name]) else ""
+        for distribution in distributions(column, fields[name]):
+            (balances if distribution.subject == "classes" else others).append(card(name, distribution, note))
+    left_out = f"of the first {_CHARTED} components" if len(names) > _CHARTED else ""
+    return [
+        _section("Class balance", balances and tag("div.cs-cards.cs-balance", balances)),
+        _section("Distributions", others and tag("div.cs-cards", others), left_out),
+    ]

@@ -1,0 +1,49 @@
+"""Reading a bounded part of a component, spread over all its rows."""
+
+import numpy as np
+
+from chunkstore.arrays.runs import expand
+from chunkstore.arrays.types import Ints
+from chunkstore.tables.batches import Column, join_columns
+from chunkstore.tables.source import Source
+
+#: Rows larger than this are not read for a summary.
+LARGEST_ROW = 64 << 20
+
+_BYTES = 8 << 20
+_RUNS = 64
+_ROWS = 1_000_000
+_TEXT_ROWS = 20_000
+_COMPUTED_ROWS = 256
+
+
+def spread_rows(total: int, wanted: int) -> Ints:
+    """Rising row numbers, at most `wanted`: a run from each of some equal stretches. Always the same ones.
+
+    Runs are cheap to read, and the stretches make data that is sorted by class show all its classes.
+    """
+    if total <= wanted:
+        return np.arange(total)
+    runs = min(wanted, _RUNS)
+    length = wanted // runs
+    bounds = np.arange(runs + 1) * total // runs
+    starts = np.random.default_rng(0).integers(bounds[:-1], bounds[1:] - length + 1)
+    return expand(starts, np.full(runs, length))
+
+
+def sample(source: Source, name: str) -> Column:
+    """All of a component that has rows, or a few megabytes of it."""
+    field = source.fields[name]
+    is_text = field.kind in ("str", "bytes")
+    row_bytes = field.row_bytes if field.kind == "fixed" else _mean_bytes(source, name)
+    most = _COMPUTED_ROWS if source.computes([name]) else _TEXT_ROWS if is_text else _ROWS
+    # A balance is worth having exactly, and labels are small.
+    budget, most = (8 * _BYTES, 8 * most) if field.classes and not field.shape else (_BYTES, most)
+    rows = spread_rows(len(source), max(1, min(most, int(budget // max(row_bytes, 1)))))
+    return join_columns([source.read(part, [name])[name] for part in source.parts(rows)])
+
+
+def _mean_bytes(source: Source, name: str) -> float:
+    """An estimate, from a few rows."""
+    column = source.read(spread_rows(len(source), 4), [name])[name]
+    return (sum(map(len, column)) if column.dtype == object else column.nbytes) / len(column)

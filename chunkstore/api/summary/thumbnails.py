@@ -1,0 +1,67 @@
+"""Small pictures of the rows that look like images."""
+
+import base64
+import io
+from typing import Any
+
+import numpy as np
+
+from chunkstore.arrays import images
+from chunkstore.arrays.dtypes import is_bfloat16
+from chunkstore.arrays.types import Values
+from chunkstore.tables.field import Field
+
+_SIDE = 192
+_LEAST_SIDE = 8
+_CHANNELS = (1, 3, 4)
+_MASK_VALUES = 32  # greys below this all look black
+
+
+def may_hold_images(field: Field) -> bool:
+    """Bytes may be encoded images, and numbers may be pixels where two axes are long enough."""
+    if field.kind in ("image", "bytes"):
+        return True
+    is_real = field.dtype.kind in "biuf" or is_bfloat16(field.dtype)
+    return is_real and not field.sparse and _axes(field.shape) is not None
+
+
+def thumbnail(value: Any, field: Field) -> str | None:
+    """One row as a data URL, or None where it is no picture. Images come encoded, to be decoded at a small scale."""
+    if field.kind in ("image", "bytes"):
+        try:
+            pixels = images.decode(bytes(value), 3, (_SIDE, _SIDE))
+        except ValueError:
+            return None
+    else:
+        pixels = np.atleast_3d(value.transpose(_axes(field.shape) or range(value.ndim)))
+    if not pixels.size or pixels.shape[2] not in _CHANNELS:
+        return None
+    step = max(1, max(pixels.shape[:2]) // (4 * _SIDE))
+    pixels = pixels[::step, ::step]
+    is_mask = pixels.dtype == np.uint8 and pixels.shape[2] == 1 and pixels.max() < _MASK_VALUES
+    pixels = _stretched(pixels) if pixels.dtype != np.uint8 or is_mask else pixels
+    picture = images.library("PIL.Image").fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    kind = "jpeg" if max(picture.size) > _SIDE // 2 and picture.mode != "RGBA" else "png"
+    picture.thumbnail((_SIDE, _SIDE))
+    picture.save(file := io.BytesIO(), kind)
+    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
+
+
+def _axes(shape: tuple[int | None, ...]) -> tuple[int, ...] | None:
+    """The order that puts a row's axes as height, width and channels, or None where they are not those."""
+    long = [size is None or size >= _LEAST_SIDE for size in shape]
+    if long == [True, True]:
+        return 0, 1
+    if len(shape) == 3 and long[0] and long[1] and shape[2] in _CHANNELS:
+        return 0, 1, 2
+    if len(shape) == 3 and long[1] and long[2] and shape[0] in _CHANNELS:
+        return 1, 2, 0
+    return None
+
+
+def _stretched(pixels: Values) -> Values:
+    halves = pixels.astype(np.float64) / 2  # so that no difference overflows
+    finite = np.isfinite(halves)
+    low, high = (halves[finite].min(), halves[finite].max()) if finite.any() else (0, 0)
+    shares: Values = (np.where(finite, halves, low) - low) / ((high - low) or 1)
+    return (shares * 255).round().astype(np.uint8)

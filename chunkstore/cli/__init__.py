@@ -1,0 +1,5 @@
+"""The `chunkstore` command."""
+
+from chunkstore.cli.app import main
+
+__all__ = ["main"]
