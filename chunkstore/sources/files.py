@@ -63,8 +63,8 @@ class File:
 def find_files(locations: Locations, storage_options: Options = None) -> list[File]:
     """Return the files named, in the order of a list; those of one folder or glob are sorted.
 
-    A folder or a zip archive gives all files below it but hidden ones and clutter such as Thumbs.db. In a glob, `**` spans folders.
-    A name that exists is never taken as a glob. One that gives no file is a FileNotFoundError.
+    A folder or a zip archive gives all files below it but hidden ones and clutter such as Thumbs.db. In a glob, `**`
+    spans folders. A name that exists is never taken as a glob. One that gives no file is a FileNotFoundError.
     """
     return [file for location in as_list(locations) for file in _expand(location, storage_options)]
 
@@ -132,7 +132,9 @@ class _Path(NamedTuple):
 
     def folder_before(self, part: int) -> str:
         is_root = part and not self.parts[0]
-        return self.before + ("/".join(self.parts[:part]) or ("/" if is_root else "" if self.before else ".")) + self.after
+        return (
+            self.before + ("/".join(self.parts[:part]) or ("/" if is_root else "" if self.before else ".")) + self.after
+        )
 
 
 def _expand(location: Url, options: Options) -> list[File]:

@@ -1,0 +1,101 @@
+"""Making a dataset from files in another format."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from chunkstore.api.dataset import Dataset, dataset_of
+from chunkstore.errors import ConflictError
+from chunkstore.sources.base import Batch, Request, Source, WrongGuessError
+from chunkstore.sources.files import Locations, Options, storage_for
+from chunkstore.sources.fitting import Storing, fitted
+from chunkstore.sources.formats import Input
+from chunkstore.storage.base import Storage
+from chunkstore.storage.urls import Url
+from chunkstore.support.progress import Progress
+from chunkstore.support.warn import warn
+from chunkstore.tables.creation import check_destination, write_table
+from chunkstore.tables.description import check_fields
+from chunkstore.tables.field import Field
+from chunkstore.tables.folder import Folder
+
+
+def convert(
+    source: Locations,
+    url: Url,
+    *,
+    format: str | None = None,
+    fields: Mapping[str, Field] | None = None,
+    select: str | Sequence[str] | None = None,
+    compress: Any = None,
+    compresslevel: float | None = None,
+    chunks: int | Mapping[str, int | Sequence[int]] | None = None,
+    shards: int | Mapping[str, int | Sequence[int]] | None = None,
+    overwrite: bool = False,
+    progress: Progress = None,
+    storage_options: Options = None,
+    source_storage_options: Options = None,
+    **options: Any,
+) -> Dataset:
+    """Stream `source`, a path, a URL, a glob or a list of them, into a new dataset at `url`, and return that.
+
+    Reads image folders, CSV, TSV, JSON Lines, Parquet, HDF5, npy, npz, TFRecord, Avro, Zarr and datasets; `options`
+    are those of the format. What cannot be kept is named in a warning or an error. A failure leaves nothing behind.
+
+    `fields` fixes the Field of any component, and `select` names those to keep. `compress` is one codec ("none" for
+    none) and `chunks` and `shards` are numbers of rows, or each is a dict by name. `storage_options` serve remote URLs
+    on both sides, unless `source_storage_options` are given. A function given as `progress` is called with the rows
+    written and their total, or None; it starts again from 0 if a late row calls for wider types.
+    """
+    select = [select] if isinstance(select, str) else None if select is None else list(select)
+    if select is not None and not (select and all(isinstance(name, str) for name in select)):
+        raise ValueError(f"select must be the names of one or more components, not {select!r:.80}.")
+    request = Request(check_fields(fields) if fields else {}, select)
+    storing = Storing(compress, compresslevel, chunks, shards)
+    storage = storage_for(url, storage_options)
+    found = Input(
+        source, format, options, storage_options if source_storage_options is None else source_storage_options
+    )
+    _check_apart(found, storage)
+    check_destination(Folder(storage), overwrite)
+
+    def attempt(request: Request) -> Dataset:
+        ready = fitted(found.open(request), request, storing)
+        store = write_table(
+            storage,
+            ready.fields,
+            _batches(ready, found.notes),
+            overwrite=overwrite,
+            attrs=ready.attrs,
+            component_attrs=ready.component_attrs,
+            total=ready.rows,
+            progress=progress,
+        )
+        return dataset_of(store)
+
+    try:
+        return attempt(request)
+    except WrongGuessError:
+        pass
+    try:
+        return attempt(replace(request, thorough=True))
+    except WrongGuessError as error:
+        raise ConflictError(f"The source changed while it was being read, at {error}. Try again.") from None
+
+
+def _batches(source: Source, more_notes: list[str]) -> Iterator[Batch]:
+    """Warnings come before the commit, so that where they are errors nothing is left behind."""
+    for part in source.parts:
+        yield from part.read()
+    for note in dict.fromkeys([*more_notes, *source.notes]):
+        warn(note)
+
+
+def _check_apart(found: Input, storage: Storage) -> None:
+    target = storage.url().rstrip("/") + "/"
+    for file in found.files:
+        place = file.url.rstrip("/") + "/"
+        if place.startswith(target) or target.startswith(place):
+            raise ValueError(
+                f"Cannot convert {file.url} into {storage.url()}: one holds the other. Choose a new place."
+            )

@@ -1,0 +1,142 @@
+import gzip
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from chunkstore import Field, FormatError
+from chunkstore.sources import jsonl
+from tests.convert.results import assert_holds_records
+
+RECORDS = [
+    {"id": 1, "name": "Zoë\u2028", "x": 1.5, "ok": True, "tokens": [1, 2], "when": "2024-01-15", "meta": {"a": 1}},
+    {"id": 2, "name": "} {", "x": 2, "ok": False, "tokens": [], "when": "2024-02-25", "meta": {"a": 2}},
+]
+LINES = [json.dumps(record, ensure_ascii=False) for record in RECORDS]
+CLEAN = "\n".join(LINES) + "\n"
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    monkeypatch.setattr(jsonl, "_BLOCK", 24)
+
+
+def lines_of(*records):
+    return "".join(json.dumps(record) + "\n" for record in records)
+
+
+def test_types_follow_the_values(saved, convert):
+    result = convert(saved("a.jsonl", CLEAN))
+    assert_holds_records(result, RECORDS)
+    assert list(result.types.values()) == ["int64", "str", "float64", "bool", "int64", "str", "int64"]
+    assert result.warnings == []
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace("\n", "\n  \n"),
+        CLEAN.replace("\n", ",\n"),
+        CLEAN.strip(),
+        f"```json\n{CLEAN}```",
+        f"// an export\n{CLEAN}",
+        json.dumps(RECORDS),
+        json.dumps(RECORDS, indent=2),
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        gzip.compress(CLEAN.encode()),
+    ],
+    ids=range(12),
+)
+def test_files_as_people_save_them_give_the_same_dataset(saved, convert, content, small_blocks):
+    assert_holds_records(convert(saved("A.JSONL", content)), RECORDS)
+
+
+@pytest.mark.parametrize(
+    ("early", "late", "dtype"),
+    [
+        (1, 1.5, "float64"),
+        (1, 2**63, "uint64"),
+        (2**53 + 1, None, "int64"),
+        (None, "text", "str"),
+        ([], [1, None], "int64"),
+        ({"a": 1}, None, None),
+        (2**53 + 1, 0.5, "str"),
+        (-1, 2**63, "str"),
+        (1, "1", "str"),
+        (1, True, "str"),
+        ([1], ["a"], "str"),
+        ([[1]], {}, "str"),
+    ],
+)
+def test_a_type_that_changes_late_gives_one_that_holds_all(saved, convert, small_blocks, early, late, dtype):
+    records = [{"x": early}] * 20 + [{"x": late}]
+    result = convert(saved("a.jsonl", lines_of(*records)))
+    assert_holds_records(result, records)
+    assert result.types.get("x") == dtype
+
+
+def test_keys_may_come_late_or_be_absent(saved, convert, small_blocks):
+    result = convert(saved("a.jsonl", lines_of(*[{"a": 1}] * 9, {"b": {"c": "x"}})))
+    assert_holds_records(result, [{"a": 1, "b": None}] * 9 + [{"a": None, "b": {"c": "x"}}])
+
+
+def test_an_object_with_ever_new_keys_is_a_map(saved, convert):
+    records = [{"counts": {f"word{n}": n}} for n in range(300)]
+    result = convert(saved("a.jsonl", lines_of(*records)))
+    assert [json.loads(text) for text in result["counts"]] == [record["counts"] for record in records]
+
+
+SCALARS = st.none() | st.booleans() | st.integers(-(2**65), 2**65) | st.floats() | st.text(max_size=4)
+VALUES = st.recursive(
+    SCALARS, lambda inner: st.lists(inner, max_size=2) | st.fixed_dictionaries({"k": inner}), max_leaves=4
+)
+
+
+@settings(max_examples=60)
+@given(st.lists(st.fixed_dictionaries({"a": VALUES, "b": VALUES}), min_size=1, max_size=4), st.booleans())
+def test_any_records_can_be_recovered(saved, convert, small_blocks, records, as_array):
+    assert_holds_records(convert(saved("a.json", json.dumps(records) if as_array else lines_of(*records))), records)
+
+
+@settings(max_examples=100)
+@given(st.integers(0, len(CLEAN)), st.integers(0, 4), st.text('{}[]",:\\\n0e-', max_size=2))
+def test_any_damage_gives_a_format_error_or_a_dataset(saved, convert, small_blocks, at, cut, inserted):
+    path = saved("a.jsonl", CLEAN[:at] + inserted + CLEAN[at + cut :])
+    try:
+        assert len(convert(path).dataset) >= 2
+    except FormatError as error:
+        assert "a.jsonl" in str(error)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CLEAN * 3 + '{"id": 3, "name": "cut', "line 7"),
+        (CLEAN + '{"id": 3,}\n' + CLEAN, "line 3"),
+        (CLEAN + "12\n", "line 3.*an object"),
+        ('[{"a": 1}]\n[{"a": 2}]\n', "line 2.*an object"),
+        ('[{"a": 1},\n{"a": 2}', "cut short"),
+        ('{"a": ' + "[" * 100_000, "line 1"),
+        ('{"a": "\\ud83d"}', "surrogate"),
+        ("", "no JSON object"),
+    ],
+    ids=range(8),
+)
+def test_a_bad_file_gets_a_message_with_the_place(saved, convert, content, message):
+    with pytest.raises(FormatError, match=message):
+        convert(saved("a.jsonl", content))
+
+
+def test_fields_turn_lists_into_arrays_and_text_into_dates(saved, convert):
+    fields = {"boxes": Field((None, 2), "float32"), "when": Field((), "datetime64[D]")}
+    path = saved(
+        "a.jsonl", lines_of({"boxes": [[1, 2], [3, 4]], "when": "2024-01-15"}, {"boxes": [], "when": "1999-12-31"})
+    )
+    result = convert(path, fields=fields)
+    assert (result["boxes"], result.warnings) == ([[[1, 2], [3, 4]], []], [])
+    np.testing.assert_equal(result.dataset["when"][:], np.array(["2024-01-15", "1999-12-31"], "datetime64[D]"))
