@@ -25,10 +25,10 @@ from chunkstore.support.threads import Lock
 from chunkstore.support.warn import warn
 
 _LEDGER = struct.Struct("<qq")  # the bytes in use, and how many times pieces have been evicted
-_GROUP, _PIECE = re.compile(r"[0-9a-f]{32}"), re.compile(r"[0-9a-f-]+\.(piece|partial)")
+_GROUP, _PIECE = re.compile(r"[0-9a-f]{32}"), re.compile(r"[0-9a-f-]+\.(piece|partial|claim)")
 _DISK_BLOCK = 4096
 _KEPT_BY_EVICTION = 0.9
-_LOCK_SECONDS = 30
+_LOCK_SECONDS = 10
 
 
 @dataclass
@@ -126,6 +126,23 @@ class Cache:
             if was_writable:
                 warn(f"Cannot write to the cache in {self.folder} ({error.strerror}), so reads will be slower.")
 
+    @contextmanager
+    def claim(self, group: str, name: str) -> Iterator[None]:
+        """Wait, for a while, until no other process is fetching what goes by this name."""
+        path, descriptor = f"{self.folder}/{group}/{name}.claim", None
+        with suppress(OSError):
+            self._make_folder()
+            os.makedirs(f"{self.folder}/{group}", exist_ok=True)
+            descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+            _wait_for_lock(descriptor, _LOCK_SECONDS, 0.01)
+        try:
+            yield
+        finally:
+            if descriptor is not None:
+                with suppress(OSError):
+                    os.unlink(path)
+                _unlock_and_close(descriptor)
+
     def _path(self, group: str, name: str) -> str:
         return f"{self.folder}/{group}/{name}.piece"
 
@@ -155,22 +172,13 @@ class Cache:
 
     @contextmanager
     def _ledger(self) -> Iterator[int]:
-        path = f"{self.folder}/chunkstore.ledger"
+        self._make_folder()
+        descriptor = os.open(f"{self.folder}/chunkstore.ledger", os.O_RDWR | os.O_CREAT, 0o666)
         try:
-            descriptor = os.open(path, os.O_RDWR)
-        except FileNotFoundError:
-            self._make_folder()
-            descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-        try:
-            deadline = time.monotonic() + _LOCK_SECONDS * self.writable  # a stopped process is waited for once
-            while not try_lock(descriptor):
-                if time.monotonic() > deadline:
-                    raise TimeoutError(0, "another process keeps it locked")
-                time.sleep(0.001)
+            _wait_for_lock(descriptor, _LOCK_SECONDS * self.writable, 0.001)  # a stopped process is waited for once
             yield descriptor
         finally:
-            fcntl.flock(descriptor, fcntl.LOCK_UN)  # a forked child may share the descriptor
-            os.close(descriptor)
+            _unlock_and_close(descriptor)
 
     def _evict(self, target: int) -> int:
         """Count the files afresh and delete the oldest, down to `target` bytes. Return the bytes left."""
@@ -192,6 +200,20 @@ class Cache:
 def unmap_evicted() -> None:
     """The disk gets a deleted file's space back only when its maps are dropped."""
     _maps.discard_if(lambda key: not os.path.exists(key[0]))
+
+
+def _wait_for_lock(descriptor: int, seconds: float, pause: float) -> None:
+    deadline = time.monotonic() + seconds
+    while not try_lock(descriptor):
+        if time.monotonic() > deadline:
+            raise TimeoutError(0, "another process keeps it locked")
+        time.sleep(pause)
+
+
+def _unlock_and_close(descriptor: int) -> None:
+    with suppress(OSError):
+        fcntl.flock(descriptor, fcntl.LOCK_UN)  # a forked child may share the descriptor
+    os.close(descriptor)
 
 
 def _cost(size: int) -> int:

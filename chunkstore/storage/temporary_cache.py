@@ -36,24 +36,20 @@ class TemporaryCache(Cache):
         weakref.finalize(self, _release, self.folder, self._holds)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        self._hold()  # or a worker that ends with its epoch would take the folder with it
+        with suppress(OSError):
+            self._make_folder()  # unless it is held here, a worker that ends with its epoch takes it along
         return temporary_cache, (self._token,)
 
-    def store(self, group: str, name: str, data: bytes) -> None:
-        self._hold()
-        super().store(group, name, data)
-
-    def _hold(self) -> None:
-        with self._lock, suppress(OSError):  # which a store will meet and report
-            if not self._holds:
-                self._make_folder()
-
     def _make_folder(self) -> None:
-        os.makedirs(self.folder, 0o700, exist_ok=True)
-        if os.lstat(self.folder).st_uid != os.getuid():
-            raise PermissionError(0, "it belongs to another user")
-        self._holds.append(os.open(self.folder, os.O_RDONLY))
-        fcntl.flock(self._holds[-1], fcntl.LOCK_SH)
+        with self._lock:
+            os.makedirs(self.folder, 0o700, exist_ok=True)
+            found = os.lstat(self.folder)
+            if self._holds and os.path.samestat(found, os.fstat(self._holds[-1])):
+                return
+            if found.st_uid != os.getuid():
+                raise PermissionError(0, "it belongs to another user")
+            self._holds.append(os.open(self.folder, os.O_RDONLY))
+            fcntl.flock(self._holds[-1], fcntl.LOCK_SH)
         for other in glob.glob(f"{glob.escape(os.path.dirname(self.folder))}/{_PREFIX}{'[0-9a-f]' * 16}"):
             _remove_if_unused(other)
 
