@@ -4,9 +4,9 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any
 
-import numpy as np
 import typer
 
+from chunkstore.api.summary.sampling import bytes_in
 from chunkstore.api.summary.text import counted, size_text
 from chunkstore.cli.options import AsJson, Location, Select, StorageOptions, open_dataset
 from chunkstore.cli.output import print_json, print_table, table_of
@@ -59,7 +59,7 @@ def _measure(batches: Iterable[Mapping[str, Any]], seconds: float) -> dict[str, 
     start = time.perf_counter()
     for batch in batches:
         rows += len(next(iter(batch.values())))
-        size += sum(map(_bytes_in, batch.values()))
+        size += sum(map(bytes_in, batch.values()))
         elapsed = time.perf_counter() - start
         first = first or elapsed
         if elapsed >= seconds:
@@ -71,7 +71,3 @@ def _measure(batches: Iterable[Mapping[str, Any]], seconds: float) -> dict[str, 
         "bytes_per_second": size / elapsed,
         "first_batch_seconds": first,
     }
-
-
-def _bytes_in(column: Any) -> int:
-    return sum(map(len, column)) if isinstance(column, np.ndarray) and column.dtype == object else int(column.nbytes)

@@ -8,6 +8,7 @@ import numpy as np
 from chunkstore.errors import FormatError
 from chunkstore.records.interleave import Interleaving, Source, interleave
 from chunkstore.records.lists import in_lists
+from chunkstore.sources.base import unused_name
 from chunkstore.sources.files import File, Locations, Options, find_files
 from chunkstore.sources.recordio import AvroFile, Example, detect_format, load_schema, read_examples
 from chunkstore.support.arguments import byte_size
@@ -65,9 +66,7 @@ def _records_of(file: File, buffer_size: int | None, reader_schema: Any) -> Sour
 def _as_dict(example: Example) -> Record:
     record: Record = example.features
     for name, steps in example.feature_lists.items():
-        while name in record:
-            name += "_list"
-        record[name] = steps
+        record[unused_name(name, record)] = steps
     return record
 
 

@@ -73,6 +73,12 @@ def test_other_writers_arrays_of_unequal_length_can_be_looked_at(run):
     assert [run(command, "grid").status for command in ("info", "head", "verify", "preview")] == [0] * 4
 
 
+@pytest.mark.parametrize("store", ["zarrita/v2.zarr", "xarray/bcsd.zarr"])
+def test_real_stores_with_tables_of_text_and_nested_groups_have_a_page(run, shared_data, store):
+    assert run("preview", shared_data / "zarr" / store) == (0, "Wrote preview.html\n", "")
+    assert "median" in Path("preview.html").read_text()
+
+
 def test_a_dataset_with_no_rows_can_be_looked_at(run):
     cs.create("empty", {"x": cs.Field((28, 28), "uint8"), "text": cs.Field((), str)})
     assert [run(command, "empty").status for command in ("info", "head", "verify", "preview")] == [0] * 4

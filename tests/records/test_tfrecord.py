@@ -145,7 +145,7 @@ def test_a_feature_list_keeps_its_values_beside_a_context_feature_of_the_same_na
     sequence.context.feature["x"].bytes_list.value.append(b"context")
     sequence.feature_lists.feature_list["x"].feature.add().bytes_list.value.append(b"step")
     (tmp_path / "a").write_bytes(framed([sequence.SerializeToString()]))
-    assert list(records.read(tmp_path / "a")) == [{"x": [b"context"], "x_list": [[b"step"]]}]
+    assert list(records.read(tmp_path / "a")) == [{"x": [b"context"], "x_2": [[b"step"]]}]
 
 
 def test_records_before_the_damage_are_still_given(framed, tmp_path):

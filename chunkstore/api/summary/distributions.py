@@ -38,17 +38,17 @@ class Histogram:
 
 def distributions(column: Column, field: Field) -> list[Counts | Histogram]:
     """What there is to say of a column: of its values, and of its rows' lengths where those vary."""
-    if field.kind in ("str", "bytes"):
-        counts = Counter(column.tolist()) if field.kind == "str" and isinstance(column, np.ndarray) else {}
-        if counts and len(counts) <= max(_FEW_VALUES, len(column) // 10) and len(counts) < len(column):
-            return [Counts("values", sorted(counts.items(), key=lambda item: (-item[1], item[0])))]
-        return _of_numbers("characters" if field.kind == "str" else "bytes", lengths_of(column))
     if isinstance(column, np.ndarray):
         return _of_values(column.reshape(-1), field)
     return _of_numbers("entries" if field.sparse else "length", lengths_of(column)) + _of_values(column.values, field)
 
 
 def _of_values(values: Values, field: Field) -> list[Counts | Histogram]:
+    if field.kind in ("str", "bytes"):
+        texts = Counter(values.tolist() if field.kind == "str" else ())
+        if 0 < len(texts) < len(values) and len(texts) <= max(_FEW_VALUES, len(values) // 10):
+            return [Counts("values", texts.most_common())]
+        return _of_numbers("characters" if field.kind == "str" else "bytes", lengths_of(values))
     if field.classes:
         found = dict(zip(*(part.tolist() for part in np.unique(values, return_counts=True)), strict=True))
         counts = [(name, found.get(number, 0)) for number, name in enumerate(field.classes)]

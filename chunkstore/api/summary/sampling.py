@@ -1,5 +1,7 @@
 """Reading a bounded part of a component, spread over all its rows."""
 
+from typing import Any
+
 import numpy as np
 
 from chunkstore.arrays.runs import expand
@@ -46,4 +48,9 @@ def sample(source: Source, name: str) -> Column:
 def _mean_bytes(source: Source, name: str) -> float:
     """An estimate, from a few rows."""
     column = source.read(spread_rows(len(source), 4), [name])[name]
-    return (sum(map(len, column)) if column.dtype == object else column.nbytes) / len(column)
+    return bytes_in(column) / len(column)
+
+
+def bytes_in(column: Any) -> int:
+    """A column's size, with a byte for each character of text."""
+    return sum(map(len, column.flat)) if column.dtype == object else int(column.nbytes)

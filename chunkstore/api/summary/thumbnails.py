@@ -19,7 +19,7 @@ _MASK_VALUES = 32  # greys below this all look black
 
 def may_hold_images(field: Field) -> bool:
     """Bytes may be encoded images, and numbers may be pixels where two axes are long enough."""
-    if field.kind in ("image", "bytes"):
+    if field.kind == "image" or (field.kind == "bytes" and not field.shape):
         return True
     is_real = field.dtype.kind in "biuf" or is_bfloat16(field.dtype)
     return is_real and not field.sparse and _axes(field.shape) is not None
