@@ -1,0 +1,123 @@
+"""Batches whose structure, shapes and types are known before the first is read, as TensorFlow and JAX need."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from chunkstore.arrays.types import DType, Shape, Values
+from chunkstore.loading.adapting import Arrangement, RowTransform
+from chunkstore.loading.engine import Group
+from chunkstore.loading.options import Options
+from chunkstore.loading.padding import Padding
+from chunkstore.tables.batches import Row, stack_rows
+from chunkstore.tables.source import Source
+from chunkstore.views.derived import Select
+from chunkstore.views.mapped import Map
+
+_ALIGNMENT = 64
+
+
+def aligned_empty(shape: Shape, dtype: DType) -> Values:
+    """Memory that TensorFlow and JAX take over as it is. They copy NumPy's own, which is less well aligned."""
+    size = math.prod(shape) * dtype.itemsize
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _ALIGNMENT)
+
+
+class TypedItems:
+    """`transform`, `pad` and `as_tuple`, worked on flat columns that have a `Field` each.
+
+    Load `source` with `options`, and pass each group through `transformed`, each batch through `padding`, and the
+    framework's arrays through `arranged`. The transform is tried on a few rows now, as a map's function is, and
+    `to_numpy` is given each value that it returns.
+    """
+
+    def __init__(
+        self, source: Source, options: Options, transform: Any, as_tuple: Any, to_numpy: Callable[[Any], Any]
+    ) -> None:
+        self.options = dataclasses.replace(options, pad=None)
+        self._arrangement = Arrangement(as_tuple)
+        self._transform, self._to_numpy = transform, to_numpy
+        self._structure: Any = None
+        self._mapping: tuple[RowTransform, Map] | None = None
+        if transform is None:
+            self.source, fields = source, source.fields
+        else:
+            RowTransform(source, transform)  # refuses what is not a function
+            self._mapping = RowTransform(source, self._flat_result), Map(source, self._flat_result)
+            self.source, fields = self._mapping[0].source, self._mapping[1].fields
+        if self._structure is None:
+            self._structure = {name: name for name in fields}
+        padding = Padding(fields, options.pad)
+        self._padded = set(padding.values)
+        used = {name for _, name in _leaves(self.arranged({name: name for name in padding.fields}))}
+        self._names = [name for name in fields if name in used or (name in self._padded and f"{name}_length" in used)]
+        pad = {name: value for name, value in padding.values.items() if name in self._names}
+        self.padding = Padding({name: fields[name] for name in self._names}, pad)
+        if transform is None and len(self._names) < len(fields):
+            extra = [] if options.bucket_by in (None, *self._names) else [str(options.bucket_by)]
+            self.source = Select(source, self._names + extra)
+
+    def transformed(self, group: Group) -> Group:
+        if self._mapping is None:
+            return Group({name: group.columns[name] for name in self._names}, group.sizes)
+        transform, view = self._mapping
+        results = zip(transform(group.columns), transform.numbers(group.columns), strict=True)
+        rows = [view.checked(row, number, self._names) for row, number in results]
+        columns = {
+            name: stack_rows(view.fields[name], [row[name] for row in rows], aligned_empty) for name in self._names
+        }
+        return Group(columns, group.sizes)
+
+    def arranged(self, columns: Mapping[str, Any]) -> Any:
+        """Those columns in the structure that the user asked for."""
+        return self._arrangement(self._filled(self._structure, columns))
+
+    def _filled(self, structure: Any, columns: Mapping[str, Any]) -> Any:
+        if isinstance(structure, str):
+            return columns.get(structure)
+        if isinstance(structure, tuple):
+            return _like(structure, [self._filled(part, columns) for part in structure])
+        filled = {}
+        for key, part in structure.items():
+            filled[key] = self._filled(part, columns)
+            if isinstance(part, str) and part in self._padded:
+                filled[f"{key}_length"] = columns.get(f"{part}_length")
+        return filled
+
+    def _flat_result(self, row: Row) -> Row:
+        result = self._transform(row)
+        if isinstance(result, list) and any(np.ndim(part) for part in result):
+            result = tuple(result)  # `return [image, label]`
+        if self._structure is None:
+            self._structure = _named(result)
+        return {name: self._to_numpy(value) for name, value in _leaves(result)}
+
+
+def _parts(item: Any, path: str) -> Iterator[tuple[Any, str, Any]]:
+    """The key, the name and the value of each part of a dict or a tuple."""
+    for key, part in item.items() if isinstance(item, Mapping) else enumerate(item):
+        yield key, key if isinstance(key, str) and not path else f"{path or 'result'}[{key!r}]", part
+
+
+def _leaves(item: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    if isinstance(item, Mapping | tuple):
+        for _, name, part in _parts(item, path):
+            yield from _leaves(part, name)
+    else:
+        yield path or "result", item
+
+
+def _named(item: Any, path: str = "") -> Any:
+    """The item with each value replaced by the name that `_leaves` gives it."""
+    if not isinstance(item, Mapping | tuple):
+        return path or "result"
+    named = {key: _named(part, name) for key, name, part in _parts(item, path)}
+    return _like(item, list(named.values())) if isinstance(item, tuple) else named
+
+
+def _like(model: tuple[Any, ...], parts: list[Any]) -> tuple[Any, ...]:
+    return type(model)(*parts) if hasattr(model, "_fields") else tuple(parts)

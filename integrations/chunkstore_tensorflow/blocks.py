@@ -1,0 +1,66 @@
+"""Blocks of equal steps. Each crosses from Python in one call, which costs as much as fifty steps do."""
+
+import itertools
+from typing import Any, TypeAlias
+
+import numpy as np
+import tensorflow as tf
+
+from chunkstore.arrays.ragged import Ragged
+from chunkstore.arrays.types import Values
+from chunkstore.loading.engine import Group
+from chunkstore.loading.typed import TypedItems
+from chunkstore.tables.batches import Batch
+from chunkstore_tensorflow.carriers import ReshapingCarrier, carrier_of
+
+#: The number of elements and the rows in each, and then what every carrier packed.
+Block: TypeAlias = list[Values]
+
+
+class BlockFormat:
+    """Packs groups into blocks in Python, and turns a block into a dataset in TensorFlow."""
+
+    def __init__(self, items: TypedItems, is_batched: bool) -> None:
+        options, padding = items.options, items.padding
+        self._items = items
+        self._batch = (options.batch_size if options.drop_last else None,) if is_batched else ()
+        self._carriers = {
+            name: carrier_of(field, self._batch, name in padding.values) for name, field in padding.fields.items()
+        }
+        self.specs = [tf.TensorSpec((2,), tf.int64), *(spec for one in self._carriers.values() for spec in one.specs)]
+        #: A block of no elements, which ends a pass.
+        self.end = [np.zeros(2, np.int64), *(np.empty(0, spec.dtype.as_numpy_dtype) for spec in self.specs[1:])]
+
+    def pack(self, group: Group) -> list[Block]:
+        if not self._batch:
+            return [self._block(group.columns, (sum(group.sizes),))]
+        runs = [(len(list(run)), size) for size, run in itertools.groupby(group.sizes)]
+        parts = Group(group.columns, [count * size for count, size in runs]).batches()
+        return [self._block(self._padded(part, *run), run) for part, run in zip(parts, runs, strict=True)]
+
+    def elements(self, *tensors: Any) -> Any:
+        lead, *parts = (tf.ensure_shape(tensor, spec.shape) for tensor, spec in zip(tensors, self.specs, strict=True))
+        sizes, rest = [lead[0], *(size or lead[1] for size in self._batch)], iter(parts)
+        columns = {
+            name: carrier.unpack([next(rest) for _ in carrier.specs], sizes) for name, carrier in self._carriers.items()
+        }
+        if any(isinstance(carrier, ReshapingCarrier) for carrier in self._carriers.values()):
+            finished = tf.autograph.experimental.do_not_convert(self._finished)
+            return tf.data.Dataset.from_tensor_slices(columns).map(finished)
+        return tf.data.Dataset.from_tensor_slices(self._items.arranged(columns))
+
+    def _finished(self, element: Batch) -> Any:
+        return self._items.arranged({name: carrier.finish(element[name]) for name, carrier in self._carriers.items()})
+
+    def _block(self, columns: Batch, lead: tuple[int, ...]) -> Block:
+        packed = (part for name, one in self._carriers.items() for part in one.pack(columns[name], lead))
+        return [np.array([lead[0], lead[-1]], np.int64), *packed]
+
+    def _padded(self, columns: Batch, count: int, size: int) -> Batch:
+        """Each batch is padded to its own longest row, and becomes one row of a Ragged."""
+        padded = dict(columns)
+        for name, value in self._items.padding.values.items():
+            column = columns[name]
+            padded[name] = Ragged.from_rows(column[at * size : (at + 1) * size].pad(value)[0] for at in range(count))
+            padded[f"{name}_length"] = column.lengths
+        return padded
