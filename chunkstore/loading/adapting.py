@@ -51,7 +51,7 @@ def _from_environment(name: str) -> int | None:
 
 
 def adapter_options(source: Source, batch_size: int | None, keywords: Mapping[str, Any]) -> Options:
-    """Options from a user's keywords. With no `batch_size`, rows are read in small steps that are equal on all ranks."""
+    """Options from a user's keywords. With no `batch_size`, rows are read in small steps, equal on all ranks."""
     if unknown := [name for name in keywords if name not in _KEYWORDS]:
         raise TypeError(f"There is no loader option {unknown[0]!r}. The options are {', '.join(_KEYWORDS)}.")
     if batch_size is not None:

@@ -1,0 +1,120 @@
+"""A DataLoader that knows its position."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
+from typing import Any
+
+import torch
+import torch.utils.data
+
+from chunkstore.api.rows import Rows
+from chunkstore.support.arguments import whole_number
+from chunkstore_torch.dataset import TorchDataset
+from chunkstore_torch.devices import in_pinned_memory
+from chunkstore_torch.position import Progress
+from chunkstore_torch.reading import Steps, moved
+from chunkstore_torch.workers import Workers
+
+_WORKER_SETTINGS = (
+    "timeout",
+    "worker_init_fn",
+    "multiprocessing_context",
+    "generator",
+    "prefetch_factor",
+    "persistent_workers",
+)
+
+
+class DataLoader(torch.utils.data.DataLoader[Any]):
+    """Batches that are the same for any `num_workers`, and a state that resumes on any ranks, workers or batch size.
+
+    `options` are the loader's, and PyTorch's settings for worker processes. Workers pay only for a heavy `transform`.
+    Ranks divide the rows by themselves, so it takes no sampler.
+    """
+
+    # Accelerate's prepare() leaves such a loader whole, and its save_state() and load_state() keep the position.
+    _is_accelerate_prepared = True
+    use_stateful_dataloader = True
+
+    def __init__(
+        self,
+        dataset: Rows | TorchDataset,
+        batch_size: int,
+        *,
+        transform: Callable[[Any], Any] | None = None,
+        num_workers: int = 0,
+        device: torch.device | str | int | None = None,
+        as_tuple: Any = None,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+        pin_memory: bool = False,
+        **options: Any,
+    ) -> None:
+        if options.pop("sampler", None) is not None or options.pop("batch_sampler", None) is not None:
+            raise TypeError(
+                "chunkstore_torch.DataLoader shuffles, and divides rows among ranks, with no sampler. "
+                "To use one, give the dataset to torch.utils.data.DataLoader."
+            )
+        settings = {name: options.pop(name) for name in _WORKER_SETTINGS if name in options}
+        given = {"transform": transform, "device": device, "as_tuple": as_tuple}
+        options |= {name: value for name, value in given.items() if value is not None}
+        if isinstance(dataset, TorchDataset):  # Lightning rebuilds a loader from its `dataset`
+            dataset, options = dataset._arguments[0], dataset._arguments[1] | options
+        self._batches = TorchDataset(dataset, batch_size=whole_number("batch_size", batch_size, 1), **options)
+        if collate_fn not in (None, torch.utils.data.default_collate):
+            self._batches._reader.collate_with(collate_fn)
+        self._workers: Workers | None = None
+        super().__init__(
+            self._batches._as_rows(),
+            int(batch_size),
+            num_workers=whole_number("num_workers", num_workers),
+            collate_fn=collate_fn,
+            pin_memory=pin_memory,
+            drop_last=self._batches._reader.options.drop_last,
+            **settings,
+        )
+        vars(self)["sampler"] = self._batches.sampler
+
+    def __len__(self) -> int:
+        """The steps in a whole pass, on every rank, whatever `start` or a loaded state will skip."""
+        return len(self._batches)
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return self._batches.steps_per_epoch
+
+    @property
+    def epoch(self) -> int:
+        """The epoch of the last batch handed out in a pass that has not ended, and otherwise of the next batch."""
+        return self._batches.epoch
+
+    def set_epoch(self, epoch: int) -> None:
+        """Have the next pass begin with this epoch. If it is about to resume inside that epoch, it still does."""
+        self._batches.set_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where to go on from, as JSON that is the same on every rank. It counts batches handed out, not read."""
+        return self._batches.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Have the next pass finish the one that `state` was saved in. A ValueError if it is not for these rows."""
+        self._batches.load_state_dict(state)
+
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        return self._batches._position.iterate(self._read)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_workers": None}
+
+    def _read(self, progress: Progress) -> Steps:
+        reader, device, plan = self._batches._reader, self._batches._device, progress.plan
+        if self.num_workers:
+            # Trainers change these attributes after the loader is built.
+            settings = {name: getattr(self, name) for name in ("num_workers", *_WORKER_SETTINGS)}
+            workers = self._workers or Workers(reader, **settings)
+            self._workers = workers if self.persistent_workers else None
+            steps = workers.batches(plan) if device is None else moved(workers.batches(plan), device)
+        else:
+            steps = reader.batches(plan, 1, device)
+        with closing(steps):
+            pins = self.pin_memory and device is None and torch.cuda.is_available()
+            yield from in_pinned_memory(steps) if pins else steps

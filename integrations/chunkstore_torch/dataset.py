@@ -1,0 +1,160 @@
+"""The IterableDataset that `to_pytorch` returns."""
+
+import copy
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
+from typing import Any
+
+import torch
+from torch.utils.data import IterableDataset, get_worker_info
+
+from chunkstore.api.rows import Rows
+from chunkstore.loading.adapting import adapter_options
+from chunkstore.loading.loader import Loader
+from chunkstore.loading.plan import Plan
+from chunkstore_torch.devices import moved_now
+from chunkstore_torch.position import Position, Progress
+from chunkstore_torch.ranks import Ranks
+from chunkstore_torch.reading import Reader, Steps, reseed_worker
+
+
+def to_pytorch(
+    data: Rows,
+    transform: Callable[[Any], Any] | None = None,
+    *,
+    batch_size: int | None = None,
+    device: torch.device | str | int | None = None,
+    as_tuple: Any = None,
+    **options: Any,
+) -> "TorchDataset":
+    """Batches of a dataset or a view as tensors, or with no `batch_size` its rows. `options` are the loader's."""
+    return TorchDataset(data, transform, batch_size=batch_size, device=device, as_tuple=as_tuple, **options)
+
+
+class TorchDataset(IterableDataset[Any]):
+    """Iterate it, or give it to any DataLoader. Each pass is a new epoch, and ranks and workers divide it."""
+
+    def __init__(
+        self,
+        data: Rows,
+        transform: Callable[[Any], Any] | None = None,
+        *,
+        batch_size: int | None = None,
+        device: torch.device | str | int | None = None,
+        as_tuple: Any = None,
+        **options: Any,
+    ) -> None:
+        if not isinstance(data, Rows):
+            raise TypeError(
+                f"Expected a chunkstore Dataset or View, such as chunkstore.open() gives, not {data!r:.80}."
+            )
+        source = data.source
+        self._device = None if device is None else torch.device(device)
+        self._yields_rows = batch_size is None
+        self._reader = reader = Reader(source, adapter_options(source, batch_size, options), transform, as_tuple)
+        self._position = Position(Loader(reader.source, reader.options, Ranks(reader.options)))
+        self._arguments = (data, {"transform": transform, "device": device, "as_tuple": as_tuple, **options})
+
+    def __len__(self) -> int:
+        """The batches, or the rows, that this rank gets in a whole pass."""
+        loader = self._position.loader
+        if not self._yields_rows or loader.options.epochs is None:
+            return len(loader)
+        return loader.options.epochs * _rows_an_epoch(loader.next_plan())
+
+    @property
+    def steps_per_epoch(self) -> int:
+        """What `len` is for one epoch, which an endless pass has too."""
+        loader = self._position.loader
+        return _rows_an_epoch(loader.next_plan()) if self._yields_rows else loader.steps_per_epoch
+
+    @property
+    def epoch(self) -> int:
+        """The epoch of the pass that this process is in, and otherwise of the next."""
+        return self._position.loader.epoch
+
+    @property
+    def sampler(self) -> "PassCounter":
+        """Where trainers such as Lightning look for `set_epoch`."""
+        return PassCounter(self._position)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Have the next pass begin with this epoch, in any kind of worker. One about to resume inside it still does."""
+        self._position.set_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where to go on from, as JSON. A RuntimeError if a plain DataLoader's workers made the last pass."""
+        return self._position.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Have the next pass finish the one that `state` was saved in. A ValueError if it is not for these rows."""
+        self._position.load_state_dict(state)
+
+    def __iter__(self) -> Iterator[Any]:
+        worker = get_worker_info()
+        if worker is None:
+            if not self._yields_rows:
+                return self._position.iterate(lambda progress: self._reader.batches(progress.plan, 1, self._device))
+            return _chained(self._position.iterate(self._rows_by_step, in_rows=True))
+        if self._device is not None and self._device.type != "cpu":
+            raise ValueError(
+                f"A DataLoader's workers cannot copy to {self._device}. "
+                "Use chunkstore_torch.DataLoader(data, batch_size, num_workers=..., device=...), or no workers."
+            )
+        progress = self._position.join_workers(worker.id, worker.num_workers, self._yields_rows)
+        reseed_worker(progress.plan, worker.id)
+        return _chained(self._rows_by_step(progress)) if self._yields_rows else self._counted_batches(progress)
+
+    def _counted_batches(self, progress: Progress) -> Steps:
+        with closing(self._reader.batches(progress.plan, progress.stride)) as batches:
+            for batch in batches:
+                progress.steps += 1
+                yield batch
+
+    def _rows_by_step(self, progress: Progress) -> Steps:
+        def counted(count: int, rows: Iterator[Any]) -> Iterator[Any]:
+            for row in rows:
+                progress.rows += 1
+                if progress.rows == count:
+                    progress.steps, progress.rows = progress.steps + 1, 0
+                yield row if self._device is None else moved_now(row, self._device)
+
+        with closing(self._reader.rows(progress.plan, progress.stride, progress.rows)) as steps:
+            for count, rows in steps:
+                yield counted(count, rows)
+
+    def _as_rows(self) -> "TorchDataset":
+        """The same steps at the same position, a row at a time."""
+        rows = copy.copy(self)
+        rows._yields_rows, rows._device = True, None
+        return rows
+
+
+class PassCounter:
+    """Takes a trainer's count of passes as a sampler would, but never goes back, since some count from 0 on resuming.
+
+    It lets a run that was saved after a pass's last step go straight on to the next pass.
+    """
+
+    def __init__(self, position: Position) -> None:
+        self._position = position
+
+    def set_epoch(self, passes: int) -> None:
+        loader = self._position.loader
+        if loader.options.epochs is not None:
+            epoch = loader.options.epoch + passes * loader.options.epochs
+            if epoch > loader.next_plan().place.epoch:
+                self._position.set_epoch(epoch)
+
+
+def _rows_an_epoch(plan: Plan) -> int:
+    steps = plan.epoch_steps
+    later_ranks = plan.world_size - 1 - (0 if steps.even else plan.rank)
+    last = [max(1, (stop - start + later_ranks) // plan.world_size) for start, stop in steps.last_steps]
+    return steps.full * steps.batch_size + sum(last)
+
+
+def _chained(steps: Steps) -> Steps:
+    with closing(steps):
+        for rows in steps:
+            yield from rows

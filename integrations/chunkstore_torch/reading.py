@@ -1,0 +1,139 @@
+"""A plan's steps as PyTorch's values. Nothing here keeps a position, so it runs alike in any process."""
+
+import dataclasses
+import random
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+import torch
+
+from chunkstore.arrays.noise import key_of
+from chunkstore.arrays.types import Allocate
+from chunkstore.loading.adapting import Arrangement, RowTransform
+from chunkstore.loading.engine import Group, read_groups
+from chunkstore.loading.options import Options
+from chunkstore.loading.padding import Padding
+from chunkstore.loading.plan import Plan
+from chunkstore.tables.batches import Batch, rows_of
+from chunkstore.tables.source import Source
+from chunkstore.views.derived import Select
+from chunkstore_torch.collating import Collator
+from chunkstore_torch.devices import CudaCopier, on_device
+from chunkstore_torch.tensors import column_converter, converted, map_leaves, tensor_of
+
+Steps = Generator[Any, None, None]
+
+
+class Reader:
+    """Reads plans over its own `source` and `options`. With a `stride` of n, it takes steps 0, n, 2n and so on."""
+
+    def __init__(self, source: Source, options: Options, transform: Any, as_tuple: Any) -> None:
+        self._transform = None if transform is None else RowTransform(source, transform)
+        self.options = dataclasses.replace(options, pad=None) if self._transform else options
+        self._padding = Padding(source.fields, self.options.pad)
+        self._arranged = Arrangement(as_tuple, None if self._transform else list(self._padding.fields))
+        self._collator = Collator(options.pad, [name for name, field in source.fields.items() if field.varies])
+        self.source = self._transform.source if self._transform else self._narrowed(source)
+        self._pads = options.pad is not None
+        self._collate_fn: Callable[[list[Any]], Any] | None = None
+
+    def collate_with(self, collate_fn: Callable[[list[Any]], Any]) -> None:
+        """Have a user's function make each batch, from the rows that `rows` gives."""
+        if self._pads:
+            raise ValueError("pad and collate_fn both say how rows become a batch. Give one of them.")
+        self._collate_fn = collate_fn
+
+    def _narrowed(self, source: Source) -> Source:
+        """Leave unread what `as_tuple` leaves out."""
+        if self._arranged.names is None:
+            return source
+        used = {*self._arranged.names, *self._padding.values, self.options.bucket_by}
+        return Select(source, [name for name in source.names if name in used])
+
+    def batches(self, plan: Plan, stride: int = 1, device: torch.device | None = None) -> Steps:
+        if self._transform or self._collate_fn:
+            steps = self._collated_batches(plan, stride)
+        elif device is not None and device.type == "cuda":
+            return self._stored_batches(plan, stride, CudaCopier(device))
+        else:
+            steps = self._stored_batches(plan, stride, None)
+        return steps if device is None else moved(steps, device)
+
+    def rows(self, plan: Plan, stride: int = 1, skip: int = 0) -> Generator[tuple[int, Iterator[Any]], None, None]:
+        """For each step, how many rows it has and those rows, but for the first `skip` of the first step."""
+        with closing(self._numpy_batches(plan, stride)) as batches:
+            for batch in batches:
+                count = len(next(iter(batch.values())))
+                if skip:
+                    batch, skip = {name: column[skip:] for name, column in batch.items()}, 0
+                yield count, self._rows_of(batch)
+
+    def _rows_of(self, batch: Batch) -> Iterator[Any]:
+        if self._transform:
+            return (self._arranged(map_leaves(converted, result)) for result in self._transform(batch))
+        return map(self._arranged, rows_of({name: _row_values(column) for name, column in batch.items()}))
+
+    def _stored_batches(self, plan: Plan, stride: int, copier: CudaCopier | None) -> Steps:
+        padding, arranged = self._padding, self._arranged
+        converters = {
+            name: tensor_of if name in padding.values else column_converter(field)
+            for name, field in padding.fields.items()
+        }
+
+        def tensors(group: Group) -> list[Any]:
+            batches = map(padding, group.batches()) if padding.values else group.batches()
+            items = [{name: converters[name](column) for name, column in batch.items()} for batch in batches]
+            return items if arranged.names is None else list(map(arranged, items))
+
+        if copier is None:
+            return _flattened(plan, stride, tensors)
+        return _flattened(plan, stride, lambda group: copier.copy(tensors(group)), copier.hand_over, copier.allocate)
+
+    def _collated_batches(self, plan: Plan, stride: int) -> Steps:
+        """Users' functions run in the caller's thread, as under any DataLoader, so seeding them works as usual."""
+        with closing(self._numpy_batches(plan, stride)) as batches:
+            for batch in batches:
+                if self._collate_fn:
+                    yield self._collate_fn(list(self._rows_of(batch)))
+                elif self._transform:
+                    yield self._arranged(self._collator(list(self._transform(batch)), self._transform.numbers(batch)))
+
+    def _numpy_batches(self, plan: Plan, stride: int) -> Steps:
+        return _flattened(plan, stride, Group.batches)
+
+
+def _flattened(
+    plan: Plan,
+    stride: int,
+    finish: Callable[[Group], Any],
+    receive: Callable[[Any], list[Any]] = list,
+    allocate: Allocate | None = None,
+) -> Steps:
+    with closing(read_groups(plan, finish, workers=stride, allocate=allocate)) as groups:
+        for group in groups:
+            yield from receive(group)
+
+
+def _row_values(column: Any) -> Any:
+    if isinstance(column, np.ndarray):
+        return column if column.dtype == object else tensor_of(column).unbind()
+    return [converted(row) for row in column]
+
+
+def moved(steps: Steps, device: torch.device) -> Steps:
+    with closing(steps):
+        yield from on_device(steps, device)
+
+
+def reseed_worker(plan: Plan, worker: int) -> None:
+    """Give this worker's global generators numbers of their own, for this rank and this part of the run.
+
+    PyTorch seeds them alike on all ranks that were seeded alike, and in each epoch if the user reseeds. The new seeds
+    are drawn from the old ones, so a seeded run is still repeatable.
+    """
+    where = (plan.rank, worker, plan.place.epoch, plan.place.position)
+    random.seed(key_of(random.getrandbits(62), *where))
+    np.random.seed(divmod(key_of(int(np.random.randint(2**62)), *where), 2**32))
+    torch.default_generator.manual_seed(key_of(int(torch.randint(2**62, (), device="cpu")), *where))
