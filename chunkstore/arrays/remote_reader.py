@@ -11,11 +11,10 @@ from chunkstore.arrays import shard_format
 from chunkstore.arrays.chunks import Located, Plan, ShardDamageError, Spread, Task
 from chunkstore.arrays.layout import Layout
 from chunkstore.arrays.shard_copy import ShardCopy, group_of
-from chunkstore.arrays.shard_format import EMPTY
 from chunkstore.arrays.shard_reader import JOINED_GAP, OpenShard, ShardReader, joined
 from chunkstore.arrays.types import Ints, Shape, Values
-from chunkstore.storage.base import Storage, VersionMismatchError
-from chunkstore.support.threads import Lock
+from chunkstore.storage.base import Blob, Storage, VersionMismatchError
+from chunkstore.support.threads import Lock, run_all
 
 _RANGE_BYTES = 2 << 20
 
@@ -49,20 +48,27 @@ class RemoteShardReader(ShardReader):
     def locate(self, chunks: Ints, spread: Spread) -> Located | None:
         if self.layout.compressor or not self.storage.cache:
             return None
-        located = Located(np.empty(len(chunks), np.int64), [])
+        wanted = []
         for shard, places, entries in self._by_shard(chunks):
             opened = self._trusted(shard)
-            if opened is None or opened.index is None or opened.copy is None:
+            if opened is None or opened.copy is None:
                 return None
-            addresses = []
-            for offset, size in opened.index[entries].tolist():
-                found = None if offset == EMPTY else opened.copy.find(offset, size)
-                if found is None:
-                    return None
-                addresses.append(found[0].address + found[1])
-                located.owners.append(found[0].data)
-            located.addresses[places] = addresses
-        return located
+            wanted.append((opened.copy, places, entries))
+        located = Located(np.empty(len(chunks), np.int64), [])
+
+        def place(copy: ShardCopy, places: Ints, entries: Ints) -> None:
+            pieces, offsets = copy.find(entries)
+            found = [piece for piece in pieces if piece]
+            located.owners.extend(piece.data for piece in found)
+            if len(found) == len(pieces):
+                located.addresses[places] = offsets + [piece.address for piece in found]
+
+        tasks = [partial(place, *one) for one in wanted]
+        if all(copy.is_checked(entries) for copy, _, entries in wanted):
+            run_all(tasks, 1)
+        else:
+            spread(tasks)
+        return located if len(located.owners) == len(chunks) else None
 
     def _trusted(self, shard: Shape) -> OpenShard | None:
         known = self._known(shard)
@@ -71,7 +77,7 @@ class RemoteShardReader(ShardReader):
     def _stretches(self, shard: Shape, entries: Ints) -> list[int]:
         """Each range is a task of its own, so that their delays overlap."""
         opened = self._trusted(shard)
-        if opened and opened.index is not None and opened.copy and opened.copy.holds(opened.index[entries].tolist()):
+        if opened and opened.copy and not opened.copy.lacks(entries).any():
             return [0, len(entries)]
         apart = (np.diff(entries) - 1) * self.layout.chunk_bytes > JOINED_GAP
         return [0, *(np.flatnonzero(apart) + 1).tolist(), len(entries)]
@@ -84,13 +90,12 @@ class RemoteShardReader(ShardReader):
         else:
             tail, (version, size) = b"", self.storage.stat(key)
         index = shard_format.parse_index(layout, np.frombuffer(tail, np.uint8), size)
-        return OpenShard(version, index, None, generation, self._copy_of(key, version, size, tail))
+        return self._opened(key, Blob(tail, version, size), index, generation)
 
-    def _copy_of(self, key: str, version: str, size: int, tail: bytes) -> ShardCopy | None:
-        if not self.storage.cache:
-            return None
-        identity, check = f"{version} {size} ".encode() + tail, partial(shard_format.check_chunk, self.layout)
-        return ShardCopy(self.storage.cache, self.storage.url(key), identity, check, self.layout.checksum)
+    def _opened(self, key: str, tail: Blob, index: Ints, generation: int) -> OpenShard:
+        cache, identity = self.storage.cache, f"{tail.version} {tail.size} ".encode() + tail.data
+        copy = cache and ShardCopy(cache, self.storage.url(key), identity, self.layout, index)
+        return OpenShard(tail.version, index, None, generation, copy)
 
     def _stored(self, shard: Shape, entries: Ints) -> list[Values | None]:
         if not self._is_new_chunk_file(shard):
@@ -112,22 +117,25 @@ class RemoteShardReader(ShardReader):
         except FileNotFoundError:
             self._remember(shard, self._absent(shard, generation))
             return None
-        copy = self._copy_of(key, version, size, b"")
-        if copy and keep:
-            copy.store(0, data)
-        self._remember(shard, OpenShard(version, np.array([[0, size]]), None, generation, copy))
+        opened = self._opened(key, Blob(b"", version, size), np.array([[0, size]]), generation)
+        if opened.copy and keep:
+            opened.copy.store(0, data)
+        self._remember(shard, opened)
         return data
 
-    def _fetch(self, shard: Shape, opened: OpenShard, spans: list[list[int]]) -> list[Values | None]:
+    def _fetch(self, shard: Shape, opened: OpenShard, entries: Ints) -> list[Values | None]:
         copy = opened.copy
-        if copy is None:
-            return super()._fetch(shard, opened, spans)
-        if not copy.holds(spans):
+        if copy is None or opened.index is None:
+            return super()._fetch(shard, opened, entries)
+        if copy.lacks(entries).any():
             copy.look()
-        found = [None if offset == EMPTY else copy.chunk(offset, size) for offset, size in spans]
-        lacking = [span if chunk is None else [EMPTY, EMPTY] for span, chunk in zip(spans, found, strict=True)]
-        fetched = super()._fetch(shard, opened, lacking)
-        return [new if chunk is None else chunk for chunk, new in zip(found, fetched, strict=True)]
+        pieces, offsets = copy.find(entries)
+        spans = zip(pieces, offsets.tolist(), opened.index[entries, 1].tolist(), strict=True)
+        found = [piece.data[at : at + size] if piece else None for piece, at, size in spans]
+        if lacking := [place for place, piece in enumerate(pieces) if not piece]:
+            for place, stored in zip(lacking, super()._fetch(shard, opened, entries[lacking]), strict=True):
+                found[place] = stored
+        return found
 
     def _get(self, shard: Shape, opened: OpenShard, start: int, stop: int) -> bytes:
         data = super()._get(shard, opened, start, stop)
@@ -143,18 +151,19 @@ class RemoteShardReader(ShardReader):
                 return []
             opened = self.open(shard)
             if opened.index is not None and (copy := opened.copy):
-                spans = opened.index[entries].tolist()
                 copy.look()
-                copy.touch(spans)
+                copy.touch(entries)
+                lacking = copy.lacks(entries)
                 # Cut regardless of what is cached, so that processes which want the same chunks make the same claims.
-                parts = [[spans[member] for member in members] for _, _, members in joined(spans, _RANGE_BYTES)]
-                return [partial(self._download, shard, opened, copy, part) for part in parts if not copy.holds(part)]
+                ranges = joined(opened.index[entries].tolist(), _RANGE_BYTES) if lacking.any() else []
+                download = partial(self._download, shard, opened, copy, opened.index)
+                return [partial(download, start, entries[part]) for start, _, part in ranges if lacking[part].any()]
         return []
 
-    def _download(self, shard: Shape, opened: OpenShard, copy: ShardCopy, spans: list[list[int]]) -> None:
+    def _download(self, shard: Shape, opened: OpenShard, copy: ShardCopy, index: Ints, at: int, entries: Ints) -> None:
         if not copy.cache.writable:
             return
-        with suppress(VersionMismatchError, FileNotFoundError), copy.claim(spans[0][0]):
+        with suppress(VersionMismatchError, FileNotFoundError), copy.claim(at):
             copy.look()
-            for start, stop, _ in joined([span for span in spans if not copy.holds([span])]):
+            for start, stop, _ in joined(index[entries[copy.lacks(entries)]].tolist()):
                 copy.store(start, super()._get(shard, opened, start, stop))

@@ -199,12 +199,13 @@ class ShardReader(ChunkReader):
                 self._check(shard, opened, entries[~opened.checked[entries]])
                 return [None if offset == EMPTY else data[offset : offset + size] for offset, size in spans]
             try:
-                return self._fetch(shard, opened, spans)
+                return self._fetch(shard, opened, entries)
             except (VersionMismatchError, FileNotFoundError):
                 continue
         raise ConflictError(f"{self.storage.url(self.key(shard))} was replaced during each of {_ATTEMPTS} reads.")
 
-    def _fetch(self, shard: Shape, opened: OpenShard, spans: list[list[int]]) -> list[Values | None]:
+    def _fetch(self, shard: Shape, opened: OpenShard, entries: Ints) -> list[Values | None]:
+        spans = [] if opened.index is None else opened.index[entries].tolist()
         found: dict[int, Values] = {}
         for start, stop, members in joined(spans):
             data = np.frombuffer(self._get(shard, opened, start, stop), np.uint8)

@@ -1,15 +1,18 @@
 """Fetching a remote epoch into the disk cache, ahead of the windows that will read it."""
 
-from collections import defaultdict
+import math
+import time
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
 
 from chunkstore.arrays.chunked import ChunkedArray
-from chunkstore.arrays.chunks import ShardDamageError
+from chunkstore.arrays.chunks import ShardDamageError, Task
 from chunkstore.arrays.types import Ints
 from chunkstore.errors import CorruptionError
 from chunkstore.loading.order import BucketedOrder, WindowedOrder
@@ -22,6 +25,8 @@ from chunkstore.tables.varying import VaryingComponent
 
 T = TypeVar("T")
 
+_HEAD_START_SECONDS = 1.5
+_HEAD_START_THREADS = 24  # few, since on a slow link the first batch waits for all that are in flight
 _SHARE_OF_CACHE = 0.4  # one stretch is read while the next arrives, and eviction clears a little more than it must
 
 
@@ -38,31 +43,59 @@ class Prefetcher:
         #: For the owner to shut down.
         self.pools = (self._fetchers, self._planner)
         self._epoch: Epoch | None = None
-        self._stretches: Iterator[range] = iter(())
-        self._fetched = range(0)
-        self._upcoming: tuple[range, Future[None]] | None = None
+        self._fetched = 0  # windows before this one need no more fetching
+        self._upcoming: tuple[range, Future[bool]] | None = None
 
     def wait_for(self, epoch: Epoch, window: int) -> None:
         """Return when that window is in the cache. An epoch's windows must be asked for in rising order."""
         if not self._caches:
             return
         if epoch is not self._epoch:
-            self._epoch, self._fetched, self._upcoming = epoch, range(0), None
-            self._stretches = _stretches(epoch, window, self._caches)
+            self._epoch, self._fetched = epoch, self._begin(epoch, window)
             self._start_next(epoch)
-        while window >= self._fetched.stop and self._upcoming:
-            self._fetched, fetching = self._upcoming
+        while window >= self._fetched and self._upcoming:
+            stretch, fetching = self._upcoming
             if fetching.done() and fetching.exception():  # the server may have come back since
-                fetching = self._planner.submit(self._fetch, epoch, self._fetched)
+                fetching = self._planner.submit(self._fetch, epoch, stretch)
             fetching.result()
+            self._fetched = stretch.stop
             self._start_next(epoch)
+
+    def _begin(self, epoch: Epoch, window: int) -> int:
+        """Fetch an epoch's first window, and return the first one that is still to be fetched.
+
+        Whole ranges are cheapest, but the first window has a block in every one of them. So they get a head start, and
+        then the blocks that it still lacks are fetched singly.
+        """
+        stretch, first = _stretch(epoch, window, self._caches), range(window, window + 1)
+        if not stretch:
+            return window
+        deadline = time.monotonic() + _HEAD_START_SECONDS
+        is_cold = len(stretch) > 1 and any(self._downloads(epoch, first))
+        if is_cold and self._fetch(epoch, stretch, deadline):
+            return stretch.stop
+        if is_cold or len(stretch) == 1:
+            self._fetch(epoch, first)
+        return first.stop
 
     def _start_next(self, epoch: Epoch) -> None:
-        stretch = next(self._stretches, None)
-        self._upcoming = None if stretch is None else (stretch, self._planner.submit(self._fetch, epoch, stretch))
+        stretch = _stretch(epoch, self._fetched, self._caches)
+        self._upcoming = (stretch, self._planner.submit(self._fetch, epoch, stretch)) if stretch else None
 
-    def _fetch(self, epoch: Epoch, windows: range) -> None:
-        """Chunks that the rows alone tell of, and then the values that their index entries point to."""
+    def _fetch(self, epoch: Epoch, windows: range, deadline: float | None = None) -> bool:
+        """Return whether all was fetched before the deadline."""
+        for tasks in self._downloads(epoch, windows):
+            if deadline is None:
+                self._run(tasks)
+                continue
+            left = deque(tasks)
+            self._run([partial(_work_until, deadline, left)] * _HEAD_START_THREADS)
+            if left:
+                return False
+        return True
+
+    def _downloads(self, epoch: Epoch, windows: range) -> Iterator[list[Task]]:
+        """Tasks for the chunks that the rows alone tell of and, once those have run, for the values of varying rows."""
         wanted: dict[ChunkedArray, list[Ints]] = defaultdict(list)
         has_values = False
 
@@ -87,7 +120,7 @@ class Prefetcher:
                     epoch.source.stage(_rows_of(epoch, window), epoch.source.names, Reading(note=note))
             plans = [plan for array, parts in wanted.items() for plan in array.plans(np.concatenate(parts))]
             wanted.clear()
-            self._run([task for tasks in self._run(plans) for task in tasks])
+            yield [task for tasks in self._run(plans) for task in tasks]
 
     def _run(self, tasks: Sequence[Callable[[], T]]) -> list[T]:
         """After a failure no other task starts, since each would wait out its own time limit."""
@@ -106,23 +139,25 @@ class Prefetcher:
         return [future.result() for future in futures]
 
 
-def _stretches(epoch: Epoch, first: int, caches: Sequence[Cache]) -> Iterator[range]:
-    """The first window alone, so that training starts soon, and then each run, in as many parts as the cache needs."""
+def _work_until(deadline: float, tasks: deque[Task]) -> None:
+    while time.monotonic() < deadline:
+        try:
+            task = tasks.popleft()
+        except IndexError:
+            return
+        task()
+
+
+def _stretch(epoch: Epoch, first: int, caches: Sequence[Cache]) -> range:
+    """The rest of a run from that window on, or an even part of it. Empty if the cache is too small to be of use."""
     starts, world = epoch.order.starts, epoch.share.world_size
     order = epoch.order.inner if isinstance(epoch.order, BucketedOrder) else epoch.order
     run = order.run if isinstance(order, WindowedOrder) else 1
     # Other ranks may share a cache that the user names, but each has a temporary one of its own.
     room = _SHARE_OF_CACHE * min(cache.size * (1 if cache.keeps_all_reads else world) for cache in caches)
     fitting = int(room // max(1, np.diff(starts).max(initial=0) * epoch.row_bytes))
-    if not fitting:
-        return
-    yield range(first, first + 1)
-    at = first + 1
-    while at < len(starts) - 1:
-        left = min(run - at % run, len(starts) - 1 - at)
-        count = -(-left // -(-left // fitting))
-        yield range(at, at + count)
-        at += count
+    left = min(run - first % run, len(starts) - 1 - first)
+    return range(first, first + math.ceil(left / math.ceil(left / fitting))) if left and fitting else range(0)
 
 
 def _rows_of(epoch: Epoch, window: int) -> Ints:

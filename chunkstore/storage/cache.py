@@ -11,7 +11,7 @@ import struct
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -33,11 +33,8 @@ _LOCK_SECONDS = 10
 
 @dataclass
 class MappedPiece:
-    """`checked` is for its reader to note the parts that it has found sound."""
-
     data: NDArray[np.uint8]
     address: int
-    checked: set[int] = field(default_factory=set)
 
 
 # By path and reader. The kernel allows a process some 65,000 maps.

@@ -87,7 +87,8 @@ def test_a_shuffled_epoch_fetches_runs_of_blocks_not_single_ones(s3_url, s3_prox
     assert len([request for request in chunk_requests(s3_proxy) if "/x/" in request.path]) <= 24  # of 64 blocks
 
 
-def test_the_first_batch_waits_for_one_window_only(s3_url, s3_proxy):
+def test_on_a_slow_link_the_first_batch_waits_for_one_window_only(s3_url, s3_proxy, monkeypatch):
+    monkeypatch.setattr("chunkstore.loading.prefetch._HEAD_START_SECONDS", 0)
     write(s3_url)
     rows = cs.open(s3_url).map(dict)  # which is gathered a batch at a time
     assert list(rows.dtype) == ["x", "id"]
