@@ -2,9 +2,9 @@
 
 The table has an int64 id, 16 float32 columns, a list of about 40 int32 tokens and a short text, in Snappy Parquet; Avro
 holds the same records. HDF5 and npy hold 32x32x3 uint8 rows, and the image folder JPEGs of 224x224 in 100 classes. Each
-peer reads with the format's own library, writes the bytes to plain files and syncs them; the folder is copied and synced;
-the Avro peer is a bare fastavro loop that writes nothing. Times are medians of three, with a warm page cache. Memory is the
-peak resident size of a whole process, libraries included.
+peer reads with the format's own library, writes the bytes to plain files and syncs them; the folder is copied and
+synced; the Avro peer is a bare fastavro loop that writes nothing. Times are medians of three, with a warm page cache.
+Memory is the peak resident size of a whole process, libraries included.
 """
 
 import io
@@ -67,7 +67,9 @@ def make_csv(path: Path, rows: int) -> None:
 
     with path.open("wb") as file:
         for table in tables(rows):
-            pyarrow.csv.write_csv(table.drop_columns("tokens"), file, pyarrow.csv.WriteOptions(file.tell() == 0))
+            pyarrow.csv.write_csv(
+                table.drop_columns("tokens"), file, pyarrow.csv.WriteOptions(include_header=file.tell() == 0)
+            )
 
 
 def fill(array: Any) -> None:

@@ -9,7 +9,7 @@ from chunkstore.sources.arrow_arrays import pa, pc
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "NaN", "nan", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!")
 
 _INTEGER = r"^(0|-?[1-9]\d*)$"
-_ADDRESS = r"^[12]\d\d(\.[012]\d\d){3}$"  # of the internet, with points that look like those of thousands
+_ADDRESS = r"^[12]?\d\d?(\.[012]\d\d){3}$"  # of the internet, with points that look like those of thousands
 _CLOCK = r"(?:[T ]\d{1,2}:\d\d(?::\d\d(?:\.\d{1,9})?)?)?"
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _SPACES = " '\u00a0\u2019\u202f"

@@ -90,6 +90,8 @@ def _same(stored, expected):
             return np.datetime64(stored) == expected.asm8
         naive = expected.astimezone(datetime.UTC).replace(tzinfo=None) if expected.tzinfo else expected
         return np.datetime64(stored) == np.datetime64(naive)
+    if isinstance(stored, np.datetime64) and isinstance(expected, int):  # fastavro leaves nanoseconds as they are
+        return stored == np.datetime64(expected, "ns")
     if isinstance(expected, datetime.time):
         return stored == datetime.datetime.combine(datetime.date.min, expected) - datetime.datetime.min
     if isinstance(expected, decimal.Decimal):
