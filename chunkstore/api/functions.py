@@ -1,32 +1,30 @@
 """Opening, making, joining and deleting datasets."""
 
-import copy
-import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping, Sized
+from contextlib import closing
 from typing import Any
 
-import numpy as np
+from numpy.typing import ArrayLike
 
 from chunkstore.api.array import ViewArray
 from chunkstore.api.dataset import Dataset, dataset_of
+from chunkstore.api.given_rows import GivenRows
 from chunkstore.api.rows import Rows, View
-from chunkstore.api.saving import check_apart
+from chunkstore.api.saving import batches_to_save, check_apart, saved_fields
 from chunkstore.storage.base import CacheOption
 from chunkstore.storage.urls import Url, storage_at
 from chunkstore.support.arguments import whole_number
 from chunkstore.support.progress import Progress
-from chunkstore.tables.appender import check_names, common_length
+from chunkstore.tables.appender import common_length
 from chunkstore.tables.creation import delete_table, write_table
 from chunkstore.tables.field import Field
 from chunkstore.tables.folder import TIMEOUT, Folder
-from chunkstore.tables.inference import compressed, field_of_column, field_of_rows
+from chunkstore.tables.inference import compressed, field_of_column
 from chunkstore.tables.source import Source
 from chunkstore.views.concat import Concat
+from chunkstore.views.mixed import Mix
 
 StorageOptions = Mapping[str, Any] | None
-
-_BATCH_ROWS = 1024
-_BATCH_BYTES = 32 << 20
 
 
 def open(
@@ -101,23 +99,26 @@ def from_rows(
     """A new dataset from any iterable of dicts, in bounded memory.
 
     A component that is not in `fields` takes its shape and type from the first 1,024 rows, or the first 32 MiB.
+    Nested dicts become components named `a.b`. A Hugging Face dataset keeps its types and classes.
     """
     storage = storage_at(url, storage_options)
     if isinstance(rows, Rows):
         check_apart(storage, [rows.source])
-        fields = {**{name: field_of_column(name, array) for name, array in rows.items()}, **(fields or {})}
-    batches = _batches_of(rows)
-    first = next(batches, None)
-    if first is None and not fields:
-        raise ValueError("There are no rows to learn the components from. Pass fields=, or use create().")
-    given = _given_fields(fields, first or fields or {})
-    found = {name: given.get(name) or field_of_rows(name, values) for name, values in first.items()} if first else given
-    found = compressed(found, compress, compresslevel)
-    everything = itertools.chain([first] if first else [], batches)
-    total = len(rows) if hasattr(rows, "__len__") else None  # type: ignore[arg-type]
-    return dataset_of(
-        write_table(storage, found, everything, overwrite=overwrite, attrs=attrs, total=total, progress=progress)
-    )
+        found = saved_fields(rows.source, None, None) | _given_fields(fields, rows.fields)
+        found = compressed(found, compress, compresslevel)
+        batches = batches_to_save(rows.source, found)
+    else:
+        given = GivenRows(rows)
+        if not given.first and not fields:
+            raise ValueError("There are no rows to learn the components from. Pass fields=, or use create().")
+        known = _given_fields(fields, given.first or fields or {})
+        found = {name: known.get(name) or given.field(name) for name in given.first or known}
+        found = compressed(found, compress, compresslevel)
+        batches = given.batches(found)
+    total = len(rows) if isinstance(rows, Sized) else None
+    with closing(batches):
+        store = write_table(storage, found, batches, overwrite=overwrite, attrs=attrs, total=total, progress=progress)
+    return dataset_of(store)
 
 
 def delete(url: Url, *, storage_options: StorageOptions = None) -> None:
@@ -128,6 +129,14 @@ def delete(url: Url, *, storage_options: StorageOptions = None) -> None:
 def concat(datasets: Iterable[Rows]) -> View:
     """Datasets or views with the same components, one after another."""
     return View(Concat(sources_of(datasets)))
+
+
+def mix(datasets: Iterable[Rows], weights: ArrayLike, *, rows: int | None = None, seed: int = 0) -> View:
+    """`rows` rows, by default the sum of the lengths, shared by weight among datasets with the same components.
+
+    Each dataset is used up, in a random order, before any of its rows repeats. An epoch goes on from the one before.
+    """
+    return View(Mix(sources_of(datasets), weights, rows, seed))
 
 
 def sources_of(datasets: Iterable[Rows]) -> list[Source]:
@@ -141,34 +150,3 @@ def _given_fields(fields: Mapping[str, Field] | None, names: Mapping[str, Any]) 
     if unknown := [name for name in fields or {} if name not in names]:
         raise ValueError(f"fields names {unknown}, but the data has only {list(names)}.")
     return dict(fields or {})
-
-
-def _batches_of(rows: Iterable[Mapping[str, Any]]) -> Iterator[dict[str, list[Any]]]:
-    batch: dict[str, list[Any]] = {}
-    count = size = 0
-    for number, row in enumerate(rows):
-        if not number and isinstance(row, Mapping):
-            batch = {name: [] for name in row}
-        check_names(batch, row, f"Row {number}")
-        for name, values in batch.items():
-            value = _kept(row[name])
-            values.append(value)
-            size += getattr(value, "nbytes", None) or (len(value) if isinstance(value, str | bytes | list) else 8)
-        count += 1
-        if count == _BATCH_ROWS or size >= _BATCH_BYTES:
-            yield batch
-            batch, count, size = {name: [] for name in batch}, 0, 0
-    if count:
-        yield batch
-
-
-def _kept(value: Any) -> Any:
-    """A copy of whatever could change, since a generator may fill the same memory again for its next row."""
-    if isinstance(value, bytearray | memoryview):
-        return bytes(value)
-    if isinstance(value, list):
-        return copy.deepcopy(value) if value and isinstance(value[0], list | np.ndarray) else list(value)
-    if getattr(value, "mode", None) == "P":  # a Pillow image of palette entries, not of colours
-        value = value.convert("RGB")
-    is_array = hasattr(value, "__array__") or hasattr(value, "__array_interface__")
-    return np.asarray(value).copy() if is_array and not isinstance(value, np.generic) else value

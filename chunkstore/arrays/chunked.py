@@ -9,7 +9,7 @@ from itertools import pairwise
 import numpy as np
 
 from chunkstore.arrays.chunks import ChunkReader, ChunkWriter, Into, Patch, Plan, Spread, Task, Use
-from chunkstore.arrays.mapped_rows import MappedRows
+from chunkstore.arrays.mapped_rows import MappedRows, MappedRuns
 from chunkstore.arrays.runs import bounds_of_equal, expand, offsets_of
 from chunkstore.arrays.selection import Piece, Selection
 from chunkstore.arrays.types import Ints, Shape, Values
@@ -80,11 +80,7 @@ class ChunkedArray:
     def read_runs(self, starts: Ints, counts: Ints, out: Values, spread: Spread | None = None) -> None:
         """Fill `out` with runs of consecutive rows, none empty, end to end. Chunks must hold whole rows."""
         size = self.chunk[0]
-        firsts = starts // size
-        met = (starts + counts - 1) // size - firsts + 1
-        numbers = expand(firsts, met)
-        lows = np.maximum(np.repeat(starts, met) - numbers * size, 0)
-        highs = np.minimum(np.repeat(starts + counts, met) - numbers * size, size)
+        _, numbers, lows, highs = _cut_at_chunks(starts, counts, size)
         offsets = offsets_of(highs - lows).tolist()
         cuts = list(zip(lows.tolist(), highs.tolist(), offsets, offsets[1:], strict=False))
         chunks, groups = _grouped(numbers)
@@ -105,6 +101,15 @@ class ChunkedArray:
             return None
         numbers = rows // self.chunk[0]
         return self._locate(rows, numbers, bounds_of_equal(numbers), spread)
+
+    def locate_runs(self, starts: Ints, counts: Ints, spread: Spread | None = None) -> MappedRuns | None:
+        """The same for runs of consecutive rows, of which some, but not all, may be empty."""
+        met, numbers, lows, highs = _cut_at_chunks(starts, counts, self.chunk[0])
+        located = None if self._held else self.reader.locate(self._coordinates(numbers), spread or self.reader.spread)
+        if located is None:
+            return None
+        addresses = located.addresses + lows * self.row_bytes
+        return MappedRuns(met, addresses, (highs - lows) * self.row_bytes, located.owners)
 
     def chunks_of_rows(self, rows: Ints) -> Ints:
         """The numbers, along the first axis, of the chunks that hold those rows. Some may repeat."""
@@ -211,6 +216,15 @@ class ChunkedArray:
         if patch.mask is not None:
             patch.mask.transpose(selection.axes)[piece.inside] = True
         return patch
+
+
+def _cut_at_chunks(starts: Ints, counts: Ints, size: int) -> tuple[Ints, Ints, Ints, Ints]:
+    """How many pieces each run has, then each piece's chunk, and where it starts and stops there."""
+    firsts = starts // size
+    met = np.where(counts, (starts + counts - 1) // size - firsts + 1, 0)
+    numbers = expand(firsts, met)
+    lows = np.maximum(np.repeat(starts, met) - numbers * size, 0)
+    return met, numbers, lows, np.minimum(np.repeat(starts + counts, met) - numbers * size, size)
 
 
 def _grouped(keys: Ints) -> tuple[Ints, list[list[int]]]:

@@ -40,10 +40,13 @@ def decode(data: bytes, channels: int | None, least: tuple[int, int] = (0, 0)) -
 
     With `least`, a JPEG may be decoded at a smaller scale, but not to below that height and width.
     """
-    if channels in (1, 3) and _plain_jpeg_header(data):
+    if channels in (1, 3) and (size := _plain_jpeg_header(data)):
+        # Scales such as 5/8 have no vectorised code, and take longer than the full size.
+        scale = next((n for n in (8, 4, 2) if all(least) and size[0] >= n * least[0] and size[1] >= n * least[1]), 1)
+        height, width = (-(-n // scale) if scale > 1 else 0 for n in size)
         try:
             image: Values = library("simplejpeg").decode_jpeg(
-                data, "RGB" if channels == 3 else "GRAY", min_height=least[0], min_width=least[1]
+                data, "RGB" if channels == 3 else "GRAY", min_height=height, min_width=width
             )
             return image
         except ValueError:
@@ -65,6 +68,21 @@ def encode(image: Values, codec: str, level: float) -> bytes:
     picture = library("PIL.Image").fromarray(image[..., 0] if channels == 1 else image)
     picture.save(file, "PNG", compress_level=round(9 * level))
     return file.getvalue()
+
+
+def is_picture(value: Any) -> bool:
+    """Whether this is a Pillow image."""
+    return hasattr(value, "getbands")
+
+
+def pixels_of(picture: Any, channels: int | None) -> Values:
+    """A Pillow image as height x width x channels of uint8. With `channels` None, they are its own: 1, 3 or 4."""
+    if picture.mode.startswith("I"):  # Pillow would clip 16 bits to 255 rather than scale them
+        picture = library("PIL.Image").fromarray((np.asarray(picture).clip(0, 65535) >> 8).astype(np.uint8))
+    if picture.has_transparency_data:
+        picture = picture.convert("RGBA")
+    channels = channels or {"1": 1, "L": 1, "RGBA": 4}.get(picture.mode, 3)
+    return np.array(picture.convert(_MODES[channels])).reshape(picture.height, picture.width, channels)
 
 
 def _plain_jpeg_header(data: bytes) -> tuple[int, int] | None:
@@ -99,13 +117,7 @@ def _decode_with_pillow(data: bytes, channels: int | None) -> Values:
     image = _opened(data)
     try:
         image.load()
-        image = library("PIL.ImageOps").exif_transpose(image)
-        if image.mode.startswith("I"):  # Pillow would clip 16 bits to 255 rather than scale them
-            image = library("PIL.Image").fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-        if image.has_transparency_data:
-            image = image.convert("RGBA")
-        channels = channels or {"1": 1, "L": 1, "RGBA": 4}.get(image.mode, 3)
-        return np.array(image.convert(_MODES[channels])).reshape(image.height, image.width, channels)
+        return pixels_of(library("PIL.ImageOps").exif_transpose(image), channels)
     except _PILLOW_ERRORS as error:
         raise ValueError(f"the image is cut short or damaged ({error})") from None
 

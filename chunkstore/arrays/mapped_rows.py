@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from chunkstore.arrays.dtypes import raw_bytes
+from chunkstore.arrays.runs import expand, offsets_of
 from chunkstore.arrays.types import Allocate, DType, Ints, Shape, Values
 
 _LONG_ROW = 16 << 10  # a Python step for each row costs little beside copying this much
@@ -53,3 +54,19 @@ class MappedRows:
         out = allocate(shape, self._dtype)
         out[...] = rows
         return out
+
+
+class MappedRuns:
+    """Runs of rows, of which each is the next `pieces[i]` of the stretches of `sizes` bytes at `addresses`."""
+
+    def __init__(self, pieces: Ints, addresses: Ints, sizes: Ints, owners: list[Values]) -> None:
+        low = int(addresses.min())
+        self._pieces, self._firsts = pieces, offsets_of(pieces)
+        self._starts, self._stops = addresses - low, addresses - low + sizes
+        self._bytes = np.asarray(_Span(low, (int(self._stops.max()),), "|u1", owners))
+
+    def __call__(self, picks: Ints) -> bytearray:
+        """The bytes of those runs, end to end. Unlike NumPy, `join` does not queue for the GIL after each piece."""
+        pieces, memory = expand(self._firsts[picks], self._pieces[picks]), self._bytes.data
+        spans = zip(self._starts[pieces].tolist(), self._stops[pieces].tolist(), strict=True)
+        return bytearray().join([memory[start:stop] for start, stop in spans])

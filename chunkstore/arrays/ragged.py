@@ -28,8 +28,8 @@ class Ragged:
             shapes = np.diff(np.asarray(offsets))[:, None]
         self.values: Values = np.asarray(values).reshape(-1)
         self.shapes: Ints = np.asarray(shapes, np.int64)
-        if self.shapes.ndim != 2 or (self.shapes.size and self.shapes.min() < 0):
-            raise ValueError("A Ragged needs one shape for each row, with no negative length, and rising offsets.")
+        if self.shapes.ndim != 2 or not self.shapes.shape[1] or self.shapes.min(initial=0) < 0:
+            raise ValueError("A Ragged needs rising offsets, or a shape of one or more lengths for each row.")
         self.offsets: Ints = offsets_of(self.shapes.prod(axis=1))
         if self.offsets[-1] != len(self.values) or not (offsets is None or np.array_equal(offsets, self.offsets)):
             raise ValueError(
@@ -101,7 +101,7 @@ class Ragged:
         """
         longest = self.shapes.max(axis=0, initial=0).tolist()
         given = [] if shape is None else [shape] if isinstance(shape, int | np.integer) else list(shape)
-        target = [given[i] if i < len(given) and given[i] is not None else n for i, n in enumerate(longest)]
+        target = [n if size is None else size for n, size in zip(longest, given + [None] * len(longest), strict=False)]
         if len(given) > len(longest) or any(np.less(target, longest)):
             raise ValueError(f"Cannot pad rows of up to {tuple(longest)} to {shape}. Give a shape that holds them.")
         padded = np.full((len(self), *target), cast_exactly(value, self.dtype, "the padding"), self.dtype)

@@ -1,5 +1,6 @@
 """Arrays that are mostly zero."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from chunkstore.arrays.dtypes import cast_exactly
-from chunkstore.arrays.runs import expand
+from chunkstore.arrays.runs import expand, offsets_of
 from chunkstore.arrays.types import Ints, Shape, Values
 
 
@@ -94,7 +95,9 @@ class Sparse:
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Any]:
-        return (self[row] for row in range(len(self)))
+        if len(self.shape) == 1:
+            return iter(self.to_dense())
+        return itertools.starmap(self._row, itertools.pairwise(offsets_of(self.counts).tolist()))
 
     def __getitem__(self, key: Any) -> Any:
         """Index the first axis, by a number, a slice, indices or a mask."""
@@ -104,7 +107,7 @@ class Sparse:
             start, stop = leading.searchsorted([row, row + 1]).tolist()
             if len(self.shape) == 1:
                 return self.values[start] if stop > start else self.dtype.type(0)
-            return Sparse.trusted(self.indices[start:stop, 1:].copy(), self.values[start:stop], self.shape[1:])
+            return self._row(start, stop)
         if isinstance(key, tuple):
             raise IndexError("A Sparse takes one index, for its first axis. Use .to_dense() for more.")
         rows = np.arange(*key.indices(len(self))) if isinstance(key, slice) else np.arange(len(self))[key]
@@ -115,6 +118,9 @@ class Sparse:
 
     def __repr__(self) -> str:
         return f"Sparse(shape {self.shape}, {len(self.values)} values of {self.dtype})"
+
+    def _row(self, start: int, stop: int) -> "Sparse":
+        return Sparse.trusted(self.indices[start:stop, 1:].copy(), self.values[start:stop], self.shape[1:])
 
     def _put_in_order(self) -> None:
         steps = np.diff(self.indices, axis=0)

@@ -1,14 +1,19 @@
 """Working out a Field from values."""
 
-from collections.abc import Mapping, Sequence
+import datetime
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from chunkstore.arrays.codecs import IMAGE_CODECS, check_compress
+from chunkstore.arrays.images import is_picture, pixels_of
 from chunkstore.arrays.ragged import Ragged
+from chunkstore.arrays.types import Values
 from chunkstore.tables.field import Field
-from chunkstore.tables.packed import is_sparse, length_of
+from chunkstore.tables.packed import is_sparse, length_of, picture_as_row
+
+_PLAIN_MODES = ("1", "L", "RGB", "RGBA", "I;16", "I", "F")  # Pillow images that are arrays as they stand
 
 
 def field_of_column(name: str, column: Any) -> Field:
@@ -32,13 +37,13 @@ def field_of_column(name: str, column: Any) -> Field:
     return field_of_rows(name, list(column))
 
 
-def field_of_rows(name: str, rows: Sequence[Any]) -> Field:
-    """The Field that holds all of `rows`. Axes on which they differ vary."""
+def field_of_rows(name: str, rows: Sequence[Any], first_row: int = 0) -> Field:
+    """The Field that holds all of `rows`. Axes on which they differ vary. Pillow images of several modes are RGB."""
     if not rows:
         raise ValueError(f"The type of {name!r} cannot be told from no rows. Give it a Field, or an array.")
     if isinstance(rows[0], str | bytes | bytearray | memoryview):
         kind, types = (str, (str,)) if isinstance(rows[0], str) else (bytes, (bytes, bytearray, memoryview))
-        for number, row in enumerate(rows):
+        for number, row in enumerate(rows, first_row):
             if not isinstance(row, types):
                 raise ValueError(
                     f"Row {number} of {name!r} is {row!r:.60}, but the rows before it are {kind.__name__}."
@@ -47,34 +52,58 @@ def field_of_rows(name: str, rows: Sequence[Any]) -> Field:
     if is_sparse(rows[0]):
         shape = rows[0].shape
         is_matrix_row = hasattr(rows[0], "tocoo") and len(shape) == 2 and shape[0] == 1
-        return _field(name, shape[1:] if is_matrix_row else shape, rows[0].dtype, sparse=True)
-    kinds = set()
-    for number, row in enumerate(rows):
-        try:
-            array = np.asarray(row)
-        except ValueError:
-            array = np.empty((), object)
-        if array.dtype.kind in "OUS" and not (array.dtype == object and hasattr(row, "isoformat")):
+        dtype = np.result_type(*{row.dtype for row in rows if is_sparse(row)})
+        return _field(name, shape[1:] if is_matrix_row else shape, dtype, sparse=True)
+    if all(map(is_picture, rows)) and not any(all(row.mode == mode for row in rows) for mode in _PLAIN_MODES):
+        return _field_of_numbers(name, (pixels_of(row, 3) for row in rows), first_row)
+    return _field_of_numbers(name, rows, first_row)
+
+
+def row_as_array(row: Any, field: Field | None = None) -> Values | None:
+    """One row as an array of numbers or times, or None if it is no such thing."""
+    if isinstance(row, datetime.date | datetime.timedelta):
+        row = np.datetime64(row) if isinstance(row, datetime.date) else np.timedelta64(row)
+    try:
+        array = np.asarray(picture_as_row(row, field) if field else row)
+    except ValueError:  # lists of unequal lengths
+        return None
+    return None if array.dtype.kind in "OUST" else array
+
+
+def common_shape(shapes: Iterable[Sequence[int | None]]) -> list[int | None]:
+    """None for each axis on which the shapes differ."""
+    return [sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*shapes, strict=True)]
+
+
+def _field_of_numbers(name: str, rows: Iterable[Any], first_row: int) -> Field:
+    shapes: dict[tuple[int | None, ...], int] = {}  # each with the first row that has it
+    dtypes, has_empty_list = set(), False
+    for number, row in enumerate(rows, first_row):
+        if isinstance(row, list | tuple) and not row:  # which fits any type and any number of axes
+            has_empty_list = True
+        elif (array := row_as_array(row)) is None:
             raise ValueError(
                 f"Row {number} of {name!r} is {row!r:.60}, which a component of numbers cannot hold. A row is an "
                 "array of numbers, one str or one bytes; store anything else as JSON text."
             )
-        if array.size or isinstance(row, np.ndarray):
-            kinds.add((array.shape, np.datetime64(row).dtype if array.dtype == object else array.dtype))
         else:
-            kinds.add(((0,), np.dtype(bool)))  # an empty list fits any type
-    shapes = {shape for shape, _ in kinds}
-    axes = max(map(len, shapes))
-    has_empty = axes > 1 and (0,) in shapes
-    shapes -= {(0,)} if has_empty else set()
-    if any(len(shape) != axes for shape in shapes):
-        raise ValueError(f"The rows of {name!r} differ in their number of axes: {sorted(shapes, key=len)[0]} and more.")
-    shape = [sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*shapes, strict=True)]
+            shapes.setdefault(array.shape, number)
+            dtypes.add(array.dtype)
+    first = max(shapes, key=lambda shape: shape != (0,), default=(None,))
+    if has_empty_list or ((0,) in shapes and len(first) > 1):
+        shapes.pop((0,), None)
+        shapes.setdefault((None, *first[1:]) if first else first, first_row)
+    for shape, number in shapes.items():
+        if len(shape) != len(first):
+            raise ValueError(
+                f"Row {number} of {name!r} has shape {shape}, but a row before it has shape {first}. "
+                "Give all rows the same number of axes."
+            )
     try:
-        dtype = np.result_type(*{dtype for _, dtype in kinds})
+        dtype = np.result_type(*dtypes or [float])
     except TypeError as error:
         raise ValueError(f"The rows of {name!r} have no type in common: {error}") from None
-    return _field(name, [None, *shape[1:]] if has_empty else shape, dtype)
+    return _field(name, common_shape(shapes), dtype)
 
 
 def compressed(fields: Mapping[str, Field], compress: Any, level: float | None = None) -> dict[str, Field]:
@@ -103,7 +132,7 @@ def _could_be_images(field: Field) -> bool:
 
 
 def _with_codec(name: str, field: Field, codec: Any, level: float | None) -> Field:
-    changes = {"compress": codec, "compresslevel": field.compresslevel if level is None else level}
+    changes: dict[str, Any] = {"compress": codec, "compresslevel": field.compresslevel if level is None else level}
     try:
         if check_compress(codec) in IMAGE_CODECS:
             shape = (None, None, 3) if field.kind == "bytes" else field.shape

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -41,7 +42,8 @@ class Packed(NamedTuple):
     @staticmethod
     def join(many: Sequence["Packed"]) -> "Packed":
         """The rows of all, in new memory."""
-        return Packed(*(None if parts[0] is None else np.concatenate(parts) for parts in zip(*many, strict=True)))  # type: ignore[arg-type]
+        values, *others = zip(*many, strict=True)
+        return Packed(np.concatenate(values), *(None if part[0] is None else np.concatenate(part) for part in others))
 
 
 def pack(name: str, field: Field, column: Any, numbers: Sequence[int]) -> Packed:
@@ -62,7 +64,7 @@ def pack(name: str, field: Field, column: Any, numbers: Sequence[int]) -> Packed
         tasks = [partial(_encoded_image, name, field, item, row) for item, row in zip(items, numbers, strict=True)]
         is_slow = len(items) > 8 and not isinstance(items[0], _BYTES_LIKE)
         encoded = run_all(tasks, usable_cores() if is_slow else 1)
-    elif is_raw:
+    elif is_raw and (field.kind == "bytes" or _is_text(column)):
         return Packed(column.values, column.shapes)
     else:
         encoded = [_encoded_text(name, field, item, row) for item, row in zip(_listed(column), numbers, strict=True)]
@@ -87,7 +89,9 @@ def cast_values(name: str, field: Field, value: Any, where: str = "", dtype: DTy
 
 def checked_row(name: str, field: Field, value: Any, row: int) -> Values:
     """One row as an array of the field's type and shape."""
-    array = cast_values(name, field, value.to_dense() if isinstance(value, Sparse) else value, f"row {row} of ")
+    if type(value) is not np.ndarray:
+        value = Sparse.of(value).to_dense() if is_sparse(value) else picture_as_row(value, field)
+    array = cast_values(name, field, value, f"row {row} of ")
     if array.shape == (0,) and len(field.shape) > 1 and field.shape[0] is None:
         return array.reshape(field.least_shape)
     if not fits(field, array.shape):
@@ -95,7 +99,14 @@ def checked_row(name: str, field: Field, value: Any, row: int) -> Values:
     return array
 
 
-def fits(field: Field, shape: Sequence[int]) -> bool:
+def picture_as_row(value: Any, field: Field) -> Any:
+    """A Pillow image as pixels with the field's channels, if it has any. Anything else is left as it is."""
+    if images.is_picture(value) and field.dtype == np.uint8 and field.shape[2:] in ((1,), (3,), (4,), (None,)):
+        return images.pixels_of(value, field.shape[2])
+    return value
+
+
+def fits(field: Field, shape: Sequence[int | None]) -> bool:
     return len(shape) == len(field.shape) and all(n in (None, m) for n, m in zip(field.shape, shape, strict=True))
 
 
@@ -114,7 +125,7 @@ def length_of(name: str, column: Any) -> int:
 
 def rows_between(column: Any, start: int, stop: int) -> Any:
     if hasattr(column, "tocsr"):
-        return column.tocsr()[start:stop]
+        return (column.tocsr() if column.ndim == 2 else Sparse.of(column))[start:stop]
     return getattr(column, "iloc", column)[start:stop]
 
 
@@ -122,11 +133,25 @@ def is_sparse(value: Any) -> bool:
     return isinstance(value, Sparse) or hasattr(value, "tocoo")
 
 
+def _has_pictures(column: Any) -> bool:
+    return isinstance(column, list) and bool(column) and images.is_picture(column[0])
+
+
 def _listed(column: Any) -> list[Any]:
     return column.tolist() if isinstance(column, np.ndarray) and column.ndim == 1 else list(column)
 
 
-def _wrong_shape(name: str, field: Field, shape: Sequence[int], row: int) -> ValueError:
+def _is_text(column: Ragged) -> bool:
+    """Whether each row is whole UTF-8."""
+    try:
+        str(np.ascontiguousarray(column.values).data, "utf-8")
+    except UnicodeDecodeError:
+        return False
+    firsts = column.values[column.offsets[column.offsets < len(column.values)]]
+    return not (firsts >> 6 == 0b10).any()
+
+
+def _wrong_shape(name: str, field: Field, shape: Sequence[int | None], row: int) -> ValueError:
     return ValueError(
         f"Row {row} of {name!r} has shape {tuple(shape)}, but that component holds rows of shape {field.shape}. "
         "Reshape the row, or give the component a Field with None for each axis that varies."
@@ -136,12 +161,10 @@ def _wrong_shape(name: str, field: Field, shape: Sequence[int], row: int) -> Val
 def _fixed(name: str, field: Field, column: Any, numbers: Sequence[int]) -> Values:
     if is_sparse(column):
         column = Sparse.of(column).to_dense()
-    try:
+    with suppress(ValueError):  # row by row, the error can name the row
         values = cast_values(name, field, column)
-        if values.shape == (len(numbers), *field.shape):
+        if values.shape == (len(numbers), *field.shape) and not _has_pictures(column):
             return values
-    except ValueError:
-        pass  # row by row, the error can name the row
     rows = [checked_row(name, field, item, row) for item, row in zip(column, numbers, strict=True)]
     return np.asarray(stack_rows(field, rows))
 
@@ -152,16 +175,17 @@ def _ragged(name: str, field: Field, column: Any, numbers: Sequence[int]) -> Any
     if isinstance(column, Ragged) and column.shapes.shape[1] == len(field.shape):
         fixed = [axis for axis, n in enumerate(field.shape) if n is not None]
         if (column.shapes[:, fixed] == [field.shape[axis] for axis in fixed]).all():
-            return Ragged(cast_values(name, field, column.values), shapes=column.shapes)
+            with suppress(ValueError):
+                return Ragged(cast_values(name, field, column.values), shapes=column.shapes)
     return stack_rows(field, [checked_row(name, field, item, row) for item, row in zip(column, numbers, strict=True)])
 
 
 def _sparse(name: str, field: Field, column: Any, numbers: Sequence[int]) -> Any:
     if is_sparse(column):
-        sparse = Sparse.of(column)
-        if sparse.shape[1:] != field.shape and numbers:
-            raise _wrong_shape(name, field, sparse.shape[1:], numbers[0])
-        return Sparse.trusted(sparse.indices, cast_values(name, field, sparse.values), sparse.shape)
+        column = Sparse.of(column)
+        if column.shape[1:] == field.shape:
+            with suppress(ValueError):
+                return Sparse.trusted(column.indices, cast_values(name, field, column.values), column.shape)
     return stack_rows(field, [sparse_row(name, field, item, row) for item, row in zip(column, numbers, strict=True)])
 
 
@@ -184,22 +208,20 @@ def _encoded_text(name: str, field: Field, item: Any, row: int) -> bytes:
             raise ValueError(
                 f"Row {row} of {name!r} is not valid Unicode ({error.reason}). Store it as bytes."
             ) from None
-    raise ValueError(f"Row {row} of {name!r} is a {type(item).__name__}, but that component holds {field.kind}.")
+    raise ValueError(f"Row {row} of {name!r} is {item!r:.60}, but that component holds {field.kind}.")
 
 
 def _encoded_image(name: str, field: Field, item: Any, row: int) -> bytes:
     if isinstance(item, CheckedImage):
         return item
-    if not isinstance(item, _BYTES_LIKE):
-        image = checked_row(name, field, item, row)
+    data = bytes(item) if isinstance(item, _BYTES_LIKE) else checked_row(name, field, item, row)
     try:
-        if not isinstance(item, _BYTES_LIKE):
-            pixels = image.reshape(*image.shape[:2], math.prod(image.shape[2:]))
-            return images.encode(pixels, field.compress, field.compresslevel) if image.size else b""
-        data = bytes(item)
+        if not isinstance(data, bytes):
+            pixels = data.reshape(*data.shape[:2], math.prod(data.shape[2:]))
+            return images.encode(pixels, field.compress, field.compresslevel) if data.size else b""
         shape = (*images.check_encoded(data), *field.shape[2:])
     except ValueError as error:
         raise ValueError(f"Cannot store row {row} of {name!r}: {error}.") from None
-    if not fits(field, shape):  # type: ignore[arg-type]
-        raise _wrong_shape(name, field, shape, row)  # type: ignore[arg-type]
+    if not fits(field, shape):
+        raise _wrong_shape(name, field, shape, row)
     return data

@@ -33,6 +33,18 @@ def split_key(key: Any, length: int, row_axes: int) -> RowKey:
     return RowKey(selection.along(0), not selection.shape, () if all(i is Ellipsis for i in inside) else tuple(inside))
 
 
+def one_row(key: Any, length: int) -> RowKey | None:
+    """The key in two steps if it leads inside one row, which a view can then leave to whatever stores that row."""
+    if (
+        not isinstance(key, tuple)
+        or len(key) < 2
+        or isinstance(key[0], bool)
+        or not isinstance(key[0], int | np.integer)
+    ):
+        return None
+    return RowKey(Selection(key[:1], (length,)).along(0), True, key[1:])
+
+
 def index_rows(field: Field, length: int, key: Any, read: Callable[[Ints], Any]) -> Any:
     """Index a component of `length` rows, of which `read` gives any as a column."""
     if not (field.varies or field.sparse or field.kind in ("str", "bytes")):
@@ -52,10 +64,14 @@ def index_rows(field: Field, length: int, key: Any, read: Callable[[Ints], Any])
     return Ragged.from_rows(parts, field.dtype)
 
 
+def text_key(key: tuple[Any, ...]) -> int | slice:
+    if len(key) > 1 or not isinstance(key[0], int | np.integer | slice):
+        raise IndexError("Text and bytes take one number or slice after the row.")
+    return key[0] if isinstance(key[0], slice) else int(key[0])
+
+
 def _inside(row: Any, key: tuple[Any, ...]) -> Any:
     if isinstance(row, str | bytes):
-        if len(key) > 1 or not isinstance(key[0], int | np.integer | slice):
-            raise IndexError("Text and bytes take one number or slice after the row.")
-        return row[key[0]]
+        return row[text_key(key)]
     part = (row.to_dense() if isinstance(row, Sparse) else row)[key]
     return part.copy() if isinstance(part, np.ndarray) else part

@@ -1,6 +1,7 @@
 """A dataset's rows as of one commit."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -133,6 +134,14 @@ class Table(Source):
         with component.explained(len(self), self.check_current):
             return component.lengths(rows)
 
+    @contextmanager
+    def reading_from(self, name: str, rows: Ints) -> Iterator[Component]:
+        """A component to read those rows of directly, with damage and lost rows reported as `stage` reports them."""
+        component = self.component(name)
+        with component.explained(len(self), self.check_current):
+            yield component
+        self._check_still_there(rows)
+
     def index(self, name: str, key: Any) -> Any:
         component, length = self.component(name), self.info.rows[name]
         with component.explained(length, self.check_current):
@@ -142,8 +151,8 @@ class Table(Source):
                 if self._rows_left() is not None:
                     self._check_still_there(selection.along(0))
                 return result
-            if isinstance(component, VaryingComponent) and component.field.kind == "ragged":
-                rows, is_single, inside = split_key(key, length, len(component.field.shape))
+            if isinstance(component, VaryingComponent) and component.field.kind in ("ragged", "bytes", "str"):
+                rows, is_single, inside = split_key(key, length, max(1, len(component.field.shape)))
                 if is_single and inside:
                     result = component.read_inside(int(rows[0]), inside)
                     self._check_still_there(rows)

@@ -1,5 +1,6 @@
 """Components whose rows vary in size: flat `values`, and an `index` with each row's start and shape."""
 
+import codecs
 import itertools
 import math
 from collections.abc import Callable, Iterator
@@ -14,16 +15,17 @@ from chunkstore.arrays.ragged import Ragged
 from chunkstore.arrays.runs import joined_runs, offsets_of, take_runs
 from chunkstore.arrays.selection import Selection
 from chunkstore.arrays.sparse import Sparse
-from chunkstore.arrays.types import Allocate, Ints, Values
+from chunkstore.arrays.types import Allocate, Ints, Shape, Values
 from chunkstore.errors import CorruptionError
 from chunkstore.tables.batches import Column, lengths_of, object_array, stack_rows
 from chunkstore.tables.component import Component
-from chunkstore.tables.design import VALUES_CHUNK_BYTES
 from chunkstore.tables.field import Field
 from chunkstore.tables.packed import Packed
+from chunkstore.tables.row_index import text_key
 from chunkstore.tables.source import Gather, Reading
 
 _INDEX_SCAN = 1 << 20
+_GATHERED_IN_PLACE = 1024  # rows of fewer bytes are gathered faster from a pool
 
 
 class Entries(NamedTuple):
@@ -72,7 +74,7 @@ class VaryingComponent(Component):
         starts, shapes = table[:, 0], table[:, 1:]
         if self.field.kind == "ragged":  # an entry that was never written is all zeros
             fixed = [axis for axis, n in enumerate(self.field.shape) if n is not None]
-            shapes[:, fixed] = [self.field.shape[axis] for axis in fixed]
+            shapes[:, fixed] = [self.field.least_shape[axis] for axis in fixed]
         ends = starts + shapes.prod(axis=1, dtype=np.float64)  # floats cannot wrap round
         if len(rows) and ends.max() > self.known_values:
             self.know_values(self.committed_values())  # another writer has replaced a row since
@@ -83,11 +85,11 @@ class VaryingComponent(Component):
 
     def stage(self, rows: Ints, reading: Reading) -> Gather:
         starts, shapes, counts = self.entries(rows, reading)
-        pools = [self._read_flat(part, rows, starts, counts, reading) for part in self.flat_parts]
-        offsets, as_stored = offsets_of(counts), self.name in reading.encoded
+        takes = [self._stage_flat(part, rows, starts, counts, reading) for part in self.flat_parts]
+        as_stored = self.name in reading.encoded
 
         def gather(picks: Ints, allocate: Allocate | None) -> Column:
-            values, *indices = (take_runs(pool, offsets[picks], counts[picks]) for pool in pools)
+            values, *indices = (take(picks) for take in takes)
             if indices:
                 return Sparse.from_rows(counts[picks], indices[0], values, self.field.least_shape)
             if self.field.kind == "ragged" or as_stored:
@@ -97,7 +99,7 @@ class VaryingComponent(Component):
             if self.field.kind == "image":
                 decoded = [decode_row(self.name, self.field, *pair) for pair in zip(items, rows[picks], strict=True)]
                 return stack_rows(self.field, decoded, allocate)
-            return object_array([item.decode() for item in items] if self.field.kind == "str" else items)
+            return object_array(list(map(bytes.decode, items)) if self.field.kind == "str" else items)
 
         return gather
 
@@ -107,24 +109,31 @@ class VaryingComponent(Component):
             return lengths_of(self.stage(rows, Reading())(np.arange(len(rows)), None))
         return self.entries(rows, Reading()).shapes[:, 0].copy()
 
+    def read_pieces(self, rows: Ints, cuts: tuple[Ints, Ints] | None, reading: Reading) -> tuple[Values, Ints]:
+        """The flat values of whole rows, or of `cuts` (starts and counts) along their first axis, and their lengths.
+
+        A cut stops at the end of its row. All other axes must be fixed.
+        """
+        starts, shapes, counts = self.entries(rows, reading)
+        if cuts is not None:
+            unit = math.prod(self.field.least_shape[1:])
+            starts, counts = starts + cuts[0] * unit, np.clip(shapes[:, 0] - cuts[0], 0, cuts[1]) * unit
+        return self._read_flat("values", rows, starts, counts, reading), shapes[:, 0]
+
     def read_inside(self, row: int, key: tuple[Any, ...]) -> Any:
-        """Index inside one ragged row, reading only the stretches of it that the index touches."""
-        rows = np.array([row])
-        entries = self.entries(rows, Reading())
-        shape = tuple(entries.shapes[0].tolist())
-        selection = Selection(key, shape)
-        small = VALUES_CHUNK_BYTES // self.dtype.itemsize
-        depth = next(axes for axes in range(1, len(shape) + 1) if math.prod(shape[axes:]) <= small)
-        unit = math.prod(shape[depth:])
-        touched = np.ix_(*(np.unique(selection.along(axis)) for axis in range(depth)))
-        whole = np.empty(shape, self.dtype)  # pages that are never written cost nothing
-        if all(axis.size for axis in touched) and whole.size:
-            units = np.ravel_multi_index(touched, shape[:depth]).reshape(-1)
-            starts, counts = entries.starts[0] + units * unit, np.full(len(units), unit)
-            values = self._read_flat("values", rows.repeat(len(units)), starts, counts, Reading())
-            whole.reshape(-1, unit)[units] = values.reshape(-1, unit)
-        part = whole[key]
-        return part.copy() if isinstance(part, np.ndarray) else part
+        """Index inside one row of numbers, bytes or text, reading only the chunks that the index needs."""
+        entries = self.entries(np.array([row]), Reading())
+        start, shape = int(entries.starts[0]), tuple(entries.shapes[0].tolist())
+        if self.field.kind == "ragged":
+            part = self._read_touched(row, start, shape, key)[key]
+            return part.copy() if isinstance(part, np.ndarray) else part
+        item = text_key(key)
+        if self.field.kind == "bytes":
+            part = self._read_touched(row, start, shape, key)[item]
+            return part.tobytes() if isinstance(item, slice) else int(part)
+        # Where a character lies depends on all that come before it, each of up to 4 bytes.
+        data = self._read_touched(row, start, shape, (slice(needed := _bytes_needed(item)),))[:needed]
+        return codecs.utf_8_decode(data.data)[0][item]
 
     def problems(self, rows: int, values: int, check_id: Callable[[], None]) -> Iterator[str]:
         found = list(super().problems(rows, values, check_id))
@@ -135,20 +144,56 @@ class VaryingComponent(Component):
             except CorruptionError as error:
                 yield str(error)
 
-    def _read_flat(self, part: str, rows: Ints, starts: Ints, counts: Ints, reading: Reading) -> Values:
-        array = self.arrays[part]
-        pool = reading.allocate((int(counts.sum()), *array.row_shape), array.dtype)
+    def _read_touched(self, row: int, start: int, shape: Shape, key: tuple[Any, ...]) -> Values:
+        """An array of the row's shape in which only the chunks under `key` are set. Other pages cost nothing."""
+        selection, whole = Selection(key, shape), np.empty(shape, self.arrays["values"].dtype)
+        size = self.arrays["values"].chunk[0]
+        depth = next(axes for axes in range(1, len(shape) + 1) if math.prod(shape[axes:]) <= size)
+        unit = math.prod(shape[depth:])
+        touched = np.ix_(*(_distinct(selection, axis) for axis in range(depth)))
+        if not whole.size or not all(axis.size for axis in touched):
+            return whole
+        firsts = start + unit * np.ravel_multi_index(touched, shape[:depth]).reshape(-1)
+        is_needed = np.zeros((start + whole.size - 1) // size + 1 - start // size, bool)
+        is_needed[firsts // size - start // size] = is_needed[(firsts + unit - 1) // size - start // size] = True
+        lows = (np.flatnonzero(is_needed) + start // size) * size
+        lows, highs = np.maximum(lows, start), np.minimum(lows + size, start + whole.size)
+        starts, counts = joined_runs(lows, highs - lows)
+        values = self._stage_flat("values", np.full(len(starts), row), starts, counts, Reading())
+        for run, at in enumerate((starts - start).tolist()):
+            whole.reshape(-1)[at : at + counts[run]] = values(np.array([run]))
+        return whole
+
+    def _stage_flat(
+        self, part: str, rows: Ints, starts: Ints, counts: Ints, reading: Reading
+    ) -> Callable[[Ints], Values]:
+        """Read one run for each of `rows`, and return the function that copies any of them out, end to end."""
+        array, offsets = self.arrays[part], offsets_of(counts)
+        is_long = offsets[-1] * array.row_bytes > _GATHERED_IN_PLACE * len(counts)
         try:
+            if is_long and (mapped := array.locate_runs(starts, counts, reading.spread)):
+                return lambda picks: np.frombuffer(mapped(picks), array.dtype).reshape(-1, *array.row_shape)
+            pool = reading.allocate((int(offsets[-1]), *array.row_shape), array.dtype)
             array.read_runs(*joined_runs(starts, counts), pool, reading.spread)
         except ShardDamageError as damage:
-            hit = rows[(starts < damage.span.stop) & (starts + counts > damage.span.start)]
+            hit = rows[(counts > 0) & (starts < damage.span.stop) & (starts + counts > damage.span.start)]
             raise ShardDamageError(damage.url, damage.problem, range(hit.min(), hit.max() + 1)) from None
-        return pool
+        return lambda picks: take_runs(pool, offsets[picks], counts[picks])
 
     def _rows_in(self, span: range, length: int, part: str) -> str:
         if part in self.flat_parts:
             return f"the rows that hold its values {span.start} to {span.stop - 1}"
         return super()._rows_in(span, length, part)
+
+
+def _distinct(selection: Selection, axis: int) -> Ints:
+    return selection.along(axis) if axis in selection.ranges else np.unique(selection.along(axis))
+
+
+def _bytes_needed(item: int | slice) -> int | None:
+    """How many bytes of UTF-8 are sure to hold those characters. None where they are counted from the end."""
+    start, stop, step = (item.start, item.stop, item.step) if isinstance(item, slice) else (item, item + 1, 1)
+    return None if stop is None or min(start or 0, stop, step or 1) < 0 else 4 * int(stop)
 
 
 def decode_row(name: str, field: Field, data: bytes, row: int, least: tuple[int, int] = (0, 0)) -> Values:

@@ -1,7 +1,7 @@
 """Working out which rows `take`, `filter` and `split` keep."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,21 +11,27 @@ from chunkstore.arrays.runs import offsets_of
 from chunkstore.arrays.selection import Selection
 from chunkstore.arrays.types import Ints, Values
 from chunkstore.support.arguments import whole_number
+from chunkstore.tables.batches import Row, rows_of
+from chunkstore.tables.design import rows_in
 from chunkstore.tables.source import Source
 from chunkstore.views.mapped import call_on_row
 
-_SPLIT = 0x5B117
+_SPLIT, _CLASSES = 0x5B117, 0xC1A55
+_PART_BYTES = 8 << 20
+_PART_ROWS = 1 << 16
 
 
 def rows_taken(rows: Any, length: int) -> range | Ints:
     if isinstance(rows, int | np.integer):
         return range(min(whole_number("The number of rows", rows), length))
+    if isinstance(rows, range) and rows and 0 <= min(rows[0], rows[-1]) <= max(rows[0], rows[-1]) < length:
+        return rows
     if isinstance(rows, slice):
         return range(*rows.indices(length))
     selection = Selection((rows,), (length,))
     if len(selection.shape) != 1:
         raise IndexError("take() needs a number, a slice, a flat list of row numbers, or a mask.")
-    return selection.along(0)
+    return selection.along(0).copy()
 
 
 def rows_kept(source: Source, fn: Callable[[Any], Any], on: str | Sequence[str] | None, batched: bool) -> Ints:
@@ -33,11 +39,14 @@ def rows_kept(source: Source, fn: Callable[[Any], Any], on: str | Sequence[str] 
     source.check_names(names)
     if not names:
         raise ValueError("on must name at least one component.")
+    if not callable(fn):
+        raise TypeError(f"Expected a function, not {fn!r:.80}.")
     if not batched:
-        verdicts = (bool(call_on_row(fn, number, row)) for number, row in enumerate(source.iterate(names)))
+        each = source.iterate(names) if source.computes(names) else _plain_rows(source, names)
+        verdicts = (call_on_row(lambda row: bool(fn(row)), number, row) for number, row in enumerate(each))
         return np.flatnonzero(np.fromiter(verdicts, bool, len(source)))
     kept = [np.zeros(0, np.int64)]
-    for rows in source.parts():
+    for rows in _parts(source, names):
         mask = np.asarray(fn(source.read(rows, names)))
         if mask.dtype != bool or mask.shape != rows.shape:
             raise ValueError(
@@ -61,15 +70,40 @@ def rows_of_splits(
     line = permutation(key_of(seed, _SPLIT), len(sizes)) if shuffle else np.arange(len(sizes))
     strata = np.zeros(len(sizes), np.int64)
     if stratify is not None:
-        strata[unit_of[::-1]] = _codes(source, "stratify", stratify)[::-1]  # a group goes by its first row's class
+        classes = _codes(source, "stratify", stratify)
+        strata = classes[np.unique(unit_of, return_index=True)[1]]  # a group goes by its first row's class
+        if shuffle:  # or the seed would have no say over classes of one row
+            strata = permutation(key_of(seed, _CLASSES), int(classes.max(initial=-1)) + 1)[strata]
         line = line[np.argsort(strata[line], kind="stable")]
-    # Rounding the running totals, not each class, lets small classes make up each other's errors.
-    bounds = offsets_of(np.bincount(strata, sizes, minlength=1).astype(np.int64))
-    middles = offsets_of(sizes[line])[:-1] + sizes[line] / 2 - bounds[strata[line]]
+    middles = offsets_of(sizes[line])[:-1] + sizes[line] / 2
     part_of = np.zeros(len(sizes), np.min_scalar_type(len(edges)))
-    for edge in edges[:-1]:
-        part_of[line] += middles > np.diff(np.rint(edge * bounds))[strata[line]]
+    for cuts in _cuts(np.bincount(strata, sizes).astype(np.int64), edges[:-1]):
+        part_of[line] += middles > cuts[strata[line]]
     return {name: np.flatnonzero(part_of[unit_of] == part) for part, name in enumerate(fractions)}
+
+
+def _cuts(sizes: Ints, edges: Values) -> Iterator[Ints]:
+    """For each edge, where to cut each of the stretches that have those sizes and lie end to end."""
+    cuts, left = offsets_of(sizes)[:-1], sizes
+    for edge in edges:
+        wanted = np.rint(edge * sizes.sum()) - (sizes - left).sum()
+        # Rounding the running totals, not each class, lets small classes make up each other's errors.
+        taken = np.diff(np.rint(offsets_of(left) * (wanted / max(left.sum(), 1)))).astype(np.int64)
+        cuts, left = cuts + taken, left - taken
+        yield cuts
+
+
+def _parts(source: Source, names: Sequence[str]) -> Iterator[Ints]:
+    """Parts in which to read those components. Labels come many at a time, however wide the rest of a row is."""
+    fields = [source.fields[name] for name in names]
+    if source.computes(names) or any(field.kind != "fixed" for field in fields):
+        return source.parts()
+    size = min(_PART_ROWS, rows_in(_PART_BYTES, sum(field.row_bytes for field in fields)))
+    return (np.arange(start, min(start + size, len(source))) for start in range(0, len(source), size))
+
+
+def _plain_rows(source: Source, names: Sequence[str]) -> Iterator[Row]:
+    return (row for rows in _parts(source, names) for row in rows_of(source.read(rows, names)))
 
 
 def _edges(fractions: Any) -> Values:
@@ -85,10 +119,10 @@ def _edges(fractions: Any) -> Values:
 def _codes(source: Source, option: str, name: str) -> Ints:
     """A number for each row's value, counted in order of first appearance."""
     source.check_names([name])
-    if source.fields[name].shape not in ((), (1,)):
+    if source.fields[name].sparse or source.fields[name].shape not in ((), (1,)):
         raise ValueError(
             f"{option} needs one value in each row, but {name!r} has the shape {source.fields[name].shape}."
         )
-    values = np.concatenate([source.read(rows, [name])[name].reshape(-1) for rows in source.parts()] or [[]])
-    _, firsts, codes = np.unique(values, return_index=True, return_inverse=True)
+    columns = [source.read(rows, [name])[name].reshape(-1) for rows in _parts(source, [name])]
+    _, firsts, codes = np.unique(np.concatenate(columns or [np.zeros(0)]), return_index=True, return_inverse=True)
     return np.argsort(np.argsort(firsts))[codes]

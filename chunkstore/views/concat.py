@@ -12,6 +12,8 @@ from chunkstore.arrays.types import Allocate, Ints
 from chunkstore.tables.batches import Batch, join_columns
 from chunkstore.tables.blocks import Blocks, JoinedBlocks, by_part
 from chunkstore.tables.field import Field
+from chunkstore.tables.inference import common_shape
+from chunkstore.tables.row_index import one_row
 from chunkstore.tables.source import BlockRows, Reading, Source, Stage
 from chunkstore.tables.table import Table
 from chunkstore.views.derived import digest
@@ -47,6 +49,13 @@ class Concat(Source):
     def row_bytes(self) -> float:
         return sum(part.row_bytes * len(part) for part in self.sources) / max(len(self), 1)
 
+    @property
+    def gathered_bytes(self) -> float:
+        return sum(part.gathered_bytes * len(part) for part in self.sources) / max(len(self), 1)
+
+    def block_span(self, block_rows: int) -> int:
+        return min(part.block_span(block_rows) for part in self.sources)
+
     def blocks(self, block_rows: BlockRows) -> Blocks:
         return JoinedBlocks([part.blocks(block_rows) for part in self.sources])
 
@@ -70,6 +79,13 @@ class Concat(Source):
         for part, places, own in by_part(self.offsets, rows):
             lengths[places] = self.sources[part].lengths(name, own)
         return lengths
+
+    def index(self, name: str, key: object) -> object:
+        if found := one_row(key, len(self)):
+            ((part, _, own),) = by_part(self.offsets, found.rows)
+            if self.sources[part].fields[name].kind == self._fields[name].kind:
+                return self.sources[part].index(name, (int(own[0]), *found.inside))
+        return super().index(name, key)
 
     def stage(self, rows: Ints, names: Sequence[str], reading: Reading) -> Stage:
         groups = list(by_part(self.offsets, rows)) or [(0, rows, rows)]
@@ -127,7 +143,8 @@ def _common_field(name: str, fields: list[Field]) -> Field:
                     f"The component {name!r} has rows of shape {first.shape} in dataset 0, but {field.shape} in "
                     f"dataset {number} (axis {axis}). Make them agree with map(), or leave it out with select()."
                 )
-    shape = [sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*(one.shape for one in fields), strict=True)]
-    mixes_images = len({field.kind == "image" for field in fields}) > 1
+    shape = common_shape(field.shape for field in fields)
+    # Encoded rows can be passed on only where all are images that decode alike.
+    mixes_images = len({field.shape[2:] if field.kind == "image" else None for field in fields}) > 1
     changes = {"chunks": None, "shards": None, "fill": None} if None in shape else {}
     return first.replace(shape=shape, compress=None if mixes_images else first.compress, **changes)

@@ -12,6 +12,7 @@ from chunkstore.arrays.types import Allocate, Ints
 from chunkstore.tables.batches import Batch
 from chunkstore.tables.blocks import Blocks
 from chunkstore.tables.field import Field
+from chunkstore.tables.row_index import one_row
 from chunkstore.tables.source import BlockRows, Reading, Source, Stage
 from chunkstore.tables.table import Table
 
@@ -44,6 +45,13 @@ class Derived(Source):
     @property
     def row_bytes(self) -> float:
         return self.parent.row_bytes
+
+    @property
+    def gathered_bytes(self) -> float:
+        return self.parent.gathered_bytes
+
+    def block_span(self, block_rows: int) -> int:
+        return self.parent.block_span(block_rows)
 
     def blocks(self, block_rows: BlockRows) -> Blocks:
         return self.parent.blocks(block_rows)
@@ -90,11 +98,18 @@ class Select(Derived):
 
 
 class Take(Derived):
-    """Row `i` is the parent's row `rows[i]`. Rows that were chosen by their values are `pinned` to one epoch's."""
+    """Row `i` is the parent's row `rows[i]`. Rows that were chosen by their values are `pinned` to one epoch's.
 
-    def __init__(self, parent: Source, rows: range | Ints, pinned: bool = False) -> None:
+    They are `scattered` if a shuffled split has dealt their neighbours to other views.
+    """
+
+    _rows: range | Ints
+    _pinned: bool
+
+    def __init__(self, parent: Source, rows: range | Ints, pinned: bool = False, scattered: bool = False) -> None:
+        self.scattered: bool = scattered or (isinstance(parent, Take) and parent.scattered)
         if isinstance(parent, Take) and parent._pinned >= pinned:
-            parent, rows, pinned = parent.parent, _composed(parent._rows, rows), parent._pinned
+            rows, pinned, parent = _composed(parent._rows, rows), parent._pinned, parent.parent
         super().__init__(parent)
         self._rows, self._pinned = rows, pinned
         self._blocks: tuple[list[int], Blocks] | None = None
@@ -115,10 +130,11 @@ class Take(Derived):
     def fingerprint(self, rows: int) -> str:
         if rows not in self._fingerprints:
             taken = self._rows[:rows]
+            described: object
             if isinstance(taken, range):
                 reach, described = max(taken[0], taken[-1]) + 1 if taken else 0, (taken.start, taken.step)
             else:
-                reach, described = int(taken.max(initial=-1)) + 1, digest(taken)  # type: ignore[assignment]
+                reach, described = int(taken.max(initial=-1)) + 1, digest(taken)
             self._fingerprints[rows] = digest("take", self.parent.fingerprint(reach), described)
         return self._fingerprints[rows]
 
@@ -127,6 +143,11 @@ class Take(Derived):
 
     def lengths(self, name: str, rows: Ints) -> Ints:
         return self.parent.lengths(name, self.parent_rows(rows))
+
+    def index(self, name: str, key: object) -> object:
+        if found := one_row(key, len(self)):
+            return self.parent.index(name, (int(self.parent_rows(found.rows)[0]), *found.inside))
+        return super().index(name, key)
 
     def at(self, seed: int, epoch: int, same_rows: bool = False) -> Source:
         parent = self.parent.at(seed, epoch, same_rows or self._pinned)
@@ -166,6 +187,9 @@ class WithIndex(Derived):
 
     def lengths(self, name: str, rows: Ints) -> Ints:
         return self.parent.lengths(name, rows)
+
+    def index(self, name: str, key: object) -> object:
+        return super().index(name, key) if name == self._name else self.parent.index(name, key)
 
 
 class ExtendedStage(Stage):

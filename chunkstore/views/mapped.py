@@ -1,24 +1,25 @@
 """Views whose rows are computed by a user's function."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from chunkstore.arrays.noise import key_of
-from chunkstore.arrays.ragged import Ragged
 from chunkstore.arrays.sparse import Sparse
 from chunkstore.arrays.types import Allocate, Ints
 from chunkstore.tables.batches import Batch, Row, rows_of, stack_rows
 from chunkstore.tables.field import Field
-from chunkstore.tables.inference import field_of_rows
-from chunkstore.tables.packed import checked_row, fits, is_sparse, length_of, sparse_row
+from chunkstore.tables.packed import is_sparse, length_of
 from chunkstore.tables.source import Reading, Source, Stage
+from chunkstore.views.concat import Concat
 from chunkstore.views.derived import Derived
+from chunkstore.views.results import Results, Trial, is_untyped, passed_on
 
-_PROBES = 16
-_ADVICE = "If that is meant, declare it: map(fn, fields={name: Field(...)}), with None for each axis that varies."
+_FIRST_TRIALS = 4
+_SPREAD_TRIALS = 16
 
 
 def call_on_row(fn: Callable[..., Any], number: int, *arguments: Any) -> Any:
@@ -36,15 +37,17 @@ def call_on_row(fn: Callable[..., Any], number: int, *arguments: Any) -> Any:
 
 def depth_of(source: Source) -> int:
     """How many random views lie under this one, so that each in a chain draws its own numbers."""
-    count = 0
-    while isinstance(source, Derived):
-        count, source = count + isinstance(source, Seeded), source.parent
-    return count
+    if isinstance(source, Concat):
+        return max(map(depth_of, source.sources))
+    if isinstance(source, Derived):
+        return depth_of(source.parent) + (isinstance(source, Seeded) and source.is_random)
+    return 0
 
 
 class Seeded(Derived):
     """A view that draws random numbers from the seed, the epoch and the row's place alone."""
 
+    is_random = True
     _seed = _epoch = 0
 
     @cached_property
@@ -55,6 +58,8 @@ class Seeded(Derived):
         return key_of(self._seed, self._epoch, self._depth, *parts)
 
     def at(self, seed: int, epoch: int, same_rows: bool = False) -> Source:
+        if not self.is_random:
+            return super().at(seed, epoch, same_rows)
         view = self._over(self.parent.at(seed, epoch, same_rows))
         view._seed, view._epoch = seed, epoch
         return view
@@ -68,166 +73,116 @@ class Map(Derived):
     ) -> None:
         if not callable(fn):
             raise TypeError(f"Expected a function, not {fn!r:.80}.")
+        declared = {} if declared is None else declared
+        if not isinstance(declared, Mapping) or not all(isinstance(field, Field) for field in declared.values()):
+            raise TypeError(f"fields must be a dict with a Field for each name, not {declared!r:.80}.")
         super().__init__(parent)
-        self._fn, self._batched, self._declared = fn, batched, dict(declared or {})
+        self._fn, self.batched, self._declared = fn, batched, dict(declared)
+
+    @cached_property
+    def results(self) -> Results:
+        return Results(self.parent.fields, self._declared, self._trials())
+
+    @property
+    def fields(self) -> Mapping[str, Field]:
+        return self.results.fields
 
     def computes(self, names: Sequence[str]) -> bool:
-        return True
+        return bool(names)
 
     def stage(self, rows: Ints, names: Sequence[str], reading: Reading) -> Stage:
         inner = self.parent.stage(rows, self.parent.names if names else [], reading.with_encoded(()))
         return _MapStage(self, inner, rows, names)
 
-    def apply(self, row: Row, number: int) -> Any:
-        return call_on_row(self._fn, number, row)
+    def on_row(self, row: Row, number: int) -> Row:
+        """The unchecked result. The function gets a dict of its own, which it may change."""
+        return _as_dict(call_on_row(self._fn, number, dict(row)), number)
 
-    def results(self, inner: Stage, picks: Ints, numbers: Ints) -> Iterator[Row]:
-        """What the function gives for each row, unchecked."""
-        if self._batched:
-            return rows_of(self.batch_result(inner, picks, numbers))
-        pairs = zip(inner.rows(picks), numbers.tolist(), strict=True)
-        return (_as_dict(self.apply(row, number), number) for row, number in pairs)
-
-    def batch_result(self, inner: Stage, picks: Ints, numbers: Ints) -> Batch:
+    def on_batch(self, batch: Batch, numbers: Ints) -> Batch:
         try:
-            batch = _as_dict(self._fn(inner.gather(picks)), int(numbers[0]))
+            result = _as_dict(self._fn(dict(batch)), int(numbers[0]))
         except Exception as error:
             error.add_note(f"This was raised while transforming the batch that starts with row {numbers[0]}.")
             raise
-        for name, column in batch.items():
-            if (count := length_of(name, column)) != len(picks):
+        for name, column in result.items():
+            is_column = np.iterable(column) and not isinstance(column, str | bytes)
+            if (count := length_of(name, column) if is_column else "a single value") != len(numbers):
                 raise ValueError(
                     f"A batched map must keep the number of rows, but it gave {count} of {name!r} for the "
-                    f"{len(picks)} that start with row {numbers[0]}. Use filter() to drop rows."
+                    f"{len(numbers)} that start with row {numbers[0]}. Use filter() to drop rows."
                 )
-        return {name: Sparse.of(column) if is_sparse(column) else column for name, column in batch.items()}
+        return {name: Sparse.of(column) if is_sparse(column) else column for name, column in result.items()}
 
-    @cached_property
-    def fields(self) -> Mapping[str, Field]:
-        parent = self.parent
-        if not len(parent):
-            return self._declared or {name: _computed(field) for name, field in parent.fields.items()}
-        may_vary = any(field.varies or field.kind in ("str", "bytes", "sparse") for field in parent.fields.values())
-        spread = np.linspace(0, len(parent) - 1, _PROBES).astype(np.int64)
-        numbers = np.unique(np.concatenate([np.arange(min(len(parent), 4)), spread])) if may_vary else spread[:1]
-        inner = parent.stage(numbers, parent.names, Reading())
-        inputs, outputs = [], []
-        for pick in np.arange(len(numbers))[:, None]:
-            try:
-                outputs += self.results(inner, pick, numbers[pick])
-                inputs += inner.rows(pick)
-            except Exception:
-                if not outputs:  # any other failure is raised when its row is read
-                    raise
-        if unknown := [name for name in self._declared if name not in outputs[0]]:
-            raise ValueError(f"fields names {unknown}, but the function returns {list(outputs[0])}.")
-        return {name: self._field(name, inputs, outputs) for name in outputs[0]}
+    def _trials(self) -> list[Trial]:
+        """Try the first row, and more from all over where results may well differ in length."""
+        length, size = len(self.parent), 2 if self.batched else 1  # a batch of one row is a trap for `squeeze`
+        if not length:
+            return []
+        trials = self._tried(np.arange(min(length, size)))
+        may_vary = any(
+            field.varies or field.kind in ("str", "bytes", "sparse") for field in self.parent.fields.values()
+        )
+        if may_vary or any(map(is_untyped, trials[0].result.values())):
+            spread = np.linspace(0, length - 1, _SPREAD_TRIALS).astype(np.int64)
+            numbers = np.union1d(np.arange(min(length, _FIRST_TRIALS)), spread)[size:]
+            for start in range(0, len(numbers), size):
+                with suppress(Exception):  # it is raised when that row is read
+                    trials += self._tried(numbers[start : start + size])
+        return trials
 
-    def _field(self, name: str, inputs: list[Row], outputs: list[Row]) -> Field:
-        if name in self._declared:
-            return _computed(self._declared[name])
-        values = [row[name] for row in outputs if name in row]
-        # A row that disagrees with the first in more than its lengths is reported when it is read.
-        found = [field_of_rows(name, [value]) for value in values if not (isinstance(value, list) and not value)]
-        first = found[0] if found else field_of_rows(name, values)
-        shapes = [field.shape for field in found if len(field.shape) == len(first.shape)] or [first.shape]
-        shape = [sizes[0] if len(set(sizes)) == 1 and not first.sparse else None for sizes in zip(*shapes, strict=True)]
-        if len(found) < len(values) and shape:
-            shape[0] = None
-        field = first if first.sparse else first.replace(shape=shape)
-        old = self.parent.fields.get(name)
-        if old is None or len(values) < len(inputs) or (old.sparse, len(old.shape)) != (field.sparse, len(shape)):
-            return field
-        if old.varies and all(
-            np.shape(row[name]) == np.shape(value) for row, value in zip(inputs, values, strict=True)
-        ):
-            field = field.replace(shape=old.shape)  # the rows that were tried merely happen to agree
-        if old.dtype != field.dtype or old.shape != field.shape:
-            return field
-        same = old.classes and all(np.array_equal(row[name], value) for row, value in zip(inputs, values, strict=True))
-        return _computed(old).replace(classes=old.classes if same else None)
-
-    def checked(self, row: Row, number: int, names: Sequence[str]) -> Row:
-        fields = self.fields
-        if row.keys() != fields.keys():
-            raise ValueError(f"The map gave {list(row)} for row {number}, but {list(fields)} for the first row.")
-        return {name: self._checked_value(name, fields[name], row[name], number) for name in names}
-
-    def _checked_value(self, name: str, field: Field, value: Any, number: int) -> Any:
-        if type(value) is np.ndarray and value.dtype == field.dtype and not field.sparse and fits(field, value.shape):
-            return value
-        if field.kind in ("str", "bytes"):
-            if isinstance(value, str if field.kind == "str" else bytes):
-                return value
-            raise _changed(name, number, f"a {type(value).__name__}", field.kind)
-        if field.sparse:
-            return sparse_row(name, field, value, number)
-        if name not in self._declared:
-            # Python's own numbers and lists have no width, and are taken if their values fit.
-            array = np.asarray(value)
-            is_plain = isinstance(value, int | float | list | tuple) and not isinstance(value, np.generic)
-            same_kind = (
-                array.dtype.kind == field.dtype.kind or not array.size or field.dtype.kind + array.dtype.kind == "fi"
-            )
-            if array.dtype != field.dtype and not (is_plain and same_kind):
-                raise _changed(name, number, str(array.dtype), str(field.dtype))
-            if not fits(field, array.shape) and (array.size or not field.varies):
-                raise _changed(name, number, f"of shape {array.shape}", f"of shape {field.shape}")
-        array = checked_row(name, field, value, number)
-        return array if array.ndim else array[()]
+    def _tried(self, numbers: Ints) -> list[Trial]:
+        batch = self.parent.read(numbers)
+        if not self.batched:
+            row = next(rows_of(batch))
+            result = self.on_row(row, int(numbers[0]))
+            return [Trial(int(numbers[0]), row, result, passed_on(row, result))]
+        results = self.on_batch(batch, numbers)
+        rows = zip(numbers.tolist(), rows_of(batch), rows_of(results), strict=True)
+        return [Trial(*row, passed_on(batch, results)) for row in rows]
 
 
 class RandomMap(Map, Seeded):
-    def apply(self, row: Row, number: int) -> Any:
-        return call_on_row(self._fn, number, row, np.random.Generator(np.random.PCG64(self.key(number))))
+    def on_row(self, row: Row, number: int) -> Row:
+        generator = np.random.Generator(np.random.PCG64(self.key(number)))
+        return _as_dict(call_on_row(self._fn, number, dict(row), generator), number)
 
 
 class _MapStage(Stage):
     def __init__(self, view: Map, inner: Stage, rows: Ints, names: Sequence[str]) -> None:
         self._view, self._inner, self._rows, self._names = view, inner, rows, names
+        self._decodes = any(field.kind == "image" for field in view.parent.fields.values())
 
     def rows(self, picks: Ints) -> Iterator[Row]:
-        numbers = self._rows[picks]
-        results = self._view.results(self._inner, picks, numbers) if len(picks) else ()
-        return (self._view.checked(row, n, self._names) for row, n in zip(results, numbers.tolist(), strict=True))
+        if self._view.batched:
+            yield from super().rows(picks)
+            return
+        on_row, checked = self._view.on_row, self._view.results.row
+        # A batch of decoded photographs can be a thousand times the size of its results.
+        for part in picks[:, None] if self._decodes else [picks]:
+            for row, number in zip(self._inner.rows(part), self._rows[part].tolist(), strict=True):
+                yield checked(row, on_row(row, number), number, self._names)
 
     def gather(self, picks: Ints, allocate: Allocate | None = None) -> Batch:
-        view, fields = self._view, self._view.fields
-        if view._batched and len(picks) and self._names:
-            numbers = self._rows[picks]
-            batch = view.batch_result(self._inner, picks, numbers)
-            if batch.keys() == fields.keys() and all(_conforms(fields[name], batch[name]) for name in self._names):
-                return {name: _owned(batch[name]) for name in self._names}
-            rows = [view.checked(row, n, self._names) for row, n in zip(rows_of(batch), numbers.tolist(), strict=True)]
+        results, names = self._view.results, self._names
+        if not names or not len(picks):
+            rows = []
+        elif self._view.batched:
+            given, numbers = self._inner.gather(picks), self._rows[picks]
+            result = self._view.on_batch(given, numbers)
+            if batch := results.batch(given, result, names):
+                return batch
+            each = zip(rows_of(given), rows_of(result), numbers.tolist(), strict=True)
+            rows = [results.row(*row, names) for row in each]
         else:
-            rows = list(self.rows(picks)) if self._names else []
-        return {name: stack_rows(fields[name], [row[name] for row in rows], allocate) for name in self._names}
-
-
-def _conforms(field: Field, column: Any) -> bool:
-    if isinstance(column, Ragged):
-        extremes = column.shapes.min(axis=0).tolist(), column.shapes.max(axis=0).tolist()
-        return field.varies and column.dtype == field.dtype and all(fits(field, shape) for shape in extremes)
-    is_right_kind = isinstance(column, Sparse) if field.sparse else type(column) is np.ndarray and not field.varies
-    return is_right_kind and column.dtype == field.dtype and column.shape[1:] == field.shape
-
-
-def _owned(column: Any) -> Any:
-    return np.require(column, requirements="CW") if isinstance(column, np.ndarray) else column
-
-
-def _computed(field: Field) -> Field:
-    """The Field of decoded or computed values: encoding an image again would lose detail unasked."""
-    return field.replace(compress=None, compresslevel=0.5) if field.kind == "image" else field
+            rows = list(self.rows(picks))
+        return {name: stack_rows(results.fields[name], [row[name] for row in rows], allocate) for name in names}
 
 
 def _as_dict(result: Any, number: int) -> Row:
+    if type(result) is dict and result:
+        return result
     if not isinstance(result, Mapping) or not result:
         raise TypeError(
             f"A map's function must return a dict of components, but for row {number} it gave {result!r:.80}."
         )
-    return result if isinstance(result, dict) else dict(result)
-
-
-def _changed(name: str, number: int, found: str, expected: str) -> ValueError:
-    return ValueError(f"The map made {name!r} {found} in row {number}, but {expected} before. {_ADVICE}")
+    return dict(result)

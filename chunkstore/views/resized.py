@@ -20,6 +20,9 @@ _CROPS = (None, "center", "random_resized")
 _AREAS = (0.08, 1.0)
 _RATIOS = (3 / 4, 4 / 3)
 _TRIES = 10
+_LEAST_SIDE = math.sqrt(_AREAS[0] * _RATIOS[0])  # of a random crop, as a share of the shorter side
+_TYPES = (np.uint8, np.uint16, np.float32)
+_CHANNELS = ((), (1,), (2,), (3,), (4,))
 
 
 class Resized(Seeded):
@@ -32,14 +35,18 @@ class Resized(Seeded):
             raise ValueError(f"crop must be one of {_CROPS}, not {crop!r}.")
         if np.shape(size) != (2,):
             raise ValueError(f"The size must be (height, width), not {size!r}.")
-        if field.dtype not in (np.uint8, np.uint16, np.float32) or field.sparse or field.shape[2:] not in _CHANNELS:
-            raise ValueError(f"{name!r} does not hold images of (height, width, 1 to 4 channels): it is {field}.")
-        if len(field.shape) < 2:
-            raise ValueError(f"{name!r} does not hold images, which have a height and a width: it is {field}.")
+        if field.dtype not in _TYPES or field.sparse or len(field.shape) < 2 or field.shape[2:] not in _CHANNELS:
+            raise ValueError(
+                f"Cannot resize {name!r}, which is {field}. Images are uint8, uint16 or float32, of shape "
+                '(height, width) or (height, width, 1 to 4 channels). Store encoded ones with compress="jpeg".'
+            )
         images.library("cv2")
         super().__init__(parent)
         self._name, self._crop, self._stored = name, crop, field
         self._size = whole_number("height", size[0], 1), whole_number("width", size[1], 1)
+        self.is_random = crop == "random_resized"
+        side = math.ceil(max(self._size) / _LEAST_SIDE)
+        self._least = (side, side) if self.is_random else self._size
 
     @cached_property
     def fields(self) -> Mapping[str, Field]:
@@ -47,6 +54,9 @@ class Resized(Seeded):
 
     def computes(self, names: Sequence[str]) -> bool:
         return self._name in names or self.parent.computes(names)
+
+    def lengths(self, name: str, rows: Ints) -> Ints:
+        return np.full(len(rows), self._size[0]) if name == self._name else self.parent.lengths(name, rows)
 
     def stage(self, rows: Ints, names: Sequence[str], reading: Reading) -> Stage:
         if self._name not in names:
@@ -60,17 +70,15 @@ class Resized(Seeded):
         out = (allocate or np.empty)((len(numbers), *field.least_shape), field.dtype)
         for slot, image, number in zip(out, batch[self._name], numbers.tolist(), strict=True):
             if self._stored.kind == "image":
-                # A random crop may be a small part, so it needs all the detail.
-                least = (0, 0) if self._crop == "random_resized" else self._size
-                image = decode_row(self._name, self._stored, image.tobytes(), number, least)
+                image = decode_row(self._name, self._stored, image.tobytes(), number, self._least)
             slot[...] = self._resized(image, number).reshape(slot.shape) if image.size else 0
         return batch | {self._name: out}
 
     def _resized(self, image: Values, number: int) -> Values:
-        top, left, height, width = self._box(*image.shape[:2], number)
+        top, left, height, width = self._box(image.shape[0], image.shape[1], number)
         cv2 = images.library("cv2")
         # Bilinear sampling skips pixels from a factor of two on, which shows as aliasing.
-        is_far = height >= 2 * self._size[0] and width >= 2 * self._size[1]
+        is_far = height >= 2 * self._size[0] or width >= 2 * self._size[1]
         part = image[top : top + height, left : left + width]
         return np.asarray(
             cv2.resize(part, self._size[::-1], interpolation=cv2.INTER_AREA if is_far else cv2.INTER_LINEAR)
@@ -79,7 +87,7 @@ class Resized(Seeded):
     def _box(self, height: int, width: int, number: int) -> tuple[int, int, int, int]:
         if self._crop is None:
             return 0, 0, height, width
-        if self._crop == "random_resized":
+        if self.is_random:
             draws = (noise(self.key(number), 4 * _TRIES) / 2.0**64).reshape(_TRIES, 4).tolist()
             for area, ratio, down, across in draws:
                 pixels = height * width * (_AREAS[0] + area * (_AREAS[1] - _AREAS[0]))
@@ -90,9 +98,6 @@ class Resized(Seeded):
         scale = min(height / self._size[0], width / self._size[1])
         tall, wide = (max(1, round(scale * n)) for n in self._size)
         return (height - tall) // 2, (width - wide) // 2, tall, wide
-
-
-_CHANNELS = [(), (1,), (2,), (3,), (4,)]
 
 
 class _ResizedStage(Stage):
