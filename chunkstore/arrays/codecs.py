@@ -57,6 +57,7 @@ class Compressor:
         """The compressor for a Field's `compress` and `compresslevel`."""
         if compress is None or compress in IMAGE_CODECS:
             return None
+        config: dict[str, Any]
         if isinstance(compress, str):
             low, high = _LEVELS[compress]
             own_level = round(low + level * (high - low))

@@ -15,7 +15,7 @@ BYTES = np.dtype(bytes)
 def storable_dtype(given: Any) -> DType:
     """Return the type in native byte order, with all text as STR and all bytes as BYTES."""
     if isinstance(given, str) and given == "bfloat16":
-        return np.dtype(require("ml_dtypes", "bfloat16").bfloat16)
+        given = require("ml_dtypes", "bfloat16").bfloat16
     try:
         dtype: DType = np.dtype(given)
     except TypeError as error:

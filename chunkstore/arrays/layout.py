@@ -146,7 +146,7 @@ def fill_from_zarr(document: Mapping[str, Any], dtype: DType) -> Values:
 
 
 def _is_little_endian(codec: Mapping[str, Any]) -> bool:
-    return codec["name"] == "bytes" and codec.get("configuration", {}).get("endian") != "big"
+    return bool(codec["name"] == "bytes" and codec.get("configuration", {}).get("endian") != "big")
 
 
 def _data_type(dtype: DType) -> Any:

@@ -24,8 +24,16 @@ def key_of(*parts: int) -> int:
 
 def noise(key: int, count: int, start: int = 0) -> NDArray[np.uint64]:
     """Numbers `start` to `start + count` of the endless stream that `key` names."""
-    numbers = np.arange(start + 1, start + count + 1, dtype="<u8")
-    for at in range(0, count, _SLAB):
+    return _mixed(key, np.arange(start + 1, start + count + 1, dtype="<u8"))
+
+
+def noise_below(key: int, places: Ints, limits: Ints) -> Ints:
+    """The numbers at those places of the same stream, each brought below its limit."""
+    return (_mixed(key, (places + 1).astype("<u8")) % limits.astype(np.uint64)).astype(np.int64)
+
+
+def _mixed(key: int, numbers: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    for at in range(0, len(numbers), _SLAB):
         slab = numbers[at : at + _SLAB]
         slab *= np.uint64(_GOLDEN)
         slab += np.uint64(key)
@@ -60,4 +68,4 @@ def permutations(key: int, length: int, first: int, short: NDArray[np.bool_]) ->
 def permutation(key: int, length: int) -> Ints:
     if not length:
         return np.zeros(0, np.int64)
-    return permutations(key, length, 0, np.zeros(1, bool))[0].astype(np.int64, copy=False)
+    return np.asarray(permutations(key, length, 0, np.zeros(1, bool))[0], np.int64)

@@ -18,7 +18,7 @@ RANDOM_BYTES = 16  # equal bytes have equal ETags, which would let a stale condi
 
 
 def crc32c(data: Values) -> bytes:
-    return int(google_crc32c.value(data)).to_bytes(_CHECKSUM_BYTES, "little")  # type: ignore[arg-type]
+    return int(google_crc32c.value(data)).to_bytes(_CHECKSUM_BYTES, "little")
 
 
 def index_size(layout: Layout) -> int:

@@ -103,7 +103,7 @@ class ZarrChunks(ChunkReader, ChunkWriter):
             for chunk, patch in patches.items():
                 with self._decoding(chunk):
                     old = np.array(self.array[self._region(chunk)], self.fill.dtype)
-                inside = (*map(slice, old.shape), ...)
+                inside: Any = (*map(slice, old.shape), ...)
                 np.copyto(old, patch.values[inside], where=True if patch.mask is None else patch.mask[inside])
                 self.array[self._region(chunk)] = old
 

@@ -88,17 +88,17 @@ class _Engine(Generic[T]):
         self._tables, self._half_buffer = source.tables(), options.buffer // 2
         computes = source.computes([name for name in self._names if name not in encoded])
         threads = options.threads or max(1, min(usable_cores(), 16 if computes else 8) // workers)
-        fitting = int(_GROUP_BYTES / max(1, source.row_bytes * options.batch_size))
+        fitting = int(min(_GROUP_BYTES, options.buffer / 16) / max(1, source.gathered_bytes * options.batch_size))
         self._group_batches = 1 if computes else max(1, min(most_batches, fitting))
         is_remote = any(table.folder.storage.remote for table in self._tables)
         self._fillers = ThreadPoolExecutor(2 * REMOTE_THREADS if is_remote else threads, _THREAD_PREFIX)
-        self._prefetcher = Prefetcher(source, _THREAD_PREFIX)
         self._stager = ThreadPoolExecutor(1, _THREAD_PREFIX)
         self._gatherers = ThreadPoolExecutor(threads, _THREAD_PREFIX)
         self._dispatcher = threading.Thread(target=self._dispatch, name=_THREAD_PREFIX, daemon=True)
         self._reading = Reading(self._spread, Recycler()).with_encoded(encoded)
         self._whole: tuple[Source, list[int], Window, Stage] | None = None
         self._stopped = threading.Event()
+        self._prefetcher = Prefetcher(source, _THREAD_PREFIX, self._stopped)
         self._process = os.getpid()
         self.results: queue.Queue[Future[T] | None] = queue.Queue(threads + 1)
 
@@ -137,7 +137,7 @@ class _Engine(Generic[T]):
         fetch = self._prefetcher.wait_for
         windows = ((epoch, window) for epoch in self._checked(self._epochs) for window in epoch.windows(fetch))
         upcoming = self._stager.submit(self._stage_next, windows, [])
-        epoch, sizes, group = None, iter(()), []
+        epoch = None
         parts: list[Batch] = []  # of a group that began in earlier windows
         running: list[Future[T]] = []
         while (staged := upcoming.result()) is not None:

@@ -104,9 +104,9 @@ class WindowedOrder(Order):
         self._shifts = (noise(key_of(key, _SHIFT), self._strata) % np.uint64(self._windows)).astype(np.int64)
         self.starts = offsets_of(self._window_sizes())
         self.grain = 1 if blocks.count == blocks.rows else None
-        # About a lane for each block: with fewer, the lanes that two ranks share are too much of what each reads.
+        # Two to four lanes for each block: with fewer, the lanes that two ranks share are too much of what each reads.
         pairs = max(1, blocks.rows // self._windows // 2)
-        bits = min((self._strata - 1).bit_length(), pairs.bit_length() - 1, _MOST_LANES.bit_length() - 1)
+        bits = min((2 * self._strata - 1).bit_length(), pairs.bit_length() - 1, _MOST_LANES.bit_length() - 1)
         visits = np.zeros(1, np.int64)
         for _ in range(bits):  # bit reversal: any stretch of positions is spread evenly over the lanes
             visits = np.concatenate([2 * visits, 2 * visits + 1])

@@ -8,7 +8,7 @@ from functools import cached_property, partial
 
 from chunkstore.arrays.noise import key_of
 from chunkstore.loading.options import Options
-from chunkstore.loading.order import BucketedOrder, Order, StoredOrder, Window, shuffled_order
+from chunkstore.loading.order import LEAST_ROW_BYTES, BucketedOrder, Order, StoredOrder, Window, shuffled_order
 from chunkstore.loading.state import Constants, Place
 from chunkstore.loading.steps import Share, Steps
 from chunkstore.tables.source import Source
@@ -25,6 +25,7 @@ class Epoch:
     share: Share
     position: int
     row_bytes: int
+    buffer: int
 
     def windows(self, before: Callable[["Epoch", int], None] | None = None) -> Iterator[Window]:
         """The rows to stage, in turn. Their positions, end to end, are this share's batches.
@@ -46,7 +47,9 @@ class Epoch:
                     window = window.only(slice(positions.start - start, positions.stop - start))
             else:
                 window = self.order.window(number, positions - start)
-            most = (_PART_BYTES if is_local else 4 * _PART_BYTES) // max(self.row_bytes, 32)
+            most = min(self.buffer // 2, _PART_BYTES if is_local else self.buffer) // max(
+                self.row_bytes, LEAST_ROW_BYTES
+            )
             if grain is None or len(positions) <= most:
                 yield window
             else:
@@ -113,7 +116,7 @@ class Plan:
 
     def epochs(self, worker: int = 0, workers: int = 1) -> Iterator[Epoch]:
         """Each epoch in turn. Of several workers, each takes every `workers`th step of the pass."""
-        place, done = self.place, 0
+        place, options, done = self.place, self.options, 0
         for number in itertools.count(place.epoch) if self.stop_epoch is None else range(place.epoch, self.stop_epoch):
             steps = self.first_steps if number == place.epoch else self.epoch_steps
             if not len(steps):
@@ -124,7 +127,7 @@ class Plan:
             source = self.source.at(place.seed, number)
             order = self._order(source, constants, key_of(place.seed, number))
             share = Share(steps, order.lanes, self.rank, (worker - done) % workers, workers)
-            yield Epoch(source, order, share, steps.position, constants.row_bytes)
+            yield Epoch(source, order, share, steps.position, constants.row_bytes, options.buffer)
             done += len(steps)
 
     def _order(self, source: Source, constants: Constants, key: int) -> Order:
@@ -136,7 +139,8 @@ class Plan:
                 blocks = blocks.subset(range(constants.rows))
             order = shuffled_order(blocks, constants.row_bytes, constants.buffer, key)
         else:
-            order = StoredOrder(constants.rows, max(constants.blocks), constants.row_bytes, constants.buffer)
+            span = source.block_span(max(constants.blocks))
+            order = StoredOrder(constants.rows, span, constants.row_bytes, constants.buffer)
         if options.bucket_by is None:
             return order
         lengths = partial(source.lengths, options.bucket_by)

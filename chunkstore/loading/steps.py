@@ -102,6 +102,6 @@ class Share:
         places = np.argsort(self._lanes[np.arange(start, start + size) % len(self._lanes)], kind="stable")
         if size < world or self._steps.even:
             places = np.resize(places, -(-size // world) * world)
-        each, extra = divmod(len(places), world)
-        first = self._rank * each + min(self._rank, extra)
-        return np.sort(places[first : first + each + (self._rank < extra)])
+        # The odd rows are spread over the ranks: given to the first ones, they would shift the rest off their lanes.
+        first, stop = (-(-rank * len(places) // world) for rank in (self._rank, self._rank + 1))
+        return np.sort(places[first:stop])

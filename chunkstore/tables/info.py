@@ -62,7 +62,7 @@ class Info:
         info = cls(**{key: document[key] for key in defaults}, unknown=unknown)
         checks = {
             "paths": len(set(checked_paths(info.paths, url).values()) - {""}) == len(info.paths),
-            "ids": info.ids.keys() == info.paths.keys(),
+            "ids": info.ids.keys() == info.paths.keys() and all(isinstance(one, str) for one in info.ids.values()),
             "rows": info.rows.keys() == info.paths.keys()
             and all(_is_count(rows) and rows == info.length for rows in info.rows.values()),
             "values": all(map(_is_count, info.values.values())),
