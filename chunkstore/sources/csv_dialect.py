@@ -5,7 +5,6 @@ import io
 import re
 from collections import Counter
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 from chunkstore.errors import FormatError
@@ -74,8 +73,9 @@ def find_dialect(
             f"{titles}. If that is wrong, pass header, the number of the line."
         )
     first = rows[at]
-    spaced = len(first.filled) > 1 and lines[first.line - 1].count(f"{delimiter} ") >= len(first.filled) - 1
-    spaced &= not lines[first.line - 1].count(f'{delimiter}"')
+    as_written = _rows([lines[first.line - 1]], Dialect(delimiter, quoted, False, [], 0))
+    later_names = [cell for row in as_written for cell in row.cells[1:] if cell]
+    spaced = bool(later_names) and all(cell.startswith(" ") for cell in later_names)
     if header is None and _looks_like_data(first):
         notes.append(
             f"{text.file.url} starts with numbers, so it is taken to have no header. If it has, pass header=1."
@@ -135,11 +135,16 @@ def _is_well_quoted(lines: list[str], delimiter: str) -> bool:
 def _header_place(rows: list[_Row]) -> int:
     """Titles, details of an export and names of groups all fill fewer cells than the header below them."""
     width = Counter(len(row.cells) for row in rows[-_SAMPLE_ROWS // 2 :][::-1]).most_common(1)[0][0]
-    used = {at for row in rows for at in row.filled if at < width}
+    counts = Counter(at for row in rows for at in row.filled if at < width)
+    usual = {at for at, count in counts.items() if count * 2 >= len(rows)}  # without stray remarks beside the table
+    used = usual if len(usual) > 1 else set(counts)
+    has_numbers = [bool(row.numbers) for row in rows]
     for at, row in enumerate(rows[:_MOST_TITLE_ROWS]):
+        if row.cells[0].startswith("#") and has_numbers[at + 1 : at + 2] == [False] and any(has_numbers[at + 2 :]):
+            continue
         if used - row.filled <= {0} and (len(row.filled) > 1 or len(row.cells) >= width):
             is_above_names = any(not above.numbers and len(above.filled) * 2 > len(used) for above in rows[:at])
-            is_names = not row.numbers and any(below.numbers for below in rows[at + 1 :])
+            is_names = not row.numbers and any(has_numbers[at + 1 :])
             if is_names or not is_above_names:
                 return at
             break
@@ -147,10 +152,10 @@ def _header_place(rows: list[_Row]) -> int:
 
 
 def _looks_like_data(first: _Row) -> bool:
-    """Numbers can be names too: years, or the 0, 1, 2 that pandas writes."""
-    cells = [cell.strip() for cell in first.cells if cell.strip()]
-    numbers = [cell for cell in cells if _NUMBER.fullmatch(cell)]
-    if not all(number.isdecimal() and len(number) < 10 for number in numbers):
-        return len(numbers) * 2 >= len(cells)
-    counts_up = len(numbers) > 1 and all(int(b) == int(a) + 1 for a, b in pairwise(numbers))
-    return len(numbers) == len(cells) and not (counts_up and (numbers[0] == "0" or len(numbers[0]) == 4))
+    """Numbers can be names too: years, or the 0, 1, 2 that pandas writes, or 1, 2, 3 after a real name."""
+    numbers = [cell.strip() for cell in first.cells if _NUMBER.fullmatch(cell)]
+    starts = (0, 1) if len(numbers) < len(first.filled) else (0,)
+    counts_up = any(numbers == [str(start + n) for n in range(len(numbers))] for start in starts)
+    are_years = all(re.fullmatch(r"(18|19|20)\d\d", number) for number in numbers)
+    are_names = (counts_up and (len(numbers) > 1 or 0 not in first.filled)) or (are_years and len(first.filled) > 1)
+    return len(numbers) * 2 >= len(first.filled) and not are_names

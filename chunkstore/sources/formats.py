@@ -114,9 +114,11 @@ def _format_of(file: File, by_name: str | None) -> str | None:
         return by_name
     if re.match(rb"(\xef\xbb\xbf)?\s*(\[\s*)?\{", head):
         return "jsonl"
-    return (
-        "csv" if re.search(r"(?i)\.(txt|dat|data)\b", file.name) or re.match(rb"[^\0\n]+[,;\t][^\0]+$", head) else None
+    lines = head.splitlines()[:2]
+    is_table = b"\0" not in head and any(
+        line.count(mark) == lines[0].count(mark) > 0 for line in lines[1:] for mark in b",;\t"
     )
+    return "csv" if is_table or re.search(r"(?i)\.(txt|dat|data)\b", file.name) else None
 
 
 def _commonest(files: Sequence[File], kinds: Sequence[str | None]) -> str:

@@ -90,6 +90,11 @@ def test_parts_can_be_read_in_another_process(sources, name):
     ]
 
 
+def test_a_file_in_no_known_format_is_refused(saved, convert):
+    with pytest.raises(cs.FormatError, match=r"Cannot tell the format of .*README\.md"):
+        convert(saved("README.md", "These files, which are ours, hold\nnothing, really.\n"))
+
+
 def test_a_folder_of_several_formats_needs_one_named(sources, saved, convert):
     for name in ("a.csv", "b.jsonl"):
         saved(f"mixed/{name}", (sources / "a b.csv").read_bytes())

@@ -191,6 +191,11 @@ def test_rows_below_the_table_are_pointed_out_and_can_be_left_out(saved, convert
         ("1,0.5\n2,1.5\n", {}, {"column_1": [1, 2], "column_2": [0.5, 1.5]}),
         ("a,b\nc,d\n", {"header": 0}, {"column_1": ["a", "c"], "column_2": ["b", "d"]}),
         ("x,y\na,b\n1,2\n", {"header": 2}, {"a": [1], "b": [2]}),
+        ("5,3,Iris\n4,3,Rose\n", {}, {"column_1": [5, 4], "column_2": [3, 3], "column_3": ["Iris", "Rose"]}),
+        ("# by us\n# in May, mostly\na,b\n1,2\n3,4\n", {}, {"a": [1, 3], "b": [2, 4]}),
+        ("#,b\n1,x\n", {}, {"#": [1], "b": ["x"]}),
+        ('"a, b",c\n x,2\n', {}, {"a, b": [" x"], "c": [2]}),
+        ("a,b,,,\nx,y,,,\nu,v,k,l,m\n", {"select": ["a"]}, {"a": ["x", "u"]}),
         ("0,1\n5,6\n", {}, {"0": [5], "1": [6]}),
         ("land,1990,2000\nNorway,1,2\n", {}, {"land": ["Norway"], "1990": [1], "2000": [2]}),
         (",a\n0,5\n", {}, {"column_1": [0], "a": [5]}),
@@ -201,7 +206,7 @@ def test_rows_below_the_table_are_pointed_out_and_can_be_left_out(saved, convert
         ("a b\n1 2\n", {"delimiter": " "}, {"a": [1], "b": [2]}),
         ("имя\nЯна\n".encode("cp1251"), {"encoding": "cp1251"}, {"имя": ["Яна"]}),
     ],
-    ids=range(14),
+    ids=range(19),
 )
 def test_the_table_is_found(saved, convert, content, options, columns):
     result = convert(saved("a.csv", content), **options)
