@@ -81,17 +81,17 @@ def new_table(
             raise _exists(folder)
 
     with Lease(folder, absent=Info(unfinished=True), accept=accept) as lease:
-        _empty(folder, lease)
-        transaction = Transaction(Catalog(folder), lease)
         try:
+            _empty(lease)
+            transaction = Transaction(Catalog(folder), lease)
             lease.fence.put(folder.key(METADATA), group_document(attrs))
             with transaction.new_components(fields, component_attrs):
                 yield transaction
             transaction.commit(transaction.info.replace(unfinished=False, attrs=attrs))
         except BaseException:
             with suppress(OSError, ChunkstoreError):
-                lease.fence()  # which also fails if the commit landed after all
-                _remove(folder, lease)
+                if lease.info.unfinished:
+                    _remove(lease)  # whose fence also fails if the commit landed after all
             raise
 
 
@@ -101,8 +101,8 @@ def delete_table(folder: Folder) -> None:
             raise FileNotFoundError(f"There is no dataset at {folder.url}.")
         raise _not_a_dataset(folder)
     with Lease(folder) as lease:
-        _empty(folder, lease)
-        _remove(folder, lease)
+        _empty(lease)
+        _remove(lease)
 
 
 def check_destination(folder: Folder, overwrite: bool) -> None:
@@ -139,19 +139,19 @@ def _is_empty(folder: Folder) -> bool:
     return all(is_scratch(name) or name in _CLUTTER for name in folder.storage.children(folder.path))
 
 
-def _empty(folder: Folder, lease: Lease) -> None:
+def _empty(lease: Lease) -> None:
     """Commit an unfinished dataset with a new id and nothing in it, then remove the old files."""
     old = lease.info
     if not old.unfinished:
         lease.commit(Info(unfinished=True), keep=True)
     for path in old.paths.values():
-        remove_component(folder, path)
-    remove_unlisted(folder, lease.info)
+        remove_component(lease.fence, path)
+    remove_unlisted(lease.fence, lease.info)
 
 
-def _remove(folder: Folder, lease: Lease) -> None:
-    remove_unlisted(folder, lease.info)
-    folder.storage.delete([folder.key(METADATA)])
+def _remove(lease: Lease) -> None:
+    remove_unlisted(lease.fence, lease.info)
+    lease.fence.delete([lease.folder.key(METADATA)])
     lease.delete_info()
 
 

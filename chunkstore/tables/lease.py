@@ -8,7 +8,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from types import TracebackType
 
-from chunkstore.arrays.documents import Document, document_bytes
+from chunkstore.arrays.documents import Document, document_bytes, read_document
 from chunkstore.arrays.shard_writer import back_off
 from chunkstore.errors import ChunkstoreError, ConflictError
 from chunkstore.storage.base import Expect, VersionMismatchError
@@ -37,6 +37,13 @@ class Fence:
             "took over. Nothing since its last commit was stored; write it again."
         )
 
+    def delete(self, keys: list[str]) -> list[str]:
+        """Delete files that were listed before this call, so that none of them is a later holder's."""
+        if keys:
+            self()
+            self.folder.storage.delete(keys)
+        return keys
+
     def put(self, key: str, document: Document) -> None:
         """Replace a metadata file as shards are replaced: read, check the lease, then put if unchanged."""
         storage, data = self.folder.storage, document_bytes(document)
@@ -49,6 +56,19 @@ class Fence:
             with suppress(VersionMismatchError):
                 storage.put(key, data, expect=expect)
                 return
+
+    def update(self, key: str, change: Callable[[Document], Document]) -> Document:
+        """Replace a metadata file with `change` of it, losing no put that a stalled writer makes in between."""
+        storage, tried = self.folder.storage, None
+        while True:
+            found, version = read_document(storage, key)
+            if found == tried:  # the reply to that try was lost
+                return found
+            tried = change(found)
+            self()
+            with suppress(VersionMismatchError):
+                storage.put(key, document_bytes(tried), expect=version)
+                return tried
 
 
 class Lease:
@@ -84,10 +104,10 @@ class Lease:
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
         with self._cleanup, suppress(OSError, ChunkstoreError):  # a lease that cannot be released expires
             if self._held:
-                self.commit(self.info)
+                self.commit(None)
 
-    def commit(self, info: Info, keep: bool = False) -> Info:
-        """Make `info` the dataset's state, and release the lease unless `keep` is set."""
+    def commit(self, info: Info | None, keep: bool = False) -> Info:
+        """Make `info` the dataset's state (None leaves it as it is), and release the lease unless `keep` is set."""
         with self._mutex:
             self._put(info, self._token if keep else "")
             self._held = keep
@@ -96,6 +116,7 @@ class Lease:
     def delete_info(self) -> None:
         """End the lease by removing the file that records it."""
         with self._mutex:
+            self.fence()
             self._held = False
             self.folder.storage.delete([self._lock_key(self._token), self.folder.key(INFO)])
 
@@ -142,10 +163,12 @@ class Lease:
                 )
             back_off(attempt := attempt + 1)
 
-    def _put(self, info: Info, lease: str) -> None:
+    def _put(self, info: Info | None, lease: str) -> None:
         while True:
             base = self.info
-            new = info.replace(lease=lease, commit=base.commit + 1, takeovers=base.takeovers, evicted=base.evicted)
+            new = (info or base).replace(
+                lease=lease, commit=base.commit + 1, takeovers=base.takeovers, evicted=base.evicted
+            )
             with suppress(VersionMismatchError):
                 self._version = self.folder.put_info(new, self._version)
                 self.info = new
@@ -171,4 +194,4 @@ class Lease:
             # A failure here shows at the writer's next fence, if it has cost the lease.
             with self._mutex, suppress(OSError, ChunkstoreError):
                 if self._held:
-                    self._put(self.info, self._token)
+                    self._put(None, self._token)

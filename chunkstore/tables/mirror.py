@@ -30,9 +30,6 @@ class _Node(NamedTuple):
     def count(self, info: Info) -> int:
         return info.rows[self.name] if self.part in ("", "index") else info.values.get(self.name, 0)
 
-    def with_rows(self, rows: int) -> Document:
-        return self.document | {"shape": [rows, *self.document["shape"][1:]]}
-
 
 def check_untouched(catalog: Catalog, info: Info, names: list[str] | None = None) -> None:
     """Raise FormatError if another tool has grown an array or consolidated the metadata."""
@@ -45,7 +42,10 @@ def check_untouched(catalog: Catalog, info: Info, names: list[str] | None = None
         )
     for node in nodes[1:]:
         length = node.document["shape"][0]
-        if length > node.count(info) and (now := folder.current()).id == info.id and length > node.count(now):
+        if length <= node.count(info):
+            continue
+        now = folder.current()
+        if now.id == info.id and now.ids.get(node.name) == info.ids[node.name] and length > node.count(now):
             raise FormatError(
                 f"{folder.storage.url(node.key)} has {length} rows, but the dataset has committed {node.count(now)}: "
                 "another tool has written to it. Resize that array back, or save() the dataset to a new place."
@@ -53,11 +53,13 @@ def check_untouched(catalog: Catalog, info: Info, names: list[str] | None = None
 
 
 def shrink(catalog: Catalog, info: Info, rows: int, fence: Fence) -> None:
-    for node in _read_nodes(catalog, info)[1:]:
-        if node.part in ("", "index"):
-            # The stamp changes the bytes even where the shape stays, which stops an earlier writer's late `grow`.
-            node.document["attributes"][OWN]["stamp"] = info.commit
-            fence.put(node.key, node.with_rows(min(rows, node.document["shape"][0])))
+    def shorten(document: Document) -> Document:
+        # The stamp changes the bytes even where the shape stays, which stops an earlier writer's late `grow`.
+        document["attributes"][OWN]["stamp"] = info.commit
+        return _with_rows(document, min(rows, document["shape"][0]))
+
+    for name, component in catalog.components(info).items():
+        fence.update(catalog.folder.key(info.paths[name], "" if "" in component.arrays else "index", METADATA), shorten)
 
 
 def grow(catalog: Catalog, info: Info, quiet: bool = False) -> None:
@@ -86,11 +88,15 @@ def grow(catalog: Catalog, info: Info, quiet: bool = False) -> None:
 def _updates(catalog: Catalog, nodes: list[_Node], info: Info) -> Iterator[partial[str]]:
     for node in nodes:
         if node.name:
-            wanted = node.with_rows(max(node.count(info), node.document["shape"][0]))
+            wanted = _with_rows(node.document, max(node.count(info), node.document["shape"][0]))
         else:
             wanted = node.document | group_document(info.attrs)
         if wanted != node.document:
             yield partial(catalog.folder.storage.put, node.key, document_bytes(wanted), expect=node.version)
+
+
+def _with_rows(document: Document, rows: int) -> Document:
+    return document | {"shape": [rows, *document["shape"][1:]]}
 
 
 def _threads(catalog: Catalog) -> int:

@@ -9,46 +9,47 @@ from chunkstore.tables.catalog import Catalog
 from chunkstore.tables.description import OWN
 from chunkstore.tables.folder import METADATA, Folder
 from chunkstore.tables.info import INFO, Info
-from chunkstore.tables.lease import LOCK_PREFIX
+from chunkstore.tables.lease import LOCK_PREFIX, Fence
 
 #: The folder, in a dataset, of the temporary parts that an executor's tasks write.
 PARTS = ".parts"
 _SHARD = re.compile(r"c/(\d+)(/\d+)*")
+# What a writer that had lost its lease can still put in a component's folder after that was removed.
+_STRAY = re.compile(r"((index|values|indices)/)?c(/\d+)+|(index|values|indices)/zarr\.json")
 
 
 def is_scratch(name: str) -> bool:
     return name.startswith((TEMPORARY_PREFIX, LOCK_PREFIX)) or name == PARTS
 
 
-def remove_component(folder: Folder, path: str) -> list[str]:
+def remove_component(fence: Fence, path: str) -> list[str]:
     """Its own zarr.json goes last, so that whatever a crash leaves is still known for a component."""
+    folder = fence.folder
     last = folder.key(path, METADATA)
-    keys = [key for key in folder.storage.list(folder.key(path)) if key != last]
-    folder.storage.delete(keys)
-    folder.storage.delete([last])
-    return [*keys, last]
+    return fence.delete([key for key in folder.storage.list(folder.key(path)) if key != last]) + fence.delete([last])
 
 
-def remove_unlisted(folder: Folder, info: Info) -> list[str]:
-    """Remove the components that `info` does not list, and all scratch files but its lease's lock."""
-    storage, removed = folder.storage, []
+def remove_unlisted(fence: Fence, info: Info) -> list[str]:
+    """Remove the components that `info` does not list, and all scratch files but the locks of live writers."""
+    folder, storage, removed = fence.folder, fence.folder.storage, []
     for child in sorted(storage.children(folder.path)):
-        if child in info.paths.values() or child in (INFO, METADATA, LOCK_PREFIX + info.lease):
+        key = folder.key(child)
+        if child in info.paths.values() or child in (INFO, METADATA):
+            continue
+        if child.startswith(LOCK_PREFIX) and storage.is_held(key):
             continue
         if _is_component(folder, child):
-            removed += remove_component(folder, child)
-            continue
-        keys = list(storage.list(folder.key(child)))
-        if is_scratch(child):
-            keys = keys or [folder.key(child)]
-        elif not all(is_scratch(key.rpartition("/")[2]) for key in keys):
-            continue
-        storage.delete(keys)
-        removed += keys
+            removed += remove_component(fence, child)
+        elif is_scratch(child) and child != PARTS:
+            removed += fence.delete([key])
+        else:
+            keys = list(storage.list(key))
+            if child == PARTS or all(_is_stray(inside[len(key) + 1 :]) for inside in keys):
+                removed += fence.delete(keys)
     return removed
 
 
-def remove_uncommitted(catalog: Catalog, info: Info) -> list[str]:
+def remove_uncommitted(fence: Fence, catalog: Catalog, info: Info) -> list[str]:
     """Remove the shards that lie wholly past the counts, and temporary files among the others."""
     folder, removed = catalog.folder, []
     for name, component in catalog.components(info).items():
@@ -62,8 +63,11 @@ def remove_uncommitted(catalog: Catalog, info: Info) -> list[str]:
                 shard and int(shard[1]) * component.arrays[part].shard[0] >= count
             ):
                 removed.append(key)
-    folder.storage.delete(removed)
-    return removed
+    return fence.delete(removed)
+
+
+def _is_stray(inside: str) -> bool:
+    return is_scratch(inside.rpartition("/")[2]) or bool(_STRAY.fullmatch(inside))
 
 
 def _is_component(folder: Folder, child: str) -> bool:

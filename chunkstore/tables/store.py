@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from chunkstore.arrays.documents import Document, as_attrs, read_document
@@ -34,7 +35,7 @@ class Store:
         self.folder, self.writable = folder, writable
         self.table = Table(*opened) if opened else _open(folder, Catalog(folder))
         self._lock = Lock()
-        self._holder: threading.Thread | None = None
+        self._holders: set[threading.Thread] = set()
         self._small_writes = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -44,8 +45,7 @@ class Store:
         catalog = self.table.catalog
         table = _open(self.folder, Catalog(self.folder) if catalog.is_foreign else catalog)
         for name, component in catalog.loaded_in(table.info).items():
-            attrs = catalog.read_metadata(table.info, name)[0].get("attributes", {})
-            component.attrs = {key: value for key, value in attrs.items() if key != OWN}
+            component.attrs = _users_attrs(catalog.read_metadata(table.info, name)[0])
         catalog.forget()
         self.table = table
 
@@ -74,7 +74,8 @@ class Store:
     def transaction(self) -> Iterator[Transaction]:
         """Take the lease on the newest commit, whoever made it."""
         self.check_growable()
-        if self._holder is threading.current_thread():
+        thread = threading.current_thread()
+        if thread in self._holders:
             raise ConflictError(f"A writer() on {self.folder.url} has uncommitted rows. Call its commit() first.")
         catalog, mine = self.table.catalog, self.table.info
 
@@ -85,13 +86,13 @@ class Store:
         transaction = None
         try:
             with Lease(self.folder, accept=accept) as lease:
-                self._holder = threading.current_thread()
+                self._holders.add(thread)
                 try:
                     mirror.check_untouched(catalog, lease.info)
                     transaction = Transaction(catalog, lease, self._adopt)
                     yield transaction
                 finally:
-                    self._holder = None
+                    self._holders.discard(thread)
         finally:
             if transaction and not transaction.is_committed:
                 mirror.grow(catalog, lease.info, quiet=True)  # earlier writers left this to the lease's holder
@@ -145,8 +146,9 @@ class Store:
             # The lease is kept while the files go, so that nobody adds a component of this name meanwhile.
             after = transaction.lease.commit(info.replace(**kept, block=0), keep=True)
             self._adopt(after)
-            remove_component(self.folder, info.paths[name])
-            transaction.commit(after)
+            with suppress(ConflictError):  # the drop stands even if the lease is lost, and `cleanup` ends it
+                remove_component(transaction.fence, info.paths[name])
+                transaction.commit(after)
 
     def change_attrs(self, change: Callable[[Document], object], name: str | None = None) -> None:
         """Apply `change` to the newest attributes of the dataset, or of one component."""
@@ -158,33 +160,39 @@ class Store:
                 transaction.commit(info.replace(attrs=as_attrs(attrs)))
                 return
             component = Table(catalog, info).component(name)
-            document, _ = catalog.read_metadata(info, name)
-            attrs = dict(document["attributes"])
-            own = attrs.pop(OWN)
-            change(attrs)
-            if OWN in attrs:
-                raise ValueError(f"The attribute {OWN!r} is the library's own. Choose another name.")
-            attrs = as_attrs(attrs)
-            transaction.fence.put(
-                self.folder.key(info.paths[name], METADATA), document | {"attributes": attrs | {OWN: own}}
-            )
-            component.attrs = attrs
-            transaction.commit()
+            key = self.folder.key(info.paths[name], METADATA)
+            document = transaction.fence.update(key, partial(_with_changed_attrs, change))
+            component.attrs = _users_attrs(document)
+            with suppress(ConflictError):  # that put stored the change, whatever becomes of the lease
+                transaction.commit()
 
     def cleanup(self) -> list[str]:
         with self.transaction() as transaction:
-            info = transaction.info
-            removed = remove_unlisted(self.folder, info) + remove_uncommitted(transaction.catalog, info)
+            info, fence = transaction.info, transaction.fence
+            removed = remove_unlisted(fence, info) + remove_uncommitted(fence, transaction.catalog, info)
             transaction.commit()
         return sorted(removed)
 
     def _adopt(self, info: Info) -> None:
+        self.table.catalog.forget()  # the commit may hold other writers' rows
         with self._lock:
             if info.commit > self.table.info.commit:
                 self.table = Table(self.table.catalog, info)
 
 
 _BY_COMPONENT = ("paths", "ids", "rows", "values")
+
+
+def _users_attrs(document: Document) -> Document:
+    return {key: value for key, value in document.get("attributes", {}).items() if key != OWN}
+
+
+def _with_changed_attrs(change: Callable[[Document], object], document: Document) -> Document:
+    attrs = _users_attrs(document)
+    change(attrs)
+    if OWN in attrs:
+        raise ValueError(f"The attribute {OWN!r} is the library's own. Choose another name.")
+    return document | {"attributes": as_attrs(attrs) | {OWN: document["attributes"][OWN]}}
 
 
 def _open(folder: Folder, catalog: Catalog) -> Table:

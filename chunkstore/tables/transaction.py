@@ -57,20 +57,19 @@ class Transaction:
             yield components
         except BaseException:
             with suppress(OSError, ChunkstoreError):
-                self.fence()
                 for name in components:
-                    remove_component(folder, self.info.paths[name])
+                    remove_component(self.fence, self.info.paths[name])
             raise
 
     def commit(self, info: Info | None = None) -> Info:
         """Commit and release the lease. The block is chosen anew only if it is unset or has become far from ideal."""
         info = info or self.info
-        ideal = Table(self.catalog, info).ideal_block_rows
+        components = self.catalog.components(info.replace(values={}))  # readers must not learn of values too soon
+        ideal = design.block_for(one.width(info.length, info.values.get(name, 0)) for name, one in components.items())
         if info.length and not ideal / _BLOCK_DRIFT <= info.block <= ideal * _BLOCK_DRIFT:
             info = info.replace(block=ideal)
         self.info = self.lease.commit(info)
         self.is_committed = True
-        self.catalog.forget()
         if self._committed:
             self._committed(self.info)
         mirror.grow(self.catalog, self.info)
