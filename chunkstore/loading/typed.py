@@ -18,6 +18,8 @@ from chunkstore.views.derived import Select
 from chunkstore.views.mapped import Map
 
 _ALIGNMENT = 64
+_GROUP_BATCHES = 256
+_TRANSFORMED_ROWS = 32
 
 
 def aligned_empty(shape: Shape, dtype: DType) -> Values:
@@ -47,7 +49,9 @@ class TypedItems:
             self.source, fields = source, source.fields
         else:
             RowTransform(source, transform)  # refuses what is not a function
-            self._mapping = RowTransform(source, self._flat_result), Map(source, self._flat_result)
+            # The map only learns and checks the results. As the source, it would hide what `bucket_by` names.
+            with_results = RowTransform(source, lambda row: (row, self._flat_result(dict(row))))
+            self._mapping = with_results, Map(source, self._flat_result)
             self.source, fields = self._mapping[0].source, self._mapping[1].fields
         if self._structure is None:
             self._structure = {name: name for name in fields}
@@ -61,12 +65,19 @@ class TypedItems:
             extra = [] if options.bucket_by in (None, *self._names) else [str(options.bucket_by)]
             self.source = Select(source, self._names + extra)
 
+    @property
+    def most_batches(self) -> int:
+        """How many batches to gather together. A transform makes each slow, and perhaps large."""
+        if self._mapping is None:
+            return _GROUP_BATCHES
+        return max(1, _TRANSFORMED_ROWS // self.options.batch_size) if self.options.even else 1
+
     def transformed(self, group: Group) -> Group:
         if self._mapping is None:
             return Group({name: group.columns[name] for name in self._names}, group.sizes)
         transform, view = self._mapping
         results = zip(transform(group.columns), transform.numbers(group.columns), strict=True)
-        rows = [view.checked(row, number, self._names) for row, number in results]
+        rows = [view.results.row(row, result, number, self._names) for (row, result), number in results]
         columns = {
             name: stack_rows(view.fields[name], [row[name] for row in rows], aligned_empty) for name in self._names
         }

@@ -17,8 +17,6 @@ from chunkstore.tables.source import Source
 from chunkstore_tensorflow.blocks import BlockFormat
 from chunkstore_tensorflow.passes import Passes
 
-_BLOCK_STEPS = 256
-_TRANSFORMED_ROWS = 32
 _KEPT_BYTES = 4 << 20
 
 _as_written = tf.autograph.experimental.do_not_convert
@@ -51,8 +49,7 @@ def to_tensorflow(
     if is_kept:
         loader = Loader(items.source, dataclasses.replace(items.options, epochs=1), ranks)
     blocks = BlockFormat(items, batch_size is not None)
-    most_steps = _BLOCK_STEPS if transform is None else max(1, _TRANSFORMED_ROWS // options.batch_size)
-    passes = Passes(loader, items, blocks, replicas, most_steps)
+    passes = Passes(loader, items, blocks, replicas)
 
     def take(token: Any) -> Any:
         return tuple(tf.numpy_function(passes.take, [token], [spec.dtype for spec in blocks.specs]))
@@ -70,7 +67,7 @@ def to_tensorflow(
         unsharded = tf.data.Options()
         unsharded.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
         dataset = dataset.with_options(unsharded)
-    return LoaderDataset(dataset, passes, _cardinality_of_epoch(loader, batch_size is not None))
+    return LoaderDataset(dataset, passes, _steps_per_epoch(loader, batch_size is not None))
 
 
 class LoaderDataset(tf.data.Dataset):  # type: ignore[misc]
@@ -131,7 +128,7 @@ def _for_pipeline(options: Options, context: Any, is_batched: bool) -> tuple[Opt
     return dataclasses.replace(options, rank=first, world_size=pipelines * replicas, threads=threads), replicas
 
 
-def _cardinality_of_epoch(loader: Loader, is_batched: bool) -> int:
+def _steps_per_epoch(loader: Loader, is_batched: bool) -> int:
     plan = loader.next_plan()
     if is_batched or plan.options.batch_size == 1:
         return len(plan.epoch_steps)
@@ -140,7 +137,7 @@ def _cardinality_of_epoch(loader: Loader, is_batched: bool) -> int:
 
 def _cardinality(loader: Loader, replicas: int, is_batched: bool) -> int | None:
     """The elements in every pass, or None if `start` makes the first pass shorter than the others."""
-    each, options = replicas * _cardinality_of_epoch(loader, is_batched), loader.options
+    each, options = replicas * _steps_per_epoch(loader, is_batched), loader.options
     if options.epochs is None:
         return int(tf.data.INFINITE_CARDINALITY) if each else 0
     return None if options.start else each * options.epochs

@@ -19,12 +19,12 @@ _GLANCE_STEPS = 64
 
 
 class Passes:
-    """`replicas` consecutive ranks, from the loader's on, take turns in each pass. A block has up to `most_steps`."""
+    """`replicas` consecutive ranks, from the loader's on, take turns in each pass."""
 
-    def __init__(self, loader: Loader, items: TypedItems, blocks: BlockFormat, replicas: int, most_steps: int) -> None:
+    def __init__(self, loader: Loader, items: TypedItems, blocks: BlockFormat, replicas: int) -> None:
         self._loader, self._items, self._format, self._replicas = loader, items, blocks, replicas
         self._is_endless = loader.options.epochs is None
-        self._most_steps = min(most_steps, _GLANCE_STEPS) if self._is_endless else most_steps
+        self._most_steps = min(items.most_batches, _GLANCE_STEPS) if self._is_endless else items.most_batches
         self._world_size = loader.next_plan().world_size
         self._open: dict[int, Iterator[Block]] = {}
         self._tokens = itertools.count()

@@ -1,0 +1,111 @@
+"""`to_jax`: the loader's batches as device arrays."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from chunkstore.api.rows import Rows
+from chunkstore.loading.adapting import adapter_options, find_ranks
+from chunkstore.loading.engine import Group, read_groups
+from chunkstore.loading.loader import Loader
+from chunkstore.loading.plan import Plan
+from chunkstore.loading.typed import TypedItems, aligned_empty
+from chunkstore.tables.batches import Batch, rows_of
+from chunkstore_jax.placing import Placement
+from chunkstore_jax.values import Converter
+
+
+def to_jax(
+    data: Rows,
+    transform: Any = None,
+    *,
+    batch_size: int | None = None,
+    sharding: Any = None,
+    as_tuple: Any = None,
+    **loader_options: Any,
+) -> "DeviceLoader":
+    """A dataset's or a view's batches as device arrays, or with no `batch_size` its rows.
+
+    `sharding` is a Sharding or a Device, or a dict or tuple of them in the form of a batch. `batch_size` is for one
+    process. `transform` is tried on a few rows now, to learn the shapes and types of its results.
+    """
+    options = adapter_options(data.source, batch_size, loader_options)
+    if batch_size is None:
+        options = dataclasses.replace(options, batch_size=1)  # so that the state counts single rows
+    items = TypedItems(data.source, options, transform, as_tuple, _to_numpy)
+    return DeviceLoader(items, Placement(sharding, items, batch_size), batch_size is not None)
+
+
+class DeviceLoader:
+    """What `to_jax` returns. Each pass over it is the next epoch, or the next `epochs` of them."""
+
+    def __init__(self, items: TypedItems, placement: Placement, is_batched: bool) -> None:
+        self._items, self._placement, self._is_batched = items, placement, is_batched
+        self._loader = Loader(items.source, items.options, partial(find_ranks, items.options, placement.ranks))
+        self._converter = Converter(is_batched)
+
+    def __len__(self) -> int:
+        """The steps in a whole pass, on every process."""
+        return len(self._loader)
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return self._loader.steps_per_epoch
+
+    @property
+    def epoch(self) -> int:
+        """The epoch of the last batch handed out in a pass that has not ended, and otherwise of the next batch."""
+        return self._loader.epoch
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._loader.iterate(self._read)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Have the next pass begin with this epoch. If it is about to resume inside that epoch, it still does."""
+        self._loader.set_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where to go on from, as JSON that is the same on every process. The step placed ahead is not counted."""
+        return self._loader.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Have the next pass finish the one that `state` was saved in."""
+        self._loader.load_state_dict(state)
+
+    def _read(self, plan: Plan) -> Iterator[Any]:
+        self._placement.check_steps(plan)
+        groups = read_groups(plan, self._steps, allocate=aligned_empty, most_batches=self._items.most_batches)
+        with closing(groups):
+            yield from _one_ahead(self._placed(step) for steps in groups for step in steps)
+
+    def _steps(self, group: Group) -> list[Batch]:
+        group = self._items.transformed(group)
+        if not self._is_batched:
+            return list(rows_of(group.columns))
+        return [self._items.padding(batch) for batch in group.batches()]
+
+    def _placed(self, step: Batch) -> Any:
+        return self._items.arranged(self._placement(self._converter(step)))
+
+
+def _one_ahead(steps: Iterable[Any]) -> Iterator[Any]:
+    """Yield each step once the next is on its way to the device. An error waits for the step before it."""
+    waiting = []
+    try:
+        for step in steps:
+            waiting.append(step)
+            if len(waiting) > 1:
+                yield waiting.pop(0)
+    except Exception:
+        yield from waiting
+        raise
+    yield from waiting
+
+
+def _to_numpy(value: Any) -> Any:
+    return np.asarray(value) if isinstance(value, jax.Array) else value

@@ -1,0 +1,155 @@
+import itertools
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import chunkstore as cs
+from tests.tensorflow.data import flat, ids, numbered, varied
+
+pytestmark = pytest.mark.filterwarnings("ignore:This loader repeats the order")
+
+
+@settings(max_examples=25)
+@given(
+    st.integers(0, 150),
+    st.integers(1, 20),
+    st.integers(1, 4),
+    st.fixed_dictionaries(
+        {
+            "shuffle": st.booleans(),
+            "drop_last": st.booleans(),
+            "epochs": st.integers(1, 3),
+            "epoch": st.integers(0, 2),
+            "start": st.sampled_from([0, 0, 1, 7]),
+            "buffer": st.sampled_from(["100KiB", "256MiB"]),
+        }
+    ),
+)
+def test_each_pass_has_the_batches_of_the_numpy_loader(rows, batch, world, options):
+    ds, options = numbered(rows), options | {"rank": rows % world, "world_size": world}
+    dataset, loader = ds.to_tensorflow(batch_size=batch, **options), ds.loader(batch, **options)
+    for _ in range(2):
+        assert ids(dataset) == ids(loader)
+    assert dataset.cardinality() == (tf.data.UNKNOWN_CARDINALITY if options["start"] else len(loader))
+    assert dataset.steps_per_epoch == loader.steps_per_epoch
+
+
+@pytest.mark.parametrize(("rows", "world"), [(0, 1), (2, 3), (70, 1), (101, 3)])
+def test_without_a_batch_size_all_ranks_get_equally_many_rows_and_together_all(rows, world):
+    ds = numbered(rows)
+    datasets = [ds.to_tensorflow(shuffle=True, rank=rank, world_size=world) for rank in range(world)]
+    ranks = [ids(dataset) for dataset in datasets]
+    assert {len(found) for found in ranks} == {len(datasets[0])} == {-(-rows // world)}
+    assert set(flat(ranks)) == set(range(rows))
+
+
+def test_start_counts_rows_when_there_is_no_batch_size():
+    assert ids(numbered(50).to_tensorflow(start=41)) == list(range(41, 50))
+
+
+def test_derived_datasets_and_repeat_go_on_to_new_epochs_and_set_epoch_goes_back():
+    ds = numbered(40)
+    dataset = ds.to_tensorflow(batch_size=8, shuffle=True)
+    expected = ids(ds.loader(8, shuffle=True, epochs=3))
+    assert ids(dataset.repeat(2).prefetch(2)) + ids(dataset) == expected
+    dataset.set_epoch(1)
+    assert ids(dataset) == expected[5:10]
+
+
+def test_two_iterators_at_once_take_two_epochs():
+    ds = numbered(40)
+    dataset = ds.to_tensorflow(batch_size=8, shuffle=True)
+    first, second = zip(*tf.data.Dataset.zip(dataset, dataset), strict=True)
+    assert ids(first + second) == ids(ds.loader(8, shuffle=True, epochs=2))
+
+
+def test_a_look_at_an_endless_dataset_keeps_its_place_and_a_long_pass_moves_it_on():
+    ds, options = numbered(2000), {"shuffle": True, "epochs": None}
+    dataset = ds.to_tensorflow(batch_size=4, start=498, **options)
+    assert dataset.cardinality() == tf.data.INFINITE_CARDINALITY
+    expected = ids(itertools.islice(ds.loader(4, **options), 1005))
+    assert ids(dataset.take(5)) == expected[498:503]
+    assert ids(dataset.take(200)) == expected[498:698]
+    assert ids(dataset.take(5)) == expected[1000:]
+
+
+def test_epochs_that_tensorflow_repeats_are_read_again_in_the_next_pass():
+    ds = cs.from_arrays(cs.MemoryStorage(), {"n": np.arange(3)})
+    dataset = ds.to_tensorflow(batch_size=2, epochs=None, as_tuple="n").take(5)
+    assert [batch.tolist() for batch in dataset.as_numpy_iterator()] == [[0, 1], [2], [0, 1], [2], [0, 1]]
+    ds["n", 2] = 9
+    assert [batch.tolist() for batch in dataset.as_numpy_iterator()] == [[0, 1], [9], [0, 1], [9], [0, 1]]
+
+
+def test_a_random_map_draws_anew_in_each_epoch_of_a_pass():
+    view = numbered(4).random_map(lambda row, rng: {"noise": rng.random()})
+    found = [
+        batch.tolist() for batch in view.to_tensorflow(batch_size=4, epochs=2, as_tuple="noise").as_numpy_iterator()
+    ]
+    assert found == [batch["noise"].tolist() for batch in view.loader(4, epochs=2)]
+    assert found[0] != found[1]
+
+
+@pytest.mark.parametrize("transform", [None, lambda row: {"index": row["index"]}])
+def test_bucket_by_orders_by_the_stored_component_even_if_no_batch_holds_it(transform):
+    view, options = varied()[0].with_index(), {"shuffle": True, "bucket_by": "tokens"}
+    dataset = view.to_tensorflow(transform, batch_size=4, as_tuple="index", **options)
+    assert [batch.numpy().tolist() for batch in dataset] == [b["index"].tolist() for b in view.loader(4, **options)]
+
+
+def test_ranks_come_from_the_environment_when_iteration_starts(monkeypatch):
+    ds = numbered(30)
+    whole = ds.to_tensorflow(batch_size=4)
+    monkeypatch.setenv("WORLD_SIZE", "3")
+    with pytest.raises(ValueError, match="no rank"):
+        ds.to_tensorflow(batch_size=4)
+    monkeypatch.setenv("RANK", "0")
+    share = ds.to_tensorflow(batch_size=4)
+    monkeypatch.setenv("RANK", "2")
+    assert ids(share) == ids(ds.loader(4, rank=2, world_size=3))
+    assert share.options().experimental_distribute.auto_shard_policy == tf.data.experimental.AutoShardPolicy.OFF
+    assert ids(ds.to_tensorflow(batch_size=4, world_size=1)) == ids(ds.loader(4))
+    with pytest.raises(ValueError, match="built for a world size of 1"):
+        ids(whole)
+
+
+@pytest.mark.parametrize(("pipelines", "replicas"), [(3, 3), (2, 8), (1, 3)])
+def test_each_replica_of_an_input_context_is_a_rank(pipelines, replicas):
+    ds, each, options = numbered(1001), replicas // pipelines, {"shuffle": True, "buffer": "1MiB", "epochs": 2}
+    for pipeline in range(pipelines):
+        context = tf.distribute.InputContext(pipelines, pipeline, replicas)
+        dataset = ds.to_tensorflow(batch_size=25, input_context=context, **options)
+        found = ids(dataset)
+        assert len(dataset) == len(found)
+        for replica in range(each):
+            rank = pipeline * each + replica
+            assert found[replica::each] == ids(ds.loader(25, rank=rank, world_size=replicas, **options))
+
+
+def test_a_dataset_can_be_looped_over_stepped_and_built_inside_a_tf_function():
+    ds = numbered(30)
+
+    @tf.function
+    def weighted_sum(dataset):
+        total = tf.constant(0, tf.int64)
+        for batch in dataset:
+            total = 2 * total + tf.reduce_sum(batch["id"])
+        return total
+
+    expected, loader = [], ds.loader(8, shuffle=True)
+    for _ in range(3):
+        expected.append(sum(sum(step) << place for place, step in enumerate(reversed(ids(loader)))))
+    dataset = ds.to_tensorflow(batch_size=8, shuffle=True)
+    assert [int(weighted_sum(dataset)) for _ in range(3)] == expected
+
+    step, batches = tf.function(lambda iterator: next(iterator)), iter(ds.to_tensorflow(batch_size=8))
+    assert ids([step(batches), next(batches), step(batches)]) == ids(ds.loader(8))[:3]
+
+    def as_tensor(row):
+        return {"id": tf.constant(row["id"])}
+
+    built_inside = tf.function(lambda: weighted_sum(ds.to_tensorflow(as_tensor, batch_size=8, shuffle=True)))
+    assert [int(built_inside()) for _ in range(3)] == expected
