@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from chunkstore.api.array import Array
 from chunkstore.api.dataset import Dataset
-from chunkstore.api.functions import concat, create, delete, from_arrays, from_rows, open
+from chunkstore.api.functions import concat, create, delete, from_arrays, from_rows, mix, open
 from chunkstore.api.rows import View
 from chunkstore.arrays.ragged import Ragged
 from chunkstore.arrays.sparse import Sparse
@@ -24,7 +24,7 @@ from chunkstore.storage.memory import MemoryStorage
 from chunkstore.tables.field import Field
 
 if TYPE_CHECKING:
-    from chunkstore import records
+    from chunkstore import packing, records
     from chunkstore.api.convert import convert
     from chunkstore.storage.cache import Cache
     from chunkstore.storage.fsspec import FsspecStorage
@@ -58,12 +58,14 @@ __all__ = [
     "delete",
     "from_arrays",
     "from_rows",
+    "mix",
     "open",
+    "packing",
     "records",
 ]
 
 # Imported on first use, to keep `import chunkstore` quick.
-_LAZY_MODULES = ("records",)
+_LAZY_MODULES = ("packing", "records")
 _LAZY_NAMES = {
     "Cache": "storage.cache",
     "FsspecStorage": "storage.fsspec",

@@ -14,6 +14,7 @@ from chunkstore.api.saving import batches_to_save, check_apart, saved_fields
 from chunkstore.storage.base import CacheOption
 from chunkstore.storage.urls import Url, storage_at
 from chunkstore.support.arguments import whole_number
+from chunkstore.support.extras import require
 from chunkstore.support.progress import Progress
 from chunkstore.tables.appender import common_length
 from chunkstore.tables.creation import delete_table, write_table
@@ -68,20 +69,26 @@ def from_arrays(
     progress: Progress = False,
     storage_options: StorageOptions = None,
 ) -> Dataset:
-    """A new dataset from a dict of arrays, memory maps or lists, in bounded memory.
+    """A new dataset from a dict of arrays, memory maps, Dask arrays or lists, in bounded memory.
 
     Lists of unequal arrays become ragged. `fields` fixes the Field of any component. `compress` is one codec, or a
     dict by name.
     """
     if not isinstance(arrays, Mapping) or not arrays:
         raise ValueError(f'from_arrays() needs a dict with at least one array, such as {{"x": x}}, not {arrays!r:.80}.')
-    storage, total = storage_at(url, storage_options), common_length(arrays)
+    storage = storage_at(url, storage_options)
+    lazy = {name: column for name, column in arrays.items() if hasattr(column, "numblocks")}
+    if on_dask := lazy and require("chunkstore_dask.writing", "dask"):
+        on_dask.check_arrays(storage, lazy)
+    total = common_length(arrays)
     check_apart(storage, [array.source for array in arrays.values() if isinstance(array, ViewArray)])
     given = _given_fields(fields, arrays)
     found = {name: given.get(name) or field_of_column(name, column) for name, column in arrays.items()}
     found = compressed(found, compress, compresslevel)
-    store = write_table(storage, found, [arrays], overwrite=overwrite, attrs=attrs, total=total, progress=progress)
-    return dataset_of(store)
+    write, given_rows = (on_dask.write_arrays, arrays) if on_dask else (write_table, [arrays])
+    return dataset_of(
+        write(storage, found, given_rows, overwrite=overwrite, attrs=attrs, total=total, progress=progress)
+    )
 
 
 def from_rows(

@@ -22,8 +22,11 @@ from chunkstore.tables.row_index import split_key
 from chunkstore.tables.source import Source
 from chunkstore.views.choosing import rows_kept, rows_of_splits, rows_taken
 from chunkstore.views.derived import Select, Take, WithIndex
+from chunkstore.views.flattened import Flatten
 from chunkstore.views.mapped import Map, RandomMap
+from chunkstore.views.patches import Patches
 from chunkstore.views.resized import Resized
+from chunkstore.views.windows import Windows, warn_if_split_leaks
 
 if TYPE_CHECKING:
     from chunkstore.api.dataset import Dataset
@@ -157,7 +160,9 @@ class Rows(ABC):
         """
         source = self.source
         splits = rows_of_splits(source, fractions, shuffle, whole_number("seed", seed), stratify, group)
-        return {name: View(Take(source, rows, pinned=True)) for name, rows in splits.items()}
+        if scattered := bool(shuffle) and group is None:
+            warn_if_split_leaks(source)
+        return {name: View(Take(source, rows, pinned=True, scattered=scattered)) for name, rows in splits.items()}
 
     def map(
         self, fn: Callable[[Any], Any], *, batched: bool = False, fields: Mapping[str, Field] | None = None
@@ -176,6 +181,22 @@ class Rows(ABC):
     def resize_images(self, name: str, size: Sequence[int], *, crop: str | None = None) -> "View":
         """Bring images to one (height, width) as they are read. `crop` may be "center" or "random_resized"."""
         return View(Resized(self.source, name, size, crop))
+
+    def patches(self, names: str | Sequence[str], shape: Any, *, per_row: int = 1) -> "View":
+        """`per_row` random crops of each row, new in each epoch, with one corner for all the named components.
+
+        `shape` is for the first axes, or after `...` the last; the others, and any that is None, stay whole. Of large
+        stored rows, only the chunks under a patch are read.
+        """
+        return View(Patches(self.source, names, shape, per_row))
+
+    def flatten(self, name: str) -> "View":
+        """The items of one component's rows as one long stream, an item a row. Only their lengths are read now."""
+        return View(Flatten(self.source, name))
+
+    def windows(self, size: int, stride: int = 1) -> "View":
+        """Rows of `size` consecutive rows, starting at every `stride`th. A last window that is short is left out."""
+        return View(Windows(self.source, size, stride))
 
     def loader(
         self,
@@ -259,14 +280,18 @@ class Rows(ABC):
         overwrite: bool = False,
         progress: Progress = None,
         storage_options: Mapping[str, Any] | None = None,
+        executor: Any = None,
     ) -> "Dataset":
         """Write these rows as a new dataset, in bounded memory. A failure leaves nothing behind.
 
-        Components keep their compression unless `compress` (one codec, or a dict by name) says otherwise.
+        Components keep their compression unless `compress` (one codec, or a dict by name) says otherwise. With
+        an `executor` (any concurrent.futures.Executor, or a Dask client), its workers read, transform and write.
         """
         from chunkstore.api.saving import save  # which needs Dataset, a subclass of this
 
-        return save(self.source, url, compress, compresslevel, shuffle, seed, overwrite, progress, storage_options)
+        return save(
+            self.source, url, compress, compresslevel, shuffle, seed, overwrite, progress, storage_options, executor
+        )
 
     def _repr_html_(self) -> str:
         """What a notebook shows. Imported here, to keep `import chunkstore` quick."""

@@ -60,9 +60,9 @@ def adapter_options(source: Source, batch_size: int | None, keywords: Mapping[st
     for name in ("pad", "bucket_by"):
         if getattr(options, name) is not None:
             raise ValueError(f"{name} works on batches, so it needs a batch_size.")
-    if options.start or options.drop_last:  # these count steps, which to the user are rows
+    if options.start or options.drop_last or source.holds_steps:  # these count steps, which to the user are rows
         return options
-    fitting = int(_MOST_BYTES_A_STEP / max(source.row_bytes, 1))
+    fitting = int(_MOST_BYTES_A_STEP / max(source.gathered_bytes, 1))
     return dataclasses.replace(options, batch_size=max(1, min(_MOST_ROWS_A_STEP, fitting)))
 
 

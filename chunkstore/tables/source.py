@@ -94,6 +94,20 @@ class Source(ABC):
     def names(self) -> list[str]:
         return list(self.fields)
 
+    @property
+    def gathered_bytes(self) -> float:
+        """The mean size of a row in a batch, before any decoding. It passes `row_bytes` where rows overlap."""
+        return self.row_bytes
+
+    @property
+    def holds_steps(self) -> bool:
+        """Whether each row is a whole step of one rank, so that rows must be dealt to the ranks one by one."""
+        return False
+
+    def block_span(self, block_rows: int) -> int:
+        """How many consecutive rows are best read together, if the tables' blocks have `block_rows`."""
+        return block_rows
+
     def computes(self, names: Sequence[str]) -> bool:
         """Whether gathering those components decodes or transforms rows, rather than only copying them."""
         return any(self.fields[name].kind == "image" for name in names)
@@ -120,8 +134,8 @@ class Source(ABC):
 
     def parts(self, rows: Ints | None = None) -> Iterator[Ints]:
         """Cut `rows`, or all rows, into parts of a few megabytes that hold whole blocks."""
-        block = max(table.block_rows for table in self.tables())
-        size = max(1, min(_SCAN_ROWS, int(_SCAN_BYTES / max(self.row_bytes, 1))) // block) * block
+        block = self.block_span(max(table.block_rows for table in self.tables()))
+        size = max(1, min(_SCAN_ROWS, int(_SCAN_BYTES / max(self.gathered_bytes, 1))) // block) * block
         count = len(self) if rows is None else len(rows)
         for start in range(0, count, size):
             yield np.arange(start, min(start + size, count)) if rows is None else rows[start : start + size]
@@ -131,7 +145,7 @@ class Source(ABC):
         names = self.names if names is None else names
         # Decoded rows may be far larger than stored ones, and short copies stay in the processor's cache.
         images = any(field.kind == "image" for table in self.tables() for field in table.fields.values())
-        step = 1 if images else max(1, min(1024, int((1 << 20) / max(self.row_bytes, 1))))
+        step = 1 if images else max(1, min(1024, int((1 << 20) / max(self.gathered_bytes, 1))))
         for rows in self.parts():
             stage = self.stage(rows, names, Reading())
             for start in range(0, len(rows), step):

@@ -4,12 +4,14 @@ import codecs
 import itertools
 import math
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from chunkstore.arrays import images
+from chunkstore.arrays.chunked import ChunkedArray
 from chunkstore.arrays.chunks import ShardDamageError
 from chunkstore.arrays.ragged import Ragged
 from chunkstore.arrays.runs import joined_runs, offsets_of, take_runs
@@ -118,7 +120,8 @@ class VaryingComponent(Component):
         if cuts is not None:
             unit = math.prod(self.field.least_shape[1:])
             starts, counts = starts + cuts[0] * unit, np.clip(shapes[:, 0] - cuts[0], 0, cuts[1]) * unit
-        return self._read_flat("values", rows, starts, counts, reading), shapes[:, 0]
+        with _blamed_on(rows, starts, counts):
+            return _pooled(self.arrays["values"], starts, counts, reading), shapes[:, 0]
 
     def read_inside(self, row: int, key: tuple[Any, ...]) -> Any:
         """Index inside one row of numbers, bytes or text, reading only the chunks that the index needs."""
@@ -170,20 +173,32 @@ class VaryingComponent(Component):
         """Read one run for each of `rows`, and return the function that copies any of them out, end to end."""
         array, offsets = self.arrays[part], offsets_of(counts)
         is_long = offsets[-1] * array.row_bytes > _GATHERED_IN_PLACE * len(counts)
-        try:
+        with _blamed_on(rows, starts, counts):
             if is_long and (mapped := array.locate_runs(starts, counts, reading.spread)):
                 return lambda picks: np.frombuffer(mapped(picks), array.dtype).reshape(-1, *array.row_shape)
-            pool = reading.allocate((int(offsets[-1]), *array.row_shape), array.dtype)
-            array.read_runs(*joined_runs(starts, counts), pool, reading.spread)
-        except ShardDamageError as damage:
-            hit = rows[(counts > 0) & (starts < damage.span.stop) & (starts + counts > damage.span.start)]
-            raise ShardDamageError(damage.url, damage.problem, range(hit.min(), hit.max() + 1)) from None
+            pool = _pooled(array, starts, counts, reading)
         return lambda picks: take_runs(pool, offsets[picks], counts[picks])
 
     def _rows_in(self, span: range, length: int, part: str) -> str:
         if part in self.flat_parts:
             return f"the rows that hold its values {span.start} to {span.stop - 1}"
         return super()._rows_in(span, length, part)
+
+
+def _pooled(array: ChunkedArray, starts: Ints, counts: Ints, reading: Reading) -> Values:
+    pool = reading.allocate((int(counts.sum()), *array.row_shape), array.dtype)
+    array.read_runs(*joined_runs(starts, counts), pool, reading.spread)
+    return pool
+
+
+@contextmanager
+def _blamed_on(rows: Ints, starts: Ints, counts: Ints) -> Iterator[None]:
+    """Report damage to flat values in terms of the rows whose runs meet it."""
+    try:
+        yield
+    except ShardDamageError as damage:
+        hit = rows[(counts > 0) & (starts < damage.span.stop) & (starts + counts > damage.span.start)]
+        raise ShardDamageError(damage.url, damage.problem, range(hit.min(), hit.max() + 1)) from None
 
 
 def _distinct(selection: Selection, axis: int) -> Ints:

@@ -53,6 +53,10 @@ class Concat(Source):
     def gathered_bytes(self) -> float:
         return sum(part.gathered_bytes * len(part) for part in self.sources) / max(len(self), 1)
 
+    @property
+    def holds_steps(self) -> bool:
+        return all(part.holds_steps for part in self.sources)
+
     def block_span(self, block_rows: int) -> int:
         return min(part.block_span(block_rows) for part in self.sources)
 

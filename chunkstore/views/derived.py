@@ -50,6 +50,10 @@ class Derived(Source):
     def gathered_bytes(self) -> float:
         return self.parent.gathered_bytes
 
+    @property
+    def holds_steps(self) -> bool:
+        return self.parent.holds_steps
+
     def block_span(self, block_rows: int) -> int:
         return self.parent.block_span(block_rows)
 

@@ -1,0 +1,59 @@
+"""The settings of `build_datasets`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from chunkstore.api.rows import Rows
+from chunkstore.packing.shapes import Shapes
+from chunkstore.sources.files import Locations
+
+Files: TypeAlias = Rows | Locations
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    """Each of the files is a dataset, a view, a dataset's URL, or TFRecord files: a glob or a list of globs.
+
+    A `transpose_` or `eval_` size that is None is the same as for training, and `ground_truth_batch_size` is then that
+    of evaluation. `num_devices` is for each rank. With `is_pre_batched`, the files hold batches, not histories.
+    """
+
+    train_files: Files
+    train_transpose_files: Files | None = None
+    test_files: Files | None = None
+    seq_len: int
+    batch_size: int
+    num_rows_per_batch: int
+    transpose_batch_size: int | None = None
+    transpose_num_rows_per_batch: int | None = None
+    eval_batch_size: int | None = None
+    eval_num_rows_per_batch: int | None = None
+    ground_truth_batch_size: int | None = None
+    num_devices: int = 1
+    world_size: int = 1
+    is_pre_batched: bool = False
+    storage_options: Mapping[str, Any] | None = field(default=None, repr=False, hash=False)
+
+    def __post_init__(self) -> None:
+        if self.train_files is None:
+            raise TypeError("train_files must be a dataset, its URL or a glob of TFRecord files, not None.")
+        if not isinstance(self.is_pre_batched, bool):
+            raise TypeError(f"is_pre_batched must be True or False, not {self.is_pre_batched!r}.")
+        shapes_of(self)
+
+
+def shapes_of(config: Config) -> tuple[Shapes, Shapes, Shapes]:
+    """The shapes of the training, transposed and test sets, checked."""
+
+    def size(name: str, otherwise: int) -> int:
+        given: int | None = getattr(config, name)
+        return otherwise if given is None else given
+
+    def shapes(prefix: str) -> Shapes:
+        lines = size(f"{prefix}batch_size", config.batch_size)
+        slots = size(f"{prefix}num_rows_per_batch", config.num_rows_per_batch)
+        held_out = size("ground_truth_batch_size", lines) if prefix == "eval_" else None
+        return Shapes(lines, config.seq_len, slots, held_out, config.num_devices, config.world_size, prefix)
+
+    return shapes(""), shapes("transpose_"), shapes("eval_")

@@ -1,0 +1,160 @@
+"""Histories of any length, cut into lines and packed into batches of one shape. The packing is frozen."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from chunkstore.api.rows import Rows, View
+from chunkstore.arrays.runs import expand, offsets_of
+from chunkstore.arrays.types import Ints, Values
+from chunkstore.packing.histories import Names, id_dtype, read_ids, read_lists, source_of
+from chunkstore.packing.lines import Lines
+from chunkstore.packing.shapes import COUNT, OWNERS, Shapes, filler
+from chunkstore.support.warn import warn
+from chunkstore.tables.batches import Batch
+from chunkstore.tables.field import Field
+from chunkstore.tables.source import Reading, Source, Stage
+from chunkstore.views.derived import digest
+from chunkstore.views.pieces import changed_length, sequence_lengths
+from chunkstore.views.regrouped import Regrouped, StageOf
+
+_PLANNED_TOGETHER = 1 << 16
+
+
+def dense_batches(
+    ds: Rows,
+    *,
+    batch_size: int,
+    seq_len: int,
+    num_rows_per_batch: int,
+    ground_truth_batch_size: int | None = None,
+    num_devices: int = 1,
+    world_size: int = 1,
+    to_pad: bool = True,
+    row_id: str = "row_id",
+    history: str = "history",
+    ground_truth: str = "ground_truth",
+) -> View:
+    """Pack histories, in stored order, into batches of `batch_size` lines of `seq_len` items.
+
+    Row `step * world_size + rank` of the view holds that rank's `num_devices` batches. `ground_truth` is read only if
+    `ground_truth_batch_size` is given. With `to_pad`, empty batches fill the last step; without, a last step that is
+    not full is dropped with a warning. Only lengths are read now, and a history too long for a batch is a ValueError.
+    """
+    shapes = Shapes(batch_size, seq_len, num_rows_per_batch, ground_truth_batch_size, num_devices, world_size)
+    return View(DenseBatches(source_of(ds), shapes, Names(row_id, history, ground_truth), to_pad))
+
+
+class DenseBatches(Regrouped):
+    """Batch `b` holds the parent's rows from `_bounds[b]` to `_bounds[b + 1]`."""
+
+    def __init__(self, parent: Source, shapes: Shapes, names: Names, to_pad: bool = True) -> None:
+        super().__init__(parent)
+        self._shapes, self._row_id = shapes, names.row_id
+        self._lists = dict(zip(shapes.lines, (names.history, names.ground_truth), strict=False))
+        dtypes = {array: id_dtype(parent, name, True) for array, name in self._lists.items()}
+        self._fields = shapes.fields(dtypes | {"row_ids": id_dtype(parent, names.row_id, False)})
+        bounds = self._planned()
+        if spare := 0 if to_pad else (len(bounds) - 1) % shapes.step_batches:
+            bounds = bounds[:-spare]
+            warn(
+                f"The last step has only {spare} of its {shapes.step_batches} batches, so it is dropped, with "
+                f"{len(parent) - bounds[-1]} of the {len(parent)} histories. Pass to_pad=True to keep them."
+            )
+        self._bounds = np.pad(bounds, (0, -(len(bounds) - 1) % shapes.step_batches), "edge")
+
+    def _planned(self) -> Ints:
+        """Lengths are read a slab at a time, and those of the batch that is still open are carried over."""
+        shapes, total = self._shapes, len(self.parent)
+        capacities, starts = shapes.lines, [np.zeros(min(total, 1), np.int64)]
+        lines = dict.fromkeys(capacities, np.zeros(0, np.int64))
+        longest = dict.fromkeys(capacities, (0, 0))
+        for first in range(0, total, _PLANNED_TOGETHER):
+            rows = np.arange(first, min(first + _PLANNED_TOGETHER, total))
+            for array, name in self._lists.items():
+                lengths = sequence_lengths(self.parent, name, rows)
+                longest[array] = max(longest[array], (int(lengths.max()), -first - int(lengths.argmax())))
+                needed = np.minimum(-(-lengths // shapes.seq_len), capacities[array])
+                lines[array] = np.concatenate([lines[array], needed])
+            cuts = _cuts(lines, capacities, shapes.num_rows_per_batch)
+            starts.append(np.array(cuts[1:], np.int64) + rows[-1] + 1 - len(lines["batch"]))
+            lines = {array: needed[cuts[-1] :] for array, needed in lines.items()}
+        for array, (length, row) in longest.items():
+            self._check_fits(array, length, -row)
+        return np.concatenate([*starts, [total]])
+
+    def _check_fits(self, array: str, length: int, row: int) -> None:
+        shapes, needed = self._shapes, -(-length // self._shapes.seq_len)
+        if needed > shapes.lines[array]:
+            option = shapes.option("batch_size" if array == "batch" else "ground_truth_batch_size")
+            (row_id,) = read_ids(self.parent, self._row_id, np.array([row]), Reading())
+            raise ValueError(
+                f"The {self._lists[array]!r} of row_id {row_id}, the longest, has {length} items and needs {option}="
+                f"{needed} at seq_len={shapes.seq_len}, but {option} is {shapes.lines[array]}. Raise one of the two, "
+                "or shorten the longest rows with map()."
+            )
+
+    @property
+    def fields(self) -> Mapping[str, Field]:
+        return self._fields
+
+    @property
+    def holds_steps(self) -> bool:
+        return True
+
+    def __len__(self) -> int:
+        return (len(self._bounds) - 1) // self._shapes.num_devices
+
+    def fingerprint(self, rows: int) -> str:
+        bounds = self._bounds[: rows * self._shapes.num_devices + 1]
+        below = self.parent.fingerprint(int(bounds[-1]))
+        return digest("dense", below, bounds, self._lists, self._shapes.num_devices, self.row_bytes)
+
+    def computes(self, names: Sequence[str]) -> bool:
+        return False
+
+    def stage(self, rows: Ints, names: Sequence[str], reading: Reading) -> Stage:
+        shapes, devices = self._shapes, np.arange(self._shapes.num_devices)
+        batches = (rows[:, None] * len(devices) + devices).reshape(-1)
+        counts = self._bounds[batches + 1] - self._bounds[batches]
+        histories, firsts = expand(self._bounds[batches], counts), offsets_of(counts)
+        uses = {"batch": ("batch", "batch_ids", "item_lengths"), "ground_truth": ("ground_truth", "ground_truth_ids")}
+        lists = {array: name for array, name in self._lists.items() if set(uses[array]) & set(names)}
+        if reading.note:
+            return self.parent.stage(histories, [*lists.values(), *[self._row_id] * ("row_ids" in names)], reading)
+        lines, each = {}, {}
+        for array, name in lists.items():
+            lines[array] = Lines(read_lists(self.parent, name, histories, reading), firsts, shapes.seq_len)
+            if (is_over := lines[array].used > shapes.lines[array]).any():
+                raise changed_length(name, int(histories[firsts[is_over.argmax()]]))
+        if "row_ids" in names:
+            each["row_ids"] = read_ids(self.parent, self._row_id, histories, reading)
+        if "item_lengths" in names:
+            each["item_lengths"] = lines["batch"].lengths.astype(COUNT)
+
+        def gather(picks: Ints) -> Batch:
+            chosen = (picks[:, None] * len(devices) + devices).reshape(-1)
+            held, slots = counts[chosen], shapes.num_rows_per_batch
+            members, places = expand(firsts[chosen], held), expand(np.arange(len(chosen)) * slots, held)
+            made: dict[str, Values] = {}
+            for name, values in each.items():
+                made[name] = np.full(len(chosen) * slots, filler(name), values.dtype)
+                made[name][places] = values[members]
+            for array, cut in lines.items():
+                made[array], made[OWNERS[array]] = cut.batches(chosen, members, held, shapes.lines[array])
+            return {name: made[name].reshape(len(picks), *self._fields[name].least_shape) for name in names}
+
+        return StageOf(gather)
+
+
+def _cuts(lines: Mapping[str, Ints], capacities: Mapping[str, int], slots: int) -> list[int]:
+    """Where each batch starts. It closes when the next history's lines, slot or ground truth would not fit."""
+    count = len(lines["batch"])
+    ends = np.arange(count) + min(slots, count)
+    for array, needed in lines.items():
+        offsets = offsets_of(needed)
+        np.minimum(ends, offsets.searchsorted(offsets[:-1] + capacities[array], "right") - 1, out=ends)
+    cuts, end_of = [0], ends.data
+    while (end := end_of[cuts[-1]]) < count:
+        cuts.append(end)
+    return cuts

@@ -1,0 +1,167 @@
+"""Rows made of consecutive rows, and the warnings about splits that leak through them."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from chunkstore.arrays.runs import expand, offsets_of
+from chunkstore.arrays.types import Ints, Values
+from chunkstore.support.arguments import whole_number
+from chunkstore.support.warn import warn
+from chunkstore.tables.batches import Batch
+from chunkstore.tables.blocks import Blocks, EvenBlocks
+from chunkstore.tables.design import rows_in
+from chunkstore.tables.field import Field
+from chunkstore.tables.source import BlockRows, Reading, Source, Stage
+from chunkstore.views.concat import Concat
+from chunkstore.views.derived import Derived, Take, digest
+from chunkstore.views.flattened import Flatten
+from chunkstore.views.pieces import equal_runs
+from chunkstore.views.regrouped import Regrouped, StageOf
+
+# Frozen, since they set the blocks and so the order.
+_OWN_FOR_EACH_SHARED = 8
+_MOST_BLOCK_BYTES = 32 << 20
+
+_NARROW_BYTES = 1024
+_SLAB_ROWS = 1 << 20
+_MOST_STAGED_BYTES = 256 << 20
+
+
+class Windows(Regrouped):
+    """Row `i` is the parent's `size` rows from `i * stride` on. Rows after the last whole window are left out."""
+
+    def __init__(self, parent: Source, size: int, stride: int) -> None:
+        super().__init__(parent)
+        self.size, self.stride = whole_number("size", size, 1), whole_number("stride", stride, 1)
+        self._length = max(0, (len(parent) - self.size) // self.stride + 1)
+        self._fields = {name: _stacked(name, field, self.size) for name, field in parent.fields.items()}
+        self._block = self._windows_in_a_block()
+        if self.size > 1 and any(isinstance(view, Take) and view.scattered for view in _same_rows(parent)):
+            warn(
+                "Windows over a shuffled split leak: they skip the rows of the other splits, which lie between their "
+                "own. Use split(..., shuffle=False) or split(..., group=...), and then windows()."
+            )
+
+    def _windows_in_a_block(self) -> int:
+        """The chunks at a block's end are read for the next block too, so a block is several times that long."""
+        unit = self.parent.block_span(max(table.block_rows for table in self.tables()))
+        if self.size <= self.stride and unit % self.stride == 0:
+            return unit // self.stride
+        shared = max(1, math.ceil((self.size - self.stride) / unit))
+        most = 1 << rows_in(_MOST_BLOCK_BYTES, unit * self.parent.row_bytes).bit_length() - 1
+        return math.ceil(unit * min(_OWN_FOR_EACH_SHARED * shared, most) / self.stride)
+
+    @property
+    def fields(self) -> Mapping[str, Field]:
+        return self._fields
+
+    def __len__(self) -> int:
+        return self._length
+
+    @property
+    def row_bytes(self) -> float:
+        own = min(self.size, self.stride)
+        return self.parent.row_bytes * (own + (self.size - own) / max(self._block, 1))
+
+    @property
+    def gathered_bytes(self) -> float:
+        return self.parent.gathered_bytes * self.size
+
+    def block_span(self, block_rows: int) -> int:
+        return math.ceil(self.parent.block_span(block_rows) / self.stride)
+
+    def blocks(self, block_rows: BlockRows) -> Blocks:
+        return EvenBlocks(len(self), self._block)
+
+    def fingerprint(self, rows: int) -> str:
+        reach = (rows - 1) * self.stride + self.size if rows else 0
+        return digest("windows", self.parent.fingerprint(reach), self.size, self.stride, self._block)
+
+    def stage(self, rows: Ints, names: Sequence[str], reading: Reading) -> Stage:
+        starts, counts, places = _covering(rows * self.stride, self.size)
+        parent = self.parent
+        if reading.note:
+            if isinstance(parent, Flatten):
+                return parent.note_runs(starts, counts, reading)
+            return parent.stage(expand(starts, counts), names, reading)
+        if counts.sum() * parent.row_bytes > max(_MOST_STAGED_BYTES, 2 * len(rows) * self.row_bytes):
+            # A thin sample of windows shares fewer rows than the buffer was sized for, and is read as it is needed.
+            return StageOf(lambda picks: self._read_now(*_covering(rows[picks] * self.stride, self.size), names))
+        return self._staged(starts, counts, places, names, reading)
+
+    def _read_now(self, starts: Ints, counts: Ints, places: Ints, names: Sequence[str]) -> Batch:
+        return self._staged(starts, counts, places, names, Reading()).gather(np.arange(len(places)))
+
+    def _staged(self, starts: Ints, counts: Ints, places: Ints, names: Sequence[str], reading: Reading) -> Stage:
+        parent, size = self.parent, self.size
+        computes, has_text = parent.computes(names), any(self.fields[name].kind != "fixed" for name in names)
+        if isinstance(parent, Flatten) or not (computes or has_text or parent.gathered_bytes >= _NARROW_BYTES):
+            pools = self._pools(starts, counts, names, reading)
+            return StageOf(lambda picks: {name: equal_runs(pool, places[picks], size) for name, pool in pools.items()})
+        inner = parent.stage(expand(starts, counts), names, reading)
+
+        def gather(picks: Ints) -> Batch:
+            wanted = places[picks, None] + np.arange(size)
+            if computes:  # once for each row, however many of these windows hold it
+                distinct, inverse = np.unique(wanted, return_inverse=True)
+                return {name: rows[inverse.reshape(wanted.shape)] for name, rows in inner.gather(distinct).items()}
+            batch = inner.gather(wanted.reshape(-1))
+            return {name: rows.reshape(*wanted.shape, *rows.shape[1:]) for name, rows in batch.items()}
+
+        return StageOf(gather)
+
+    def _pools(self, starts: Ints, counts: Ints, names: Sequence[str], reading: Reading) -> dict[str, Values]:
+        """The runs end to end, read a slab at a time: the numbers of narrow rows outweigh their values."""
+        parent, offsets = self.parent, offsets_of(counts)
+        if isinstance(parent, Flatten):
+            return {name: parent.read_runs(starts, counts, reading) for name in names}
+        total, fields = int(offsets[-1]), parent.fields
+        pools = {name: reading.allocate((total, *fields[name].least_shape), fields[name].dtype) for name in names}
+        step = min(_SLAB_ROWS, rows_in(_MOST_BLOCK_BYTES, parent.row_bytes))
+        for at in range(0, total, step):
+            edges = offsets.clip(at, at + step)
+            rows = expand(starts + edges[:-1] - offsets[:-1], np.diff(edges))
+            for name, column in parent.read(rows, names, reading).items():
+                pools[name][at : at + step] = column
+        return pools
+
+
+def warn_if_split_leaks(source: Source) -> None:
+    """Call this before dealing `source`'s rows out at random."""
+    if any(isinstance(view, Windows) and view.stride < view.size for view in _same_rows(source)):
+        warn(
+            "A shuffled split of overlapping windows leaks: most rows end up in more than one split. "
+            "Split first, with shuffle=False, and then take windows() of each part."
+        )
+
+
+def _same_rows(source: Source) -> Iterator[Source]:
+    """This source and those under it, down to any that gives "row" another meaning."""
+    yield source
+    if isinstance(source, Concat):
+        for part in source.sources:
+            yield from _same_rows(part)
+    elif isinstance(source, Derived) and not isinstance(source, Regrouped):
+        yield from _same_rows(source.parent)
+
+
+def _covering(firsts: Ints, size: int) -> tuple[Ints, Ints, Ints]:
+    """The starts and counts of runs that hold each window's rows once, and where each window begins in them."""
+    rising = np.sort(firsts)
+    is_first, is_last = np.ones((2, len(firsts)), bool)
+    is_first[1:] = is_last[:-1] = np.diff(rising) > size
+    starts = rising[is_first]
+    counts = rising[is_last] + size - starts
+    return starts, counts, firsts + (offsets_of(counts)[:-1] - starts)[starts.searchsorted(firsts, "right") - 1]
+
+
+def _stacked(name: str, field: Field, size: int) -> Field:
+    if field.varies or field.sparse:
+        raise ValueError(
+            f"windows() stacks rows of one shape, but {name!r} is {field}. Leave it out with select(), or for windows "
+            f"of its items use flatten({name!r}) first."
+        )
+    compress = None if field.kind == "image" else field.compress
+    return Field((size, *field.shape), field.dtype, compress=compress, classes=field.classes)
