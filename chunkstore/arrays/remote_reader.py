@@ -16,7 +16,7 @@ from chunkstore.arrays.types import Ints, Shape, Values
 from chunkstore.storage.base import Blob, Storage, VersionMismatchError
 from chunkstore.support.threads import Lock, run_all
 
-_RANGE_BYTES = 2 << 20
+_RANGE_BYTES = 4 << 20
 
 _openings: "weakref.WeakValueDictionary[tuple[ShardReader, Shape], Lock]" = weakref.WeakValueDictionary()
 _lock = Lock()
@@ -94,7 +94,7 @@ class RemoteShardReader(ShardReader):
 
     def _opened(self, key: str, tail: Blob, index: Ints, generation: int) -> OpenShard:
         cache, identity = self.storage.cache, f"{tail.version} {tail.size} ".encode() + tail.data
-        copy = cache and ShardCopy(cache, self.storage.url(key), identity, self.layout, index)
+        copy = ShardCopy(cache, self.storage.url(key), identity, self.layout, index) if cache else None
         return OpenShard(tail.version, index, None, generation, copy)
 
     def _stored(self, shard: Shape, entries: Ints) -> list[Values | None]:

@@ -5,6 +5,7 @@ import re
 import weakref
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from chunkstore.storage import mapping
 from chunkstore.storage.cache import Cache, MappedPiece
 from chunkstore.support.threads import Lock
 
-_NAME = re.compile(r"(\w+)-([0-9a-f]{1,15})-([0-9a-f]{1,15})(-\w+)?")
+_NAME = re.compile(r"\w+-([0-9a-f]{1,15})-([0-9a-f]{1,15})(-\w+)?")
 
 
 class Piece(NamedTuple):
@@ -47,6 +48,12 @@ class _Listing(NamedTuple):
         return np.where(self.stops[numbers] >= spans[:, 0] + spans[:, 1], numbers, -1)
 
 
+@lru_cache(1 << 14)
+def _piece(name: str) -> Piece | None:
+    found = _NAME.fullmatch(name)
+    return found and Piece(int(found[1], 16), int(found[2], 16), name)
+
+
 def group_of(url: str) -> str:
     return hashlib.sha256(url.encode(errors="surrogatepass")).hexdigest()[:32]
 
@@ -70,10 +77,8 @@ class ShardCopy:
     def look(self) -> None:
         """See what any process has stored or evicted."""
         with self._lock:
-            found = map(_NAME.fullmatch, self.cache.names(self._group))
-            self._listing = _Listing.of(
-                Piece(int(m[2], 16), int(m[3], 16), m[0]) for m in found if m and m[1] == self._tag
-            )
+            names = self.cache.names(self._group)
+            self._listing = _Listing.of(filter(None, (_piece(name) for name in names if name.startswith(self._tag))))
 
     def store(self, start: int, data: bytes) -> None:
         name = f"{self._tag}-{start:x}-{start + len(data):x}"

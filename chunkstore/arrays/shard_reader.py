@@ -41,6 +41,10 @@ class OpenShard:
     def __post_init__(self) -> None:
         self.checked = np.zeros(0, bool) if self.index is None else self.index[:, 0] == EMPTY
 
+    @cached_property
+    def address(self) -> int:
+        return 0 if self.data is None else _address(self.data)
+
 
 # One cache for the process. Each shard costs at least 16 KiB, which holds the maps to 4,096.
 _open_shards: LruCache[OpenShard] = LruCache(64 << 20)
@@ -97,15 +101,15 @@ class ShardReader(ChunkReader):
             if opened.index is None or opened.data is None:
                 return None
             offsets = opened.index[entries, 0]
-            located.addresses[places] = offsets + _address(opened.data)
+            located.addresses[places] = offsets + opened.address
             located.owners.append(opened.data)
-            if (offsets == EMPTY).any():
+            if offsets.min() == EMPTY:
                 located.addresses[places[offsets == EMPTY]] = _address(self._blank)
                 located.owners.append(self._blank)
-            unchecked = np.unique(entries[~opened.checked[entries]])
-            checks += [
-                partial(self._check, shard, opened, unchecked[at : at + most]) for at in range(0, len(unchecked), most)
-            ]
+            if len(unchecked := entries[~opened.checked[entries]]):
+                unchecked = unchecked[bounds_of_equal(unchecked)[:-1]]
+                parts = (unchecked[at : at + most] for at in range(0, len(unchecked), most))
+                checks += [partial(self._check, shard, opened, part) for part in parts]
         spread(checks)
         return located
 
@@ -174,10 +178,9 @@ class ShardReader(ChunkReader):
 
     def _read(self, shard: Shape, places: Ints, entries: Ints, use: Use, into: Into | None) -> None:
         layout = self.layout
-        blank = np.broadcast_to(self.fill, self.chunk) if len(places) > 1 else None
         for place, stored in zip(places.tolist(), self._stored(shard, entries), strict=True):
             if stored is None:
-                use(place, np.broadcast_to(self.fill, self.chunk) if blank is None else blank)
+                use(place, np.broadcast_to(self.fill, self.chunk))
                 continue
             out = into(place) if into and layout.compressor else None
             try:
@@ -221,7 +224,7 @@ class ShardReader(ChunkReader):
         """Check mapped chunks on their first touch."""
         if not len(entries) or opened.index is None or opened.data is None:
             return
-        spans, address = opened.index[entries].tolist(), _address(opened.data)
+        spans, address = opened.index[entries].tolist(), opened.address
         ranges = joined(spans)
         for start, stop, _ in ranges:
             mapping.start_reading(address + start, stop - start)

@@ -1,6 +1,7 @@
 """Fetching a remote epoch into the disk cache, ahead of the windows that will read it."""
 
 import math
+import threading
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
@@ -25,8 +26,9 @@ from chunkstore.tables.varying import VaryingComponent
 
 T = TypeVar("T")
 
-_HEAD_START_SECONDS = 1.5
-_HEAD_START_THREADS = 24  # few, since on a slow link the first batch waits for all that are in flight
+_HEAD_START_SECONDS = 2.2
+_GRACE_SECONDS, _SLOWEST_SECONDS = 0.3, 3.0  # it ends sooner if it falls behind a pace that would finish in this time
+_HEAD_START_THREADS = 16  # few, since on a slow link the first batch waits for all that are in flight
 _SHARE_OF_CACHE = 0.4  # one stretch is read while the next arrives, and eviction clears a little more than it must
 
 
@@ -36,7 +38,8 @@ class Prefetcher:
     It is only ever an aid: whatever it leaves out, or the cache loses, is fetched by the read that needs it.
     """
 
-    def __init__(self, source: Source, thread_name: str) -> None:
+    def __init__(self, source: Source, thread_name: str, stopped: threading.Event) -> None:
+        self._stopped = stopped
         self._caches = [cache for table in source.tables() if (cache := table.folder.storage.cache)]
         self._planner = ThreadPoolExecutor(1, thread_name)
         self._fetchers = ThreadPoolExecutor(2 * REMOTE_THREADS, thread_name)
@@ -82,14 +85,14 @@ class Prefetcher:
         stretch = _stretch(epoch, self._fetched, self._caches)
         self._upcoming = (stretch, self._planner.submit(self._fetch, epoch, stretch)) if stretch else None
 
-    def _fetch(self, epoch: Epoch, windows: range, deadline: float | None = None) -> bool:
+    def _fetch(self, epoch: Epoch, windows: range, deadline: float = math.inf) -> bool:
         """Return whether all was fetched before the deadline."""
+        # Long ranges need fewer threads, and each holds memory. One window's bytes are bounded anyway.
+        threads = _HEAD_START_THREADS if deadline < math.inf else REMOTE_THREADS * (2 if len(windows) == 1 else 1)
         for tasks in self._downloads(epoch, windows):
-            if deadline is None:
-                self._run(tasks)
-                continue
             left = deque(tasks)
-            self._run([partial(_work_until, deadline, left)] * _HEAD_START_THREADS)
+            may_go_on = partial(_is_on_pace, left, len(left), time.monotonic(), deadline)
+            self._run([partial(self._work, left, may_go_on)] * min(threads, len(left)))
             if left:
                 return False
         return True
@@ -122,6 +125,18 @@ class Prefetcher:
             wanted.clear()
             yield [task for tasks in self._run(plans) for task in tasks]
 
+    def _work(self, tasks: deque[Task], may_go_on: Callable[[], bool]) -> None:
+        while may_go_on() and not self._stopped.is_set():
+            try:
+                task = tasks.popleft()
+            except IndexError:
+                return
+            try:
+                task()
+            except BaseException:
+                tasks.clear()
+                raise
+
     def _run(self, tasks: Sequence[Callable[[], T]]) -> list[T]:
         """After a failure no other task starts, since each would wait out its own time limit."""
         errors: list[BaseException] = []
@@ -139,13 +154,9 @@ class Prefetcher:
         return [future.result() for future in futures]
 
 
-def _work_until(deadline: float, tasks: deque[Task]) -> None:
-    while time.monotonic() < deadline:
-        try:
-            task = tasks.popleft()
-        except IndexError:
-            return
-        task()
+def _is_on_pace(left: deque[Task], total: int, began: float, deadline: float) -> bool:
+    due = began + _GRACE_SECONDS + _SLOWEST_SECONDS * (1 - len(left) / total)
+    return deadline == math.inf or time.monotonic() < min(due, deadline)
 
 
 def _stretch(epoch: Epoch, first: int, caches: Sequence[Cache]) -> range:

@@ -75,7 +75,7 @@ class Cache:
             files = os.listdir(f"{self.folder}/{group}")
         except OSError:
             return []
-        return [file.removesuffix(".piece") for file in files if file.endswith(".piece") and _PIECE.fullmatch(file)]
+        return [file.removesuffix(".piece") for file in files if file.endswith(".piece")]
 
     def map(self, group: str, name: str, reader: object) -> MappedPiece | None:
         """The piece in memory, or None if it is gone."""
@@ -128,9 +128,7 @@ class Cache:
         """Wait, for a while, until no other process is fetching what goes by this name."""
         path, descriptor = f"{self.folder}/{group}/{name}.claim", None
         with suppress(OSError):
-            self._make_folder()
-            os.makedirs(f"{self.folder}/{group}", exist_ok=True)
-            descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+            descriptor = self._open(path)
             _wait_for_lock(descriptor, _LOCK_SECONDS, 0.01)
         try:
             yield
@@ -146,6 +144,15 @@ class Cache:
     def _make_folder(self) -> None:
         os.makedirs(self.folder, exist_ok=True)
 
+    def _open(self, path: str, flags: int = 0) -> int:
+        """Open a file for writing, making it and its folders if need be."""
+        try:
+            return os.open(path, os.O_RDWR | os.O_CREAT | flags, 0o666)
+        except FileNotFoundError:
+            self._make_folder()
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            return os.open(path, os.O_RDWR | os.O_CREAT | flags, 0o666)
+
     def _reserve(self, path: str, size: int) -> int:
         """Count a new file, then open it at its full size. A kill at any point can only leave the count too high."""
         with self._lock, self._ledger() as ledger:
@@ -154,9 +161,7 @@ class Cache:
             if not 0 <= used <= self.size - _cost(size):
                 used, evictions = self._evict(int(self.size * _KEPT_BY_EVICTION) - _cost(size)), evictions + 1
             os.pwrite(ledger, _LEDGER.pack(used + _cost(size), evictions % 2**62), 0)
-            with suppress(FileExistsError):
-                os.mkdir(os.path.dirname(path))
-            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+            descriptor = self._open(path, os.O_EXCL)
             try:
                 os.ftruncate(descriptor, size)
             except OSError:
@@ -169,8 +174,7 @@ class Cache:
 
     @contextmanager
     def _ledger(self) -> Iterator[int]:
-        self._make_folder()
-        descriptor = os.open(f"{self.folder}/chunkstore.ledger", os.O_RDWR | os.O_CREAT, 0o666)
+        descriptor = self._open(f"{self.folder}/chunkstore.ledger")
         try:
             _wait_for_lock(descriptor, _LOCK_SECONDS * self.writable, 0.001)  # a stopped process is waited for once
             yield descriptor

@@ -40,6 +40,11 @@ class TemporaryCache(Cache):
             self._make_folder()  # unless it is held here, a worker that ends with its epoch takes it along
         return temporary_cache, (self._token,)
 
+    def _open(self, path: str, flags: int = 0) -> int:
+        if not self._holds:
+            self._make_folder()
+        return super()._open(path, flags)
+
     def _make_folder(self) -> None:
         with self._lock:
             os.makedirs(self.folder, 0o700, exist_ok=True)

@@ -68,7 +68,7 @@ def test_eight_appenders_lose_and_repeat_nothing_when_replies_to_commits_are_los
 def test_a_server_that_fails_in_mid_epoch_gives_its_error_and_leaves_no_thread(s3_url, s3_proxy, cache, fault, error):
     write(s3_url)
     ds, count = cs.open(s3_url, cache=cache, storage_options={"timeout": 2}), itertools.count()
-    s3_proxy.fault = lambda request: fault if next(count) > 12 else None
+    s3_proxy.fault = lambda request: fault if next(count) > 7 else None
     with pytest.raises(error, match=s3_url):
         epoch(ds)
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("chunkstore")]
