@@ -163,10 +163,12 @@ class Case(NamedTuple):
     peer_name: str
     peer: Callable[[Path, Path], None]
     goal: float | None
+    #: Whether memory is measured on ten copies. A tenth of the input does not fill the writer's buffers.
+    is_repeated: bool = False
 
 
 CASES = (
-    Case("Parquet", "a.parquet", 3_000_000, make_parquet, "pyarrow", with_parquet, 1.5),
+    Case("Parquet", "a.parquet", 3_000_000, make_parquet, "pyarrow", with_parquet, 1.5, is_repeated=True),
     Case("HDF5", "a.h5", 350_000, make_hdf5, "h5py", with_h5py, 1.5),
     Case("npy", "a.npy", 350_000, make_npy, "NumPy", with_numpy, 1.5),
     Case("Image folder", "photos", 30_000, make_images, "a copy", with_copy, 2),
@@ -196,13 +198,17 @@ def measure(case: Case, folder: Path) -> Iterator[Figure]:
     detail = f"{ours:.2f} s against {theirs:.2f} s; {per_second(case.rows, ours)}"
     yield Figure(f"{case.name}: time over that of {case.peer_name}", ours / theirs, at_most=case.goal, detail=detail)
     clear()
-    whole = in_fresh_process(peak_mib, [source], output / "whole")
+    peaks = [in_fresh_process(peak_mib, [source], output / "once")]
     clear()
-    case.make(source := output / case.file, case.rows // 10)
-    tenth = in_fresh_process(peak_mib, [source], output / "tenth")
-    yield Figure(
-        f"{case.name}: peak memory", whole, "MiB", at_most=600, detail=f"{tenth:.0f} MiB for a tenth of the input"
-    )
+    if case.is_repeated:
+        rows = 10 * case.rows
+        peaks.append(in_fresh_process(peak_mib, [source] * 10, output / "ten times"))
+    else:
+        rows = case.rows
+        case.make(output / case.file, rows // 10)
+        peaks.insert(0, in_fresh_process(peak_mib, [output / case.file], output / "tenth"))
+    detail = f"{peaks[0]:.0f} MiB for a tenth of them"
+    yield Figure(f"{case.name}: peak memory for {rows:,} rows", peaks[1], "MiB", at_most=600, detail=detail)
 
 
 def run(scratch: Path) -> Iterator[Figure]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from chunkstore.api.dataset import Dataset, dataset_of
@@ -16,6 +17,7 @@ from chunkstore.support.progress import Progress
 from chunkstore.support.warn import warn
 from chunkstore.tables.creation import check_destination, write_table
 from chunkstore.tables.description import check_fields
+from chunkstore.tables.driver import write_parts
 from chunkstore.tables.field import Field
 from chunkstore.tables.folder import Folder
 
@@ -32,6 +34,7 @@ def convert(
     chunks: int | Mapping[str, int | Sequence[int]] | None = None,
     shards: int | Mapping[str, int | Sequence[int]] | None = None,
     overwrite: bool = False,
+    executor: Any = None,
     progress: Progress = None,
     storage_options: Options = None,
     source_storage_options: Options = None,
@@ -45,7 +48,8 @@ def convert(
     `fields` fixes the Field of any component, and `select` names those to keep. `compress` is one codec ("none" for
     none) and `chunks` and `shards` are numbers of rows, or each is a dict by name. `storage_options` serve remote URLs
     on both sides, unless `source_storage_options` are given. A function given as `progress` is called with the rows
-    written and their total, or None; it starts again from 0 if a late row calls for wider types.
+    written and their total, or None; it starts again from 0 if a late row calls for wider types. With an
+    `executor` (any concurrent.futures.Executor, or a Dask client), its workers read the files and write the dataset.
     """
     select = [select] if isinstance(select, str) else None if select is None else list(select)
     if select is not None and not (select and all(isinstance(name, str) for name in select)):
@@ -61,6 +65,19 @@ def convert(
 
     def attempt(request: Request) -> Dataset:
         ready = fitted(found.open(request), request, storing)
+        if executor is not None:
+            store = write_parts(
+                storage,
+                ready.fields,
+                ready.parts,
+                executor,
+                overwrite=overwrite,
+                attrs=ready.attrs,
+                component_attrs=ready.component_attrs,
+                progress=progress,
+                when_read=partial(_warn_of, ready, found.notes),
+            )
+            return dataset_of(store)
         store = write_table(
             storage,
             ready.fields,
@@ -84,9 +101,13 @@ def convert(
 
 
 def _batches(source: Source, more_notes: list[str]) -> Iterator[Batch]:
-    """Warnings come before the commit, so that where they are errors nothing is left behind."""
     for part in source.parts:
         yield from part.read()
+    _warn_of(source, more_notes)
+
+
+def _warn_of(source: Source, more_notes: list[str]) -> None:
+    """Warnings come before the commit, so that where they are errors nothing is left behind."""
     for note in dict.fromkeys([*more_notes, *source.notes]):
         warn(note)
 

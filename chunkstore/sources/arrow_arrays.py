@@ -99,7 +99,7 @@ def shaped_like(array: Any, items: Values) -> Values | Ragged:
     if None not in shape:
         return items.reshape((len(array), *shape))  # type: ignore[arg-type]
     shapes = np.tile([n or 0 for n in shape], (len(array), 1))
-    shapes[:, 0] = _flat_values(array.value_lengths().fill_null(0))
+    shapes[:, 0] = _flat_values(array.value_lengths()) * validity(array)
     return Ragged(items, shapes=shapes)
 
 

@@ -15,6 +15,8 @@ NARROW_ROWS = 1024
 _NARROW_BYTES = 4 << 10  # what all narrow components together may add to the reading of one block
 _CHUNKS_IN_A_SHARD = 4096  # which keeps its index to 64 KiB
 _TILE_BYTES = 2 << 20
+_FEW_COMPONENTS = 4
+_MOST_SHARES = 32  # which keeps shards from falling below 1 MiB
 
 _PLAIN_NAME = re.compile(r"(?!__)[A-Za-z0-9_]([A-Za-z0-9_.-]{0,62}[A-Za-z0-9_-])?")
 _RESERVED = re.compile(r"(zarr|info)\.json|(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
@@ -50,11 +52,19 @@ def grid_for(field: Field, others: Mapping[str, Field]) -> tuple[Shape, Shape]:
         counts = _tile(tuple(-(-n // size) for n, size in zip(row, tile, strict=True)), _TILE_BYTES, SHARD_BYTES)
         return (1, *tile), (1, *(count * size for count, size in zip(counts, tile, strict=True)))
     rows = _chunk_rows(field, others)
-    return (rows, *row), (rows * chunks_in_a_shard(rows * field.row_bytes), *row)
+    return (rows, *row), (rows * chunks_in_a_shard(rows * field.row_bytes, _shard_bytes(field, others)), *row)
 
 
-def chunks_in_a_shard(chunk_bytes: int) -> int:
-    return min(_CHUNKS_IN_A_SHARD, rows_in(SHARD_BYTES, chunk_bytes))
+def _shard_bytes(field: Field, others: Mapping[str, Field]) -> float:
+    """Many components share one shard's size. A writer cannot hold a whole one of each, and would rewrite them."""
+    widths = [other.row_bytes for other in others.values() if other.kind == "fixed"]
+    if len(widths) <= _FEW_COMPONENTS or field.row_bytes * 2 > sum(widths):
+        return SHARD_BYTES
+    return SHARD_BYTES / 2 * max(field.row_bytes / max(sum(widths), 1), 1 / min(len(widths), _MOST_SHARES))
+
+
+def chunks_in_a_shard(chunk_bytes: int, shard_bytes: float | None = None) -> int:
+    return min(_CHUNKS_IN_A_SHARD, rows_in(shard_bytes or SHARD_BYTES, chunk_bytes))
 
 
 def _chunk_rows(field: Field, others: Mapping[str, Field]) -> int:

@@ -136,6 +136,11 @@ def test_files_that_differ_in_columns_get_one_schema(parquet, convert):
         convert([first, parquet({"x": ["text"]}, "c.parquet")])
 
 
+def test_a_shard_of_each_of_many_columns_fits_in_memory_at_once(parquet, convert):
+    result = convert(parquet({f"c{n}": [0.5] for n in range(20)}))
+    assert 16 << 20 < sum(field.shards[0] * 8 for _, field in result.fields) <= 64 << 20
+
+
 def test_no_rows_still_give_the_schema(parquet, convert):
     result = convert(parquet({"x": pa.array([], pa.int16()), "y": pa.array([], pa.string())}))
     assert (len(result.dataset), result.types) == (0, {"x": "int16", "y": "str"})
