@@ -68,7 +68,7 @@ class Collator:
         if len({tensor.shape for tensor in tensors}) == 1:
             stacked = torch.stack(tensors)
             return stacked.coalesce() if stacked.is_sparse else stacked
-        if self._pads:
+        if self._pads and not self._are_named:
             raise ValueError(f"The transform makes {what} vary in shape. To pad it, name it: pad={{name: value}}.")
         if len({tensor.shape[1:] for tensor in tensors}) > 1 or tensors[0].is_sparse:
             return tensors

@@ -58,7 +58,8 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         given = {"transform": transform, "device": device, "as_tuple": as_tuple}
         options |= {name: value for name, value in given.items() if value is not None}
         if isinstance(dataset, TorchDataset):  # Lightning rebuilds a loader from its `dataset`
-            dataset, options = dataset._arguments[0], dataset._arguments[1] | options
+            dataset, earlier = dataset._arguments
+            options = earlier | options
         self._batches = TorchDataset(dataset, batch_size=whole_number("batch_size", batch_size, 1), **options)
         if collate_fn not in (None, torch.utils.data.default_collate):
             self._batches._reader.collate_with(collate_fn)

@@ -38,6 +38,8 @@ class Reader:
         self.source = self._transform.source if self._transform else self._narrowed(source)
         self._pads = options.pad is not None
         self._collate_fn: Callable[[list[Any]], Any] | None = None
+        if not (self._transform or options.even):
+            self._converters()  # for what they import, before any worker is forked
 
     def collate_with(self, collate_fn: Callable[[list[Any]], Any]) -> None:
         """Have a user's function make each batch, from the rows that `rows` gives."""
@@ -75,12 +77,15 @@ class Reader:
             return (self._arranged(map_leaves(converted, result)) for result in self._transform(batch))
         return map(self._arranged, rows_of({name: _row_values(column) for name, column in batch.items()}))
 
-    def _stored_batches(self, plan: Plan, stride: int, copier: CudaCopier | None) -> Steps:
-        padding, arranged = self._padding, self._arranged
-        converters = {
-            name: tensor_of if name in padding.values else column_converter(field)
+    def _converters(self) -> dict[str, Callable[[Any], Any]]:
+        padding, names = self._padding, self.source.names
+        return {
+            name: column_converter(field) if name in names and name not in padding.values else tensor_of
             for name, field in padding.fields.items()
         }
+
+    def _stored_batches(self, plan: Plan, stride: int, copier: CudaCopier | None) -> Steps:
+        padding, arranged, converters = self._padding, self._arranged, self._converters()
 
         def tensors(group: Group) -> list[Any]:
             batches = map(padding, group.batches()) if padding.values else group.batches()

@@ -1,5 +1,6 @@
 """NumPy values as tensors, of the same type and where possible in the same memory."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -42,7 +43,16 @@ def column_converter(field: Field) -> Callable[[Any], Any]:
         return sparse_of
     if not field.varies:
         return torch.from_numpy if field.dtype.kind in "biufc" and field.dtype.name != "bfloat16" else tensor_of
-    return _listed if None in field.shape[1:] else _jagged
+    if None in field.shape[1:]:
+        return _listed
+    _load_nested_tensors()
+    return _jagged
+
+
+@functools.cache
+def _load_nested_tensors() -> None:
+    """The first one imports for seconds, which racing threads must not do, nor each epoch's forked workers again."""
+    jagged_of(torch.zeros(1, device="cpu"), np.ones(1, np.int64))
 
 
 def _jagged(column: Ragged) -> torch.Tensor:
@@ -62,7 +72,7 @@ def converted(value: Any) -> Any:
         return value
     if value.dtype.kind in "OSUT":
         return value.tolist()
-    return tensor_of(np.require(value, value.dtype.newbyteorder("="), "CW"))
+    return tensor_of(np.require(np.asarray(value), value.dtype.newbyteorder("="), ["C", "W"]))
 
 
 def map_leaves(fn: Callable[[Any], Any], item: Any) -> Any:
