@@ -9,6 +9,7 @@ from itertools import pairwise
 import numpy as np
 
 from chunkstore.arrays.chunks import ChunkReader, ChunkWriter, Into, Patch, Plan, Spread, Task, Use
+from chunkstore.arrays.dtypes import raw_bytes
 from chunkstore.arrays.mapped_rows import MappedRows, MappedRuns
 from chunkstore.arrays.runs import bounds_of_equal, expand, offsets_of
 from chunkstore.arrays.selection import Piece, Selection
@@ -16,7 +17,10 @@ from chunkstore.arrays.types import Ints, Shape, Values
 from chunkstore.support.threads import Lock, run_all
 
 _LONG_COPY = 32 << 10  # below this many bytes from a chunk, one gather by address beats a Python step for each
+_LONG_RUN = 256  # rows, from which on a Python step for each run beats any work for each row
 _FEW_ROWS = 4
+_MANY_CHUNKS = 16
+_CACHED_BYTES = 512 << 10
 _SHARDS_WRITTEN_AT_ONCE = 4
 
 
@@ -53,15 +57,15 @@ class ChunkedArray:
             self._read_pieces(Selection(rows, (int(rows.max()) + 1, *self.row_shape)), out, spread)
             return
         size = self.chunk[0]
+        is_break = rows[1:] - rows[:-1] != 1
+        if (np.count_nonzero(is_break) + 1) * min(size // 2, _LONG_RUN) <= len(rows):
+            firsts = np.concatenate([[0], np.flatnonzero(is_break) + 1])
+            self.read_runs(rows[firsts], np.diff(firsts, append=len(rows)), out, spread)
+            return
         numbers = rows // size
         bounds = bounds_of_equal(numbers)
         if out.nbytes < _LONG_COPY * (len(bounds) - 1) and (mapped := self._locate(rows, numbers, bounds, spread)):
             out[...] = mapped(slice(None))
-            return
-        breaks = np.flatnonzero(rows[1:] - rows[:-1] != 1) + 1
-        if (len(breaks) < 2 * len(bounds) and len(breaks) * _FEW_ROWS < len(rows)) or size == 1:
-            firsts = np.concatenate([[0], breaks])
-            self.read_runs(rows[firsts], np.diff(firsts, append=len(rows)), out, spread)
             return
         chunks, stretches = _grouped(numbers[bounds[:-1]])
         starts, counts = bounds[:-1], np.diff(bounds)
@@ -81,8 +85,12 @@ class ChunkedArray:
         """Fill `out` with runs of consecutive rows, none empty, end to end. Chunks must hold whole rows."""
         size = self.chunk[0]
         _, numbers, lows, highs = _cut_at_chunks(starts, counts, size)
-        offsets = offsets_of(highs - lows).tolist()
-        cuts = list(zip(lows.tolist(), highs.tolist(), offsets, offsets[1:], strict=False))
+        offsets, is_whole = offsets_of(highs - lows)[:-1], highs - lows == size
+        if self._copy_mapped(numbers[is_whole], offsets[is_whole], out, spread):
+            numbers, lows, highs, offsets = (each[~is_whole] for each in (numbers, lows, highs, offsets))
+        cuts = list(
+            zip(lows.tolist(), highs.tolist(), offsets.tolist(), (offsets + highs - lows).tolist(), strict=True)
+        )
         chunks, groups = _grouped(numbers)
 
         def use(place: int, values: Values) -> None:
@@ -94,6 +102,21 @@ class ChunkedArray:
             return out[start:stop] if stop - start == size and len(groups[place]) == 1 else None
 
         self._visit(self._coordinates(chunks), use, into, spread)
+
+    def _copy_mapped(self, numbers: Ints, offsets: Ints, out: Values, spread: Spread | None) -> bool:
+        """Copy many small chunks whole to those rows of `out`, with no Python step for each. False if it cannot."""
+        size = self.chunk[0] * self.row_bytes
+        if not 0 < size < _LONG_COPY or len(numbers) < _MANY_CHUNKS or self._held or not out.flags.c_contiguous:
+            return False
+        located = self.reader.locate(self._coordinates(numbers), spread or self.reader.spread)
+        if located is None:
+            return False
+        chunk = np.dtype((np.void, size))
+        mapped = MappedRows(located.addresses, located.owners, (), chunk)
+        places = np.ndarray((len(out) - self.chunk[0] + 1,), chunk, raw_bytes(out), strides=(self.row_bytes,))
+        for at in range(0, len(numbers), step := _CACHED_BYTES // size):
+            places[offsets[at : at + step]] = mapped(slice(at, at + step))
+        return True
 
     def locate_rows(self, rows: Ints, spread: Spread | None = None) -> MappedRows | None:
         """Check those rows and leave them where they are mapped. None where they have to be read instead."""

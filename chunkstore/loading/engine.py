@@ -5,8 +5,9 @@ import os
 import queue
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Generic, NamedTuple, TypeVar
 
@@ -17,7 +18,7 @@ from chunkstore.arrays.types import Allocate, Values
 from chunkstore.loading.order import Window
 from chunkstore.loading.plan import Epoch, Plan
 from chunkstore.loading.prefetch import Prefetcher
-from chunkstore.loading.recycler import Recycler
+from chunkstore.loading.recycler import Recycler, keep_freed_batches
 from chunkstore.support.threads import REMOTE_THREADS, usable_cores
 from chunkstore.tables.batches import Batch, join_batches
 from chunkstore.tables.source import Reading, Source, Stage
@@ -91,7 +92,8 @@ class _Engine(Generic[T]):
         fitting = int(min(_GROUP_BYTES, options.buffer / 16) / max(1, source.gathered_bytes * options.batch_size))
         self._group_batches = 1 if computes else max(1, min(most_batches, fitting))
         is_remote = any(table.folder.storage.remote for table in self._tables)
-        self._fillers = ThreadPoolExecutor(2 * REMOTE_THREADS if is_remote else threads, _THREAD_PREFIX)
+        self._filler_count = 2 * REMOTE_THREADS if is_remote else threads
+        self._fillers = ThreadPoolExecutor(self._filler_count, _THREAD_PREFIX)
         self._stager = ThreadPoolExecutor(1, _THREAD_PREFIX)
         self._gatherers = ThreadPoolExecutor(threads, _THREAD_PREFIX)
         self._dispatcher = threading.Thread(target=self._dispatch, name=_THREAD_PREFIX, daemon=True)
@@ -103,6 +105,7 @@ class _Engine(Generic[T]):
         self.results: queue.Queue[Future[T] | None] = queue.Queue(threads + 1)
 
     def start(self) -> None:
+        keep_freed_batches()
         self._dispatcher.start()
 
     def stop(self) -> None:
@@ -193,12 +196,23 @@ class _Engine(Generic[T]):
         return _Staged(epoch, stage, picks)
 
     def _spread(self, tasks: Sequence[Task]) -> None:
-        if len(tasks) == 1:
-            tasks[0]()
-            return
-        for future in [self._fillers.submit(task) for task in tasks]:
-            future.result()
+        """Threads take tasks from one list: a future for each would cost as much as reading a chunk."""
+        waiting = iter(list(tasks))
+
+        def work() -> None:
+            try:
+                for task in waiting:
+                    if self._stopped.is_set():
+                        raise CancelledError
+                    task()
+            finally:
+                deque(waiting, maxlen=0)  # after an error, the others stop too
+
+        helpers = [self._fillers.submit(work) for _ in range(min(self._filler_count, len(tasks)) - 1)]
+        work()
+        for helper in helpers:
+            helper.result()
 
     def _gather(self, parts: list[Batch], stage: Stage, picks: Values, sizes: list[int]) -> T:
-        last = stage.gather(picks, None if parts else self._allocate)
+        last = stage.gather(picks.astype(np.int64, copy=False), None if parts else self._allocate)
         return self._finish(Group(join_batches([*parts, last], self._allocate), sizes))

@@ -1,14 +1,25 @@
-"""Memory for pools, used again rather than faulted in again."""
+"""Memory for pools and batches, used again rather than faulted in again."""
 
 import math
 import weakref
 from contextlib import suppress
+from functools import cache
 
 import numpy as np
 
 from chunkstore.arrays.types import DType, Shape, Values
 
 _WORTH_KEEPING = 1 << 20
+
+
+@cache
+def keep_freed_batches() -> None:
+    """Stop glibc from handing each freed batch back to the kernel, which doubles the cost of the next one.
+
+    It keeps freed memory up to twice the largest block that it has seen freed, if that was under 32 MiB. So show it
+    one, untouched. Other allocators are unaffected.
+    """
+    np.empty(31 << 20, np.uint8)
 
 
 class Recycler:
