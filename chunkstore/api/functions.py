@@ -79,11 +79,11 @@ def from_arrays(
     storage = storage_at(url, storage_options)
     lazy = {name: column for name, column in arrays.items() if hasattr(column, "numblocks")}
     if on_dask := lazy and require("chunkstore_dask.writing", "dask"):
-        on_dask.check_arrays(storage, lazy)
+        lazy = on_dask.samples_of(storage, lazy)
     total = common_length(arrays)
     check_apart(storage, [array.source for array in arrays.values() if isinstance(array, ViewArray)])
     given = _given_fields(fields, arrays)
-    found = {name: given.get(name) or field_of_column(name, column) for name, column in arrays.items()}
+    found = {name: given.get(name) or field_of_column(name, column) for name, column in {**arrays, **lazy}.items()}
     found = compressed(found, compress, compresslevel)
     write, given_rows = (on_dask.write_arrays, arrays) if on_dask else (write_table, [arrays])
     return dataset_of(

@@ -10,20 +10,29 @@ from chunkstore.arrays.documents import Document
 from chunkstore.loading.engine import read_groups
 from chunkstore.loading.loader import Loader
 from chunkstore.loading.options import Options
+from chunkstore.loading.plan import Plan
+from chunkstore.loading.stretch import Stretch
 from chunkstore.storage.base import Storage
 from chunkstore.storage.urls import Url, storage_at
 from chunkstore.support.arguments import whole_number
 from chunkstore.support.progress import Progress
+from chunkstore.tables import design
 from chunkstore.tables.batches import Batch
 from chunkstore.tables.creation import write_table
+from chunkstore.tables.driver import write_parts
 from chunkstore.tables.field import Field
 from chunkstore.tables.inference import compressed
+from chunkstore.tables.job import MOST_TASKS
 from chunkstore.tables.source import Source
 
+_SHUFFLE_BYTES, _PLAIN_BYTES = 256 << 20, 64 << 20
 _BATCH_BYTES = 4 << 20
 _BATCH_ROWS = 1 << 16
 _COMPUTED_BATCH_ROWS = 256
 _DECODED_IMAGE_BYTES = 1 << 20
+_TASK_BYTES = 256 << 20
+_LEAST_TASKS = 64
+_TASKS_IN_A_WINDOW = 16
 
 
 def save(
@@ -36,11 +45,24 @@ def save(
     overwrite: bool,
     progress: Progress,
     storage_options: Mapping[str, Any] | None,
+    executor: Any,
 ) -> Dataset:
     storage, seed = storage_at(url, storage_options), whole_number("seed", seed)
     check_apart(storage, [source])
     fields = saved_fields(source, compress, compresslevel)
     attrs, component_attrs = saved_attrs(source)
+    if executor is not None:
+        store = write_parts(
+            storage,
+            fields,
+            _stretches(source, fields, seed, shuffle),
+            executor,
+            overwrite=overwrite,
+            attrs=attrs,
+            component_attrs=component_attrs,
+            progress=progress,
+        )
+        return dataset_of(store)
     with closing(batches_to_save(source, fields, seed, shuffle)) as batches:
         store = write_table(
             storage,
@@ -95,6 +117,11 @@ def batches_to_save(
     source: Source, fields: Mapping[str, Field], seed: int = 0, shuffle: bool = False
 ) -> Generator[Batch, None, None]:
     """All rows, in the loader's order. Images whose codec and quality stay are passed on as they are stored."""
+    plan, encoded = _plan(source, fields, seed, shuffle)
+    yield from read_groups(plan, lambda group: group.columns, encoded=encoded)
+
+
+def _plan(source: Source, fields: Mapping[str, Field], seed: int, shuffle: bool) -> tuple[Plan, list[str]]:
     old = source.fields
     encoded = [name for name, field in fields.items() if field.kind == "image" and field == old[name]]
     decoded = [name for name in old if name not in encoded]
@@ -104,5 +131,22 @@ def batches_to_save(
         has_images = any(field.kind == "image" for table in source.tables() for field in table.fields.values())
         most, row_bytes = _COMPUTED_BATCH_ROWS, max(row_bytes, _DECODED_IMAGE_BYTES * has_images)
     batch_size = max(1, min(most, int(_BATCH_BYTES / row_bytes)))
-    options = Options(batch_size=batch_size, shuffle=shuffle, seed=seed, buffer=(256 if shuffle else 64) << 20)
-    yield from read_groups(Loader(source, options).next_plan(), lambda group: group.columns, encoded=encoded)
+    options = Options(
+        batch_size=batch_size, shuffle=shuffle, seed=seed, buffer=_SHUFFLE_BYTES if shuffle else _PLAIN_BYTES
+    )
+    return Loader(source, options).next_plan(), encoded
+
+
+def _stretches(source: Source, fields: Mapping[str, Field], seed: int, shuffle: bool) -> list[Stretch]:
+    """A task is a few whole shards of the widest component, or less where little data needs much computing."""
+    (plan, encoded), total = _plan(source, fields, seed, shuffle), len(source)
+    row_bytes = max(source.row_bytes, sum(field.row_bytes for field in fields.values()))
+    widest = max(fields.values(), key=lambda field: field.row_bytes)
+    is_wide = widest.kind == "fixed" and widest.row_bytes * len(fields) >= row_bytes / 2
+    shard = design.grid_for(widest, fields)[1][0] if is_wide else design.rows_in(design.SHARD_BYTES, row_bytes)
+    least = plan.options.batch_size if source.computes([name for name in fields if name not in encoded]) else shard
+    if shuffle:  # each task reads nearly all of the window that it has a part of
+        least = max(least, min(total, design.rows_in(plan.options.buffer, source.row_bytes)) // _TASKS_IN_A_WINDOW)
+    size = max(least, min(design.rows_in(_TASK_BYTES, row_bytes), -(-total // _LEAST_TASKS)), total // MOST_TASKS)
+    size = size // shard * shard or size
+    return [Stretch(plan, start, min(size, total - start), encoded) for start in range(0, total, size)]

@@ -1,0 +1,36 @@
+"""A part of one pass, for a task on an executor to read."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from chunkstore.loading.plan import Plan
+from chunkstore.loading.steps import Share, Steps
+from chunkstore.tables.batches import Batch
+from chunkstore.tables.source import Reading
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """`rows` positions of a one-rank plan's first epoch, from `start` on. `encoded` images stay bytes."""
+
+    plan: Plan
+    start: int
+    rows: int
+    encoded: Sequence[str]
+
+    def read(self) -> Iterator[Batch]:
+        """Transforms run in the calling thread, and nothing is read ahead: the rows beyond are another task's."""
+        epoch, size, left = next(self.plan.epochs()), self.plan.options.batch_size, self.rows
+        share = Share(Steps(self.start + self.rows, self.start, 1, 1), epoch.order.lanes, 0)
+        for window in dataclasses.replace(epoch, share=share, position=self.start).windows():
+            stage = epoch.source.stage(window.rows, epoch.source.names, Reading().with_encoded(self.encoded))
+            picks = np.arange(len(window.rows)) if window.picks is None else window.picks
+            for at in range(0, len(picks), size):
+                yield stage.gather(picks[at : at + size])
+            if not (left := left - len(picks)):
+                break
+        for table in epoch.source.tables():
+            table.check_current()

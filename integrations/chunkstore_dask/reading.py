@@ -1,0 +1,74 @@
+"""A component as a Dask array."""
+
+import secrets
+import weakref
+from typing import Any
+
+import numpy as np
+
+from chunkstore.api.array import ViewArray
+from chunkstore.arrays.sparse import Sparse
+from chunkstore.support.extras import require
+from chunkstore.tables.source import Source
+
+dask_array = require("dask.array", "dask")
+
+_COMPUTED_ROWS = 1024
+_TEXT_BYTES = 32 << 20
+
+_readers: "weakref.WeakValueDictionary[str, _Reader]" = weakref.WeakValueDictionary()
+
+
+class _Reader:
+    """All that Dask sees, so that it cannot take the component for an array that it may read whole."""
+
+    def __init__(self, array: ViewArray, dtype: np.dtype[Any]) -> None:
+        self.array, self.shape, self.ndim, self.dtype = array, array.shape, array.ndim, dtype
+
+    def __getitem__(self, key: Any) -> Any:
+        values = self.array[key]
+        return values.to_dense() if isinstance(values, Sparse) else values
+
+
+def to_dask(array: ViewArray, chunks: Any = None) -> Any:
+    """A lazy array whose tasks each read whole stored chunks, unless `chunks` (in any of Dask's forms) says otherwise.
+
+    Text and bytes become objects, and sparse rows dense. Rows whose shape varies are a ValueError.
+    """
+    if None in array.shape:
+        raise ValueError(
+            f"A Dask array needs rows of one shape, but those of {array.name!r} are {array.field.shape}. "
+            "Give them one with map() or resize_images(), or join them with flatten()."
+        )
+    is_text = array.field.kind in ("str", "bytes") or array.dtype.kind in "OUST"
+    reader = _Reader(array, np.dtype(object) if is_text else array.dtype)
+    # The values may be assigned to, so two arrays of one component must not share their results.
+    name = f"chunkstore-{secrets.token_hex(16)}"
+    _readers[name] = reader
+    chunks = _default_chunks(reader) if chunks is None else chunks
+    meta = np.empty((0,) * reader.ndim, reader.dtype)
+    return dask_array.from_array(reader, chunks, name=name, fancy=False, asarray=False, meta=meta)
+
+
+def sources_under(array: Any) -> list[Source]:
+    """What `to_dask` arrays, made in this process, a Dask array is computed from."""
+    return [reader.array.source for name in array.dask.layers if (reader := _readers.get(name))]
+
+
+def _default_chunks(reader: _Reader) -> Any:
+    """Dask's usual size, in whole stored chunks. Rows that are decoded or computed make smaller tasks."""
+    array, others = reader.array, (-1,) * (reader.ndim - 1)
+    if not reader.ndim or 0 in reader.shape:
+        return -1
+    source = array.source
+    if reader.dtype == object:
+        return (max(1, int(_TEXT_BYTES / max(source.row_bytes, 64))), *others)
+    stored = getattr(array, "chunk", None) or (max(table.block_rows for table in source.tables()), *reader.shape[1:])
+    if array.field.kind == "fixed" and not source.computes([array.name]):
+        # Dask rounds to whole chunks only along some axes, so the multiples are worked out on the grid of chunks.
+        grid = tuple(-(-n // size) for n, size in zip(reader.shape, stored, strict=True))
+        chunk = np.dtype((np.void, int(np.prod(stored)) * reader.dtype.itemsize))
+        counts = dask_array.core.normalize_chunks("auto", grid, dtype=chunk)
+        return tuple(count[0] * size for count, size in zip(counts, stored, strict=True))
+    most = dask_array.core.normalize_chunks(("auto", *others), reader.shape, dtype=reader.dtype)[0][0]
+    return (min(most, _COMPUTED_ROWS), *others)
