@@ -12,6 +12,7 @@ from chunkstore.arrays.images import is_picture
 from chunkstore.tables.appender import check_names
 from chunkstore.tables.field import Field
 from chunkstore.tables.inference import field_of_rows, row_as_array
+from chunkstore.tables.packed import is_sparse
 
 Columns = dict[str, list[Any]]
 
@@ -92,7 +93,7 @@ def _flattened(row: Mapping[str, Any]) -> dict[str, Any]:
     """Nested dicts as components named `a.b`."""
     flat: dict[str, Any] = {}
     for name, value in row.items():
-        is_nested = isinstance(value, dict) and value and not hasattr(value, "tocoo")  # SciPy has a dict of entries
+        is_nested = isinstance(value, dict) and not is_sparse(value) and value  # a SciPy DOK array is a dict
         parts = {f"{name}.{key}": item for key, item in _flattened(value).items()} if is_nested else {name: value}
         if not flat.keys().isdisjoint(parts):
             raise ValueError(f"A row names {min(flat.keys() & parts)!r} twice, once inside a dict. Rename one.")

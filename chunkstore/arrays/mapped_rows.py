@@ -67,6 +67,8 @@ class MappedRuns:
 
     def __call__(self, picks: Ints) -> bytearray:
         """The bytes of those runs, end to end. Unlike NumPy, `join` does not queue for the GIL after each piece."""
-        pieces, memory = expand(self._firsts[picks], self._pieces[picks]), self._bytes.data
+        firsts, memory = self._firsts, self._bytes.data
+        is_one = len(picks) == 1
+        pieces = slice(firsts[picks[0]], firsts[picks[0] + 1]) if is_one else expand(firsts[picks], self._pieces[picks])
         spans = zip(self._starts[pieces].tolist(), self._stops[pieces].tolist(), strict=True)
         return bytearray().join([memory[start:stop] for start, stop in spans])

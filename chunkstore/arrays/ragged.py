@@ -38,6 +38,13 @@ class Ragged:
             )
 
     @classmethod
+    def trusted(cls, values: Values, offsets: Ints, shapes: Ints) -> "Ragged":
+        """Wrap parts that are known to agree."""
+        ragged = cls.__new__(cls)
+        ragged.values, ragged.offsets, ragged.shapes = values, offsets, shapes
+        return ragged
+
+    @classmethod
     def from_rows(cls, rows: Iterable[ArrayLike], dtype: DTypeLike | None = None) -> "Ragged":
         """Copy arrays that all have the same number of axes. No rows at all gives rows of one axis."""
         arrays = [np.asarray(row, dtype) for row in rows]
@@ -87,7 +94,8 @@ class Ragged:
             return self.values[self.offsets[row] : self.offsets[row + 1]].reshape(self.shapes[row])
         if isinstance(key, slice) and key.step in (None, 1):
             start, stop, _ = key.indices(len(self))
-            return Ragged(self.values[self.offsets[start] : self.offsets[stop]], shapes=self.shapes[key])
+            edges = self.offsets[start : max(start, stop) + 1]
+            return Ragged.trusted(self.values[edges[0] : edges[-1]], edges - edges[0], self.shapes[key])
         if isinstance(key, tuple):
             raise IndexError("A Ragged takes one index, for its rows. Index inside a row with ragged[i][...].")
         shapes = self.shapes[key]

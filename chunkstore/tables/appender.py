@@ -118,7 +118,8 @@ def packed_slabs(fields: Mapping[str, Field], columns: Any, first_row: int) -> I
         stop = min(start + step, count)
         numbers = range(first_row + start, first_row + stop)
         slab = {
-            name: pack(name, field, rows_between(columns[name], start, stop), numbers) for name, field in fields.items()
+            name: pack(name, field, rows_between(columns[name], start, stop, field), numbers)
+            for name, field in fields.items()
         }
         yield slab
         if not is_fixed:  # the size of rows that vary is learnt as they come

@@ -123,7 +123,10 @@ def length_of(name: str, column: Any) -> int:
     return len(column)
 
 
-def rows_between(column: Any, start: int, stop: int) -> Any:
+def rows_between(column: Any, start: int, stop: int, field: Field | None = None) -> Any:
+    """Some of a column. An image component that is bound for a `field` just like its own stays encoded."""
+    if field and field.kind == "image" and getattr(column, "field", None) == field:
+        return Ragged.from_rows(np.frombuffer(data, np.uint8) for data in column.encoded[start:stop])
     if hasattr(column, "tocsr"):
         return (column.tocsr() if column.ndim == 2 else Sparse.of(column))[start:stop]
     return getattr(column, "iloc", column)[start:stop]

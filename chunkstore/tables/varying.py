@@ -88,16 +88,17 @@ class VaryingComponent(Component):
     def stage(self, rows: Ints, reading: Reading) -> Gather:
         starts, shapes, counts = self.entries(rows, reading)
         takes = [self._stage_flat(part, rows, starts, counts, reading) for part in self.flat_parts]
-        as_stored = self.name in reading.encoded
+        as_stored = self.field.kind == "ragged" or self.name in reading.encoded
 
         def gather(picks: Ints, allocate: Allocate | None) -> Column:
             values, *indices = (take(picks) for take in takes)
             if indices:
                 return Sparse.from_rows(counts[picks], indices[0], values, self.field.least_shape)
-            if self.field.kind == "ragged" or as_stored:
-                return Ragged(values, shapes=shapes[picks])
-            data, edges = values.tobytes(), offsets_of(counts[picks]).tolist()
-            items = [data[start:stop] for start, stop in itertools.pairwise(edges)]
+            offsets = offsets_of(counts[picks])
+            if as_stored:
+                return Ragged.trusted(values, offsets, shapes[picks])
+            data = values.tobytes()
+            items = [data[start:stop] for start, stop in itertools.pairwise(offsets.tolist())]
             if self.field.kind == "image":
                 decoded = [decode_row(self.name, self.field, *pair) for pair in zip(items, rows[picks], strict=True)]
                 return stack_rows(self.field, decoded, allocate)
