@@ -3,10 +3,10 @@
 The datasets of the local suite lie in MinIO, behind a proxy that adds 30 ms to each request; server, proxy and client
 share the machine's cores. The yardstick downloads the same shards whole with boto3 on 16 threads, into memory or with
 `download_file`, whichever is faster. A cold epoch is shuffled, has default settings and starts in a new process; its
-time and that of its first batch count from `open`. Times are medians of three runs.
+time and that of its first batch count from `open`. Times are medians of three runs, but `download_file` runs once.
 
 zarr reads the same arrays through obstore, taking each batch as random rows. litData reads its own copy of the first
-200,000 rows at most, shuffled, with two workers. Each is stopped after five seconds.
+200,000 rows at most, shuffled, with two workers. Each is stopped four seconds after its first batch.
 """
 
 import json
@@ -105,14 +105,14 @@ def cold(
     workload: Workload, scratch: Path, url: str, endpoint: str, sizes: dict[str, int], replies: Any
 ) -> Iterator[Figure]:
     keys, stored = [f"{workload.name}/{key}" for key in sizes if "/c/" in key], sum(sizes.values())
-    rounds = []
+    rounds, to_disk = [], in_fresh_process(download, endpoint, keys, scratch / "downloaded")
     for seed in range(REPEATS):
-        limits = [in_fresh_process(download, endpoint, keys, folder) for folder in (None, scratch / "downloaded")]
+        limit = in_fresh_process(download, endpoint, keys, None)
         replies()
         times = in_fresh_process(cold_epoch, url, endpoint, workload.batch_size, seed)
         fetched = replies()
-        rounds.append((*limits, *times, sum(fetched), len(fetched)))
-    to_memory, to_disk, first, taken, memory, fetched, requests = map(statistics.median, zip(*rounds, strict=True))
+        rounds.append((limit, *times, sum(fetched), len(fetched)))
+    to_memory, first, taken, memory, fetched, requests = map(statistics.median, zip(*rounds, strict=True))
     ours, theirs, files = (per_second(stored / MIB, one, "MiB") for one in (taken, to_memory, to_disk))
     detail = f"{ours} ({per_second(workload.rows, taken)}) against {theirs} into memory and {files} into files"
     name = workload.name

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 LITDATA_ROWS = 200_000
-SECONDS = 5
+SECONDS = 4
 
 
 def timed(sizes: Iterable[int]) -> tuple[int, float, float]:
@@ -19,7 +19,7 @@ def timed(sizes: Iterable[int]) -> tuple[int, float, float]:
     for size in sizes:
         rows += size
         times.append(time.perf_counter() - start)
-        if times[-1] > SECONDS:
+        if times[-1] > times[0] + SECONDS:
             break
     return rows, times[-1], times[0]
 

@@ -3,6 +3,7 @@
 import base64
 import io
 import logging
+import ssl
 import subprocess
 import sys
 import traceback
@@ -175,6 +176,51 @@ def test_the_proxy_that_the_environment_names_is_used(monkeypatch):
         monkeypatch.setenv("http_proxy", proxy.url)
         monkeypatch.setenv("no_proxy", "")
         assert storage_at(target).get("b").data.decode() == f"{target}/b"
+
+
+@pytest.fixture
+def tls_server(tmp_path):
+    """The URL of a server that answers every get with b"x", and the file of its own certificate."""
+    certificate, key = tmp_path / "certificate.pem", tmp_path / "key.pem"
+    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 1 -subj /CN=test"
+    files = ["-addext", "subjectAltName=IP:127.0.0.1", "-out", certificate, "-keyout", key]
+    subprocess.run([*command.split(), *files], check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    server = scripted(lambda path, headers: (200, {"ETag": "1"}, b"x"))
+    server.socket = context.wrap_socket(server.socket, server_side=True)
+    with server:
+        yield server.url.replace("http:", "https:"), str(certificate)
+
+
+def test_a_certificate_is_checked_against_those_that_are_named(tls_server, monkeypatch):
+    url, certificate = tls_server
+    monkeypatch.delenv("AWS_CA_BUNDLE", raising=False)
+    for storage in (storage_at(url), S3Storage("bucket", **processes.s3_options(url))):
+        with pytest.raises(OSError, match=r"certificate of 127\.0\.0\.1 is not trusted"):
+            storage.get("a")
+    assert storage_at(url, {"verify": certificate}).get("a").data == b"x"
+    with pytest.warns(Warning, match="Unverified HTTPS request"):
+        assert storage_at(url, {"verify": False}).get("a").data == b"x"
+    monkeypatch.setenv("AWS_CA_BUNDLE", certificate)
+    assert S3Storage("bucket", **processes.s3_options(url)).get("a").data == b"x"
+
+
+def test_a_google_token_goes_with_each_request():
+    from google.oauth2.credentials import Credentials
+
+    with scripted(lambda path, headers: (200, {"x-goog-generation": 1}, headers["Authorization"].encode())) as server:
+        storage = storage_at("gs://bucket", {"endpoint_url": server.url, "token": Credentials("dummy")})
+        assert storage.get("a").data == b"Bearer dummy"
+
+
+def test_an_azure_account_and_key_serve_in_place_of_a_connection_string(azurite_endpoint, monkeypatch):
+    monkeypatch.delenv("AZURE_STORAGE_CONNECTION_STRING", raising=False)
+    monkeypatch.setenv("AZURE_STORAGE_ACCOUNT_KEY", processes.AZURE_KEY)
+    account = processes.AZURE_ACCOUNT
+    options = {"account_name": account, "account_host": f"{azurite_endpoint}/{account}"}
+    storage_at(f"az://{processes.BUCKET}/keyed", options).put("a", b"1")
+    assert storage_at(f"az://{processes.BUCKET}", processes.azure_options(azurite_endpoint)).get("keyed/a").data == b"1"
 
 
 def zipped(members, compression=zipfile.ZIP_STORED):
