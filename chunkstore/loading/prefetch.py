@@ -27,7 +27,7 @@ from chunkstore.tables.varying import VaryingComponent
 T = TypeVar("T")
 
 _HEAD_START_SECONDS = 2.2
-_GRACE_SECONDS, _SLOWEST_SECONDS = 0.3, 3.0  # it ends sooner if it falls behind a pace that would finish in this time
+_GRACE_SECONDS, _SLOWEST_SECONDS = 0.5, 4.0  # it ends sooner if it falls behind a pace that would finish in this time
 _HEAD_START_THREADS = 16  # few, since on a slow link the first batch waits for all that are in flight
 _SHARE_OF_CACHE = 0.4  # one stretch is read while the next arrives, and eviction clears a little more than it must
 
