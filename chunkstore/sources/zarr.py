@@ -1,7 +1,7 @@
 """Zarr groups and arrays from any writer, and chunkstore's own datasets."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -100,6 +100,11 @@ class _Rows:
         return values
 
 
+@contextmanager
+def _opened(table: Table) -> Iterator[Callable[[str], _Rows]]:
+    yield partial(_Rows, table)
+
+
 def _describe(table: Table, attributes: Attributes, notes: list[str]) -> ArrayFile:
     arrays = {}
     for name, component in table.components().items():
@@ -113,7 +118,7 @@ def _describe(table: Table, attributes: Attributes, notes: list[str]) -> ArrayFi
             arrays[name] = Stored((shape[0] or 0, *field.least_shape), dtype, component.chunk[0] or 1)
         elif attributes.keep("", name, partial(table.index, name, ())):
             notes.append(f"{name!r} is a single value with no rows, so it is kept in attrs.")
-    return ArrayFile(table.folder.url, arrays, partial(nullcontext, partial(_Rows, table)))
+    return ArrayFile(table.folder.url, arrays, partial(_opened, table))
 
 
 def _as_stored(table: Table, name: str, field: Field) -> Field:
