@@ -12,7 +12,19 @@ from pathlib import Path
 
 from benchmarks.harness import GIB, Figure
 
-SUITES = ("local", "peers", "ranks", "gpu", "tensorflow", "varying", "remote", "convert", "sequences", "cluster")
+SUITES = (
+    "local",
+    "threads",
+    "peers",
+    "ranks",
+    "gpu",
+    "tensorflow",
+    "varying",
+    "remote",
+    "convert",
+    "sequences",
+    "cluster",
+)
 ROOT = Path(__file__).resolve().parents[1]
 PAGE = ROOT / "docs" / "benchmarks.md"
 
