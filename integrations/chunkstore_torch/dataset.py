@@ -1,6 +1,7 @@
 """The IterableDataset that `to_pytorch` returns."""
 
 import copy
+import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from typing import Any
@@ -11,7 +12,9 @@ from torch.utils.data import IterableDataset, get_worker_info
 from chunkstore.api.rows import Rows
 from chunkstore.loading.adapting import adapter_options
 from chunkstore.loading.loader import Loader
+from chunkstore.loading.order import Order
 from chunkstore.loading.plan import Plan
+from chunkstore.loading.steps import Share
 from chunkstore_torch.devices import moved_now
 from chunkstore_torch.position import Position, Progress
 from chunkstore_torch.ranks import Ranks
@@ -149,9 +152,8 @@ class PassCounter:
 
 def _rows_an_epoch(plan: Plan) -> int:
     steps = plan.epoch_steps
-    later_ranks = plan.world_size - 1 - (0 if steps.even else plan.rank)
-    last = [max(1, (stop - start + later_ranks) // plan.world_size) for start, stop in steps.last_steps]
-    return steps.full * steps.batch_size + sum(last)
+    last = dataclasses.replace(steps, position=steps.position_after(steps.full))
+    return steps.full * steps.batch_size + sum(Share(last, Order.lanes, plan.rank).batch_sizes())
 
 
 def _chained(steps: Steps) -> Steps:
