@@ -68,16 +68,16 @@ class ChunkedArray:
             out[...] = mapped(slice(None))
             return
         chunks, stretches = _grouped(numbers[bounds[:-1]])
-        starts, counts = bounds[:-1], np.diff(bounds)
+        starts, counts, edges, inside = bounds[:-1], np.diff(bounds), bounds.tolist(), rows - numbers * size
 
         def use(place: int, values: Values) -> None:
             mine = stretches[place]
             if len(mine) == 1:
-                part = slice(bounds[mine[0]], bounds[mine[0] + 1])
-                values.take(rows[part] % size, axis=0, out=out[part], mode="clip")
+                part = slice(edges[mine[0]], edges[mine[0] + 1])
+                values.take(inside[part], axis=0, out=out[part], mode="clip")
             else:
                 places = expand(starts[mine], counts[mine])
-                out[places] = values.take(rows[places] % size, axis=0)
+                out[places] = values.take(inside[places], axis=0)
 
         self._visit(self._coordinates(chunks), use, None, spread)
 

@@ -14,6 +14,7 @@ from chunkstore.storage.base import Bytes
 
 EMPTY = -1
 _CHECKSUM_BYTES = 4
+_RESIDUE = 0x48674BC7  # the crc32c of any bytes that end with their own
 RANDOM_BYTES = 16  # equal bytes have equal ETags, which would let a stale conditional put through
 
 
@@ -42,7 +43,7 @@ def parse_index(layout: Layout, tail: Values, shard_size: int) -> Ints:
 
 def check_chunk(layout: Layout, stored: Values) -> None:
     """Raise a ValueError if a stored chunk is damaged, as far as can be told without decompressing it."""
-    if layout.checksum and crc32c(stored[:-_CHECKSUM_BYTES]) != stored[-_CHECKSUM_BYTES:].tobytes():
+    if layout.checksum and google_crc32c.value(stored) != _RESIDUE:
         raise ValueError("a chunk fails its checksum")
     if not layout.compressor and len(stored) != layout.chunk_bytes + layout.checksum * _CHECKSUM_BYTES:
         raise ValueError(f"a chunk does not have the {layout.chunk_bytes} bytes that it should")
