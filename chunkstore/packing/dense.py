@@ -1,5 +1,6 @@
 """Histories of any length, cut into lines and packed into batches of one shape. The packing is frozen."""
 
+from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -149,12 +150,13 @@ class DenseBatches(Regrouped):
 
 def _cuts(lines: Mapping[str, Ints], capacities: Mapping[str, int], slots: int) -> list[int]:
     """Where each batch starts. It closes when the next history's lines, slot or ground truth would not fit."""
-    count = len(lines["batch"])
-    ends = np.arange(count) + min(slots, count)
-    for array, needed in lines.items():
-        offsets = offsets_of(needed)
-        np.minimum(ends, offsets.searchsorted(offsets[:-1] + capacities[array], "right") - 1, out=ends)
-    cuts, end_of = [0], ends.data
-    while (end := end_of[cuts[-1]]) < count:
+    limits = [(offsets_of(needed).data, capacities[array]) for array, needed in lines.items()]
+    cuts, count = [0], len(lines["batch"])
+    while True:
+        start = cuts[-1]
+        end = min(start + slots, count)
+        for offsets, capacity in limits:
+            end = bisect_right(offsets, offsets[start] + capacity, start, end + 1) - 1
+        if end == count:
+            return cuts
         cuts.append(end)
-    return cuts

@@ -34,11 +34,11 @@ class Draws(Blocks):
             self._blocks, self._edges = blocks[low:high].copy(), edges[low : high + 1].copy()
             self._visits = (done + np.arange(low, high) // stored.count) * stored.count + self._blocks
         self.count = len(self._blocks)
-        self._bounds = self._edges.clip(0, count)
+        self._bounds: Ints = self._edges.clip(0, count)
         self._in_stored_order = self._visits.argsort()
 
     def sizes(self, blocks: Ints) -> Ints:
-        visits: Ints = self._in_stored_order[blocks]
+        visits = self._in_stored_order[blocks]
         return self._bounds[visits + 1] - self._bounds[visits]
 
     def members(self, blocks: Ints) -> Ints:

@@ -98,19 +98,17 @@ class Patches(Seeded):
     def stage(self, rows: Ints, names: Sequence[str], reading: Reading) -> Stage:
         cropped = [name for name in names if name in self._crops]
         distinct, places = np.unique(rows // self._per_row, return_inverse=True)
+        if cropped and not self._in_place:
+            whole = self.parent.stage(distinct, names, reading.with_encoded(reading.encoded - set(cropped)))
+            return StageOf(lambda picks: self._cut(whole, places[picks], rows[picks], cropped))
         others = self.parent.stage(distinct, [name for name in names if name not in cropped], reading)
-        if not self._in_place:
-            whole = self.parent.stage(distinct, cropped, reading.with_encoded(()))
-            patches: Stage = StageOf(lambda picks: self._cut(whole, places[picks], rows[picks], cropped))
-        elif reading.note:  # fetching ahead would bring whole rows
+        if reading.note:  # fetching the cropped components ahead would bring whole rows
             return others
-        else:
-            pools = self._read(rows, cropped, reading)
-            patches = StageOf(lambda picks: {name: pool[picks] for name, pool in pools.items()})
+        pools = self._read(rows, cropped, reading)
 
         def gather(picks: Ints) -> Batch:
-            batch = others.gather(places[picks]) | patches.gather(picks)
-            return {name: batch[name] for name in names}
+            batch = others.gather(places[picks])
+            return {name: pools[name][picks] if name in pools else batch[name] for name in names}
 
         return StageOf(gather)
 
@@ -129,21 +127,22 @@ class Patches(Seeded):
         rooms = extents - self._lead.sizes + 1
         return np.stack([noise_below(self.key(_CORNERS, axis), rows, room) for axis, room in enumerate(rooms.T)], 1)
 
-    def _cut(self, stage: Stage, places: Ints, rows: Ints, names: Sequence[str]) -> Batch:
+    def _cut(self, stage: Stage, places: Ints, rows: Ints, cropped: Sequence[str]) -> Batch:
         """Patches of staged rows, which are gathered or decoded once, and a few at a time."""
-        if not names:
-            return {}
+        if not len(rows):
+            return stage.gather(places) | {name: self._crops[name].empty(0) for name in cropped}
         order = places.argsort(kind="stable")
         bounds = bounds_of_equal(places[order])
-        parts, at, step = [{name: self._crops[name].empty(0) for name in names}], 0, 1
+        parts, at, step = [], 0, 1
         while at < len(bounds) - 1:
             edges = bounds[at : at + step + 1]
             batch, mine = stage.gather(places[order[edges[:-1]]]), rows[order[edges[0] : edges[-1]]]
-            columns = {name: one if isinstance(one, Ragged) else Ragged.from_array(one) for name, one in batch.items()}
+            wholes = {name: _as_ragged(batch[name]) for name in cropped}
             which = np.arange(len(edges) - 1).repeat(np.diff(edges))
-            corners = self._corners(mine, {name: column.shapes[which] for name, column in columns.items()})
-            parts.append({name: self._crops[name].cut(column, which, corners) for name, column in columns.items()})
-            at, step = at + step, rows_in(_DECODED_BYTES, sum(column.nbytes for column in columns.values()) / step)
+            corners = self._corners(mine, {name: column.shapes[which] for name, column in wholes.items()})
+            cut = {name: self._crops[name].cut(column, which, corners) for name, column in wholes.items()}
+            parts.append({name: cut[name] if name in cut else column[which] for name, column in batch.items()})
+            at, step = at + step, rows_in(_DECODED_BYTES, sum(column.nbytes for column in wholes.values()) / step)
         inverse = order.argsort()
         return {name: column[inverse] for name, column in join_batches(parts).items()}
 
@@ -178,6 +177,10 @@ class _RepeatedBlocks(Blocks):
 
     def find(self, rows: Ints) -> Ints:
         return self._inner.find(rows // self._times)
+
+
+def _as_ragged(column: Values | Ragged) -> Ragged:
+    return column if isinstance(column, Ragged) else Ragged.from_array(column)
 
 
 def _is_tiled(field: Field) -> bool:

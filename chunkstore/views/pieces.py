@@ -1,13 +1,14 @@
 """Reading the items along the first axis of a component's rows, end to end."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
 
 from chunkstore.arrays.dtypes import raw_bytes
 from chunkstore.arrays.ragged import Ragged
-from chunkstore.arrays.runs import offsets_of, take_runs
+from chunkstore.arrays.runs import bounds_of_equal, offsets_of, take_runs
 from chunkstore.arrays.types import Ints, Values
 from chunkstore.errors import ConflictError
 from chunkstore.tables.field import Field
@@ -15,6 +16,11 @@ from chunkstore.tables.source import Reading, Source
 from chunkstore.tables.table import Table
 from chunkstore.tables.varying import VaryingComponent
 from chunkstore.views.regrouped import origins
+
+#: A start and a count along the first axis of each row, or None for whole rows.
+Cuts: TypeAlias = tuple[Ints, Ints] | None
+
+_LONG_ROW_BYTES = 1 << 20
 
 
 class Pieces(NamedTuple):
@@ -42,16 +48,15 @@ def sequence_lengths(source: Source, name: str, rows: Ints) -> Ints:
     return source.lengths(name, rows) if field.varies else np.full(len(rows), math.prod(field.least_shape[:1]))
 
 
-def read_pieces(
-    source: Source, name: str, rows: Ints, reading: Reading, cuts: tuple[Ints, Ints] | None = None
-) -> Pieces:
-    """Whole rows, or the `cuts` (starts and counts) of them. Of a stored ragged row, only the cut is read."""
+def read_pieces(source: Source, name: str, rows: Ints, reading: Reading, cuts: Cuts = None) -> Pieces:
+    """Whole rows, or the `cuts` of them. Of a long stored row, only the chunks under the cut are read."""
     field = source.fields[name]
     found = [
-        (places, _from_origin(origin, name, own, reading, cuts and (cuts[0][places], cuts[1][places])))
+        (places[inner], pieces)
         for origin, places, own in origins(source, rows)
+        for inner, pieces in _from_origin(origin, name, own, reading, _among(cuts, places))
     ]
-    if len(found) == 1:
+    if len(found) == 1 and (np.diff(found[0][0]) > 0).all():
         return found[0][1]
     items = np.concatenate([np.empty((0, *field.least_shape[1:]), field.dtype), *(one.items for _, one in found)])
     order = np.concatenate([np.zeros(0, np.int64), *(places for places, _ in found)]).argsort(kind="stable")
@@ -79,21 +84,34 @@ def equal_runs(values: Values, starts: Ints, length: int) -> Values:
     return raw_bytes(runs[starts]).view(values.dtype).reshape(shape)
 
 
-def _counts(lengths: Ints, cuts: tuple[Ints, Ints] | None) -> Ints:
+def _counts(lengths: Ints, cuts: Cuts) -> Ints:
     return lengths if cuts is None else np.clip(lengths - cuts[0], 0, cuts[1])
 
 
-def _from_origin(source: Source, name: str, rows: Ints, reading: Reading, cuts: tuple[Ints, Ints] | None) -> Pieces:
-    shape = (-1, *source.fields[name].least_shape[1:])
-    if isinstance(source, Table):
+def _among(cuts: Cuts, places: Ints) -> Cuts:
+    return cuts and (cuts[0][places], cuts[1][places])
+
+
+def _from_origin(source: Source, name: str, rows: Ints, reading: Reading, cuts: Cuts) -> Iterator[tuple[Ints, Pieces]]:
+    """The pieces, in one or several lots, each with its places in `rows`."""
+    field, everything = source.fields[name], np.arange(len(rows))
+    shape = (-1, *field.least_shape[1:])
+    if isinstance(source, Table) and field.varies:
         with source.reading_from(name, rows) as component:
-            if isinstance(component, VaryingComponent):
-                values, lengths = component.read_pieces(rows, cuts, reading)
-                return Pieces(values.reshape(shape), lengths)
-    distinct, places = np.unique(rows, return_inverse=True)
-    column = source.read(distinct, [name], reading)[name]
-    if not isinstance(column, Ragged):
-        column = Ragged.from_array(column if column.ndim > 1 else column[:, None])
-    lengths = column.lengths
-    starts = offsets_of(lengths)[places] + (0 if cuts is None else cuts[0])
-    return Pieces(take_runs(column.values.reshape(shape), starts, _counts(lengths[places], cuts)), lengths[places])
+            values, lengths = cast(VaryingComponent, component).read_pieces(rows, cuts, reading)
+        yield everything, Pieces(values.reshape(shape), lengths)
+    elif isinstance(source, Table) and cuts and field.row_bytes >= _LONG_ROW_BYTES:
+        spans = zip(rows.tolist(), cuts[0].tolist(), (cuts[0] + cuts[1]).tolist(), strict=True)
+        parts = [source.index(name, (row, slice(start, stop))) for row, start, stop in spans]
+        yield everything, Pieces(np.concatenate(parts), sequence_lengths(source, name, rows))
+    else:
+        order = rows.argsort(kind="stable")
+        rising = rows[order]
+        for part in source.parts(rising[bounds_of_equal(rising)[:-1]]):
+            places = order[rising.searchsorted(part[0]) : rising.searchsorted(part[-1], "right")]
+            column = source.read(part, [name], reading)[name]
+            if not isinstance(column, Ragged):
+                column = Ragged.from_array(column if column.ndim > 1 else column[:, None])
+            picks, own = part.searchsorted(rows[places]), _among(cuts, places)
+            starts, lengths = offsets_of(column.lengths)[picks] + (own[0] if own else 0), column.lengths[picks]
+            yield places, Pieces(take_runs(column.values.reshape(shape), starts, _counts(lengths, own)), lengths)
