@@ -1,6 +1,5 @@
 """The types that can be stored, and conversion to them that never changes a value."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -61,8 +60,7 @@ def cast_exactly(value: Any, dtype: DType, what: str) -> Values:
             return np.empty(source.shape, dtype)
         if _is_always_exact(source.dtype, dtype):
             return source.astype(dtype)
-        with warnings.catch_warnings(), np.errstate(all="ignore"):
-            warnings.simplefilter("ignore", np.exceptions.ComplexWarning)
+        with np.errstate(all="ignore"):
             result, changed = _cast_and_compare(source, dtype)
     except (TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"Cannot use this {type(value).__name__} for {what}, which holds {dtype}: {error}") from error
