@@ -29,6 +29,7 @@ T = TypeVar("T")
 _HEAD_START_SECONDS = 2.2
 _GRACE_SECONDS, _SLOWEST_SECONDS = 0.5, 4.0  # it ends sooner if it falls behind a pace that would finish in this time
 _HEAD_START_THREADS = 16  # few, since on a slow link the first batch waits for all that are in flight
+_RANKS_ON_A_MACHINE = 16
 _SHARE_OF_CACHE = 0.4  # one stretch is read while the next arrives, and eviction clears a little more than it must
 
 
@@ -164,8 +165,9 @@ def _stretch(epoch: Epoch, first: int, caches: Sequence[Cache]) -> range:
     starts, world = epoch.order.starts, epoch.share.world_size
     order = epoch.order.inner if isinstance(epoch.order, BucketedOrder) else epoch.order
     run = order.run if isinstance(order, WindowedOrder) else 1
-    # Other ranks may share a cache that the user names, but each has a temporary one of its own.
-    room = _SHARE_OF_CACHE * min(cache.size * (1 if cache.keeps_all_reads else world) for cache in caches)
+    # A machine's ranks may share a cache that the user names, but each has a temporary one of its own.
+    machines = max(1, world // _RANKS_ON_A_MACHINE)
+    room = _SHARE_OF_CACHE * min(cache.size * (machines if cache.keeps_all_reads else world) for cache in caches)
     fitting = int(room // max(1, np.diff(starts).max(initial=0) * epoch.row_bytes))
     left = min(run - first % run, len(starts) - 1 - first)
     return range(first, first + math.ceil(left / math.ceil(left / fitting))) if left and fitting else range(0)

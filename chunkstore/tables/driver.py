@@ -13,6 +13,7 @@ from chunkstore.storage.base import Storage
 from chunkstore.storage.memory import MemoryStorage
 from chunkstore.support.executors import Tasks, as_executor
 from chunkstore.support.progress import Progress, reporting
+from chunkstore.tables.appender import packed_slabs
 from chunkstore.tables.creation import check_destination, new_table
 from chunkstore.tables.description import check_fields
 from chunkstore.tables.field import Field
@@ -56,8 +57,8 @@ def write_parts(
     if isinstance(storage, MemoryStorage) and not isinstance(executor, ThreadPoolExecutor):
         raise ValueError(f"Other processes cannot write to {folder.url}. Use a folder, a bucket or a pool of threads.")
     check_destination(folder, overwrite)
-    if overwrite:  # what cannot be sent to a worker must fail while the old dataset is still whole
-        executor.submit(partial(len, [storage, *parts[:1]])).result()
+    if overwrite and parts:  # what workers cannot receive, read or store must fail while the old dataset is whole
+        executor.submit(partial(check_first_rows, fields, parts[0].read)).result()
     tasks, spans = Tasks(executor), _spans(parts)
     with (
         new_table(folder, fields, overwrite=overwrite, attrs=attrs, component_attrs=component_attrs) as transaction,
@@ -91,6 +92,10 @@ def running_job(transaction: Transaction, drain: Callable[[], None] | None = Non
             drain()
         raise
     remove_unlisted(lease.fence, info)
+
+
+def check_first_rows(fields: Mapping[str, Field], read: Callable[[], Iterable[Mapping[str, Any]]]) -> None:
+    next((slab for batch in read() for slab in packed_slabs(fields, batch, 0)), None)
 
 
 def _spans(parts: Sequence[Part]) -> list[range | None]:

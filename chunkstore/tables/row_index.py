@@ -55,6 +55,8 @@ def index_rows(field: Field, length: int, key: Any, read: Callable[[Ints], Any])
     if not inside:
         return column[0] if is_single else column
     parts = [_inside(row, inside) for row in column]
+    if field.sparse and not parts:
+        return np.zeros((0, *np.broadcast_to(0, field.least_shape)[inside].shape), field.dtype)
     if is_single:
         return parts[0]
     if field.kind in ("str", "bytes"):

@@ -23,7 +23,8 @@ class _Reader:
     """All that Dask sees, so that it cannot take the component for an array that it may read whole."""
 
     def __init__(self, array: ViewArray, dtype: np.dtype[Any]) -> None:
-        self.array, self.shape, self.ndim, self.dtype = array, array.shape, array.ndim, dtype
+        self.array, self.ndim, self.dtype = array, array.ndim, dtype
+        self.shape = tuple(n or 0 for n in array.shape)
 
     def __getitem__(self, key: Any) -> Any:
         values = self.array[key]

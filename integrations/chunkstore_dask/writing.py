@@ -13,7 +13,7 @@ from chunkstore.support.progress import Progress, reporting
 from chunkstore.tables.creation import new_table, write_table
 from chunkstore.tables.description import check_fields
 from chunkstore.tables.design import SHARD_BYTES, rows_in
-from chunkstore.tables.driver import running_job
+from chunkstore.tables.driver import check_first_rows, running_job
 from chunkstore.tables.field import Field
 from chunkstore.tables.folder import Folder
 from chunkstore.tables.job import Job, Written
@@ -52,6 +52,8 @@ def write_arrays(
     if isinstance(storage, MemoryStorage) or not _has_client():
         batches = (_computed(block) for block in blocks)
         return write_table(storage, fields, batches, overwrite=overwrite, attrs=attrs, total=total, progress=progress)
+    if overwrite:
+        check_first_rows(fields, lambda: [_computed({name: rows_between(one, 0, 1) for name, one in columns.items()})])
     folder = Folder(storage)
     with (
         new_table(folder, fields, overwrite=overwrite, attrs=attrs) as transaction,

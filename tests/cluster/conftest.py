@@ -3,9 +3,9 @@ import pytest
 from tests.durability.conftest import tiny_shards  # noqa: F401
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def client():
-    """Two worker processes, on loopback and with no web server for people. Each is started again if it is killed."""
+    """Two worker processes, on loopback and with no dashboard. Each is started again if it is killed."""
     distributed = pytest.importorskip("distributed")
     where = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
     with (

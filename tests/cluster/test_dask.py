@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import chunkstore as cs
+from chunkstore.api import saving
 from chunkstore.storage.remote import RemoteStorage
 from tests.cluster.data import everything, stored
 
@@ -15,7 +16,7 @@ da = pytest.importorskip("dask.array")
 
 @pytest.fixture
 def no_data_here(monkeypatch):
-    """Call it to make any read or write of a shard by this process an error, until `monkeypatch.undo()`."""
+    """Call it to make any read or write of a shard by this process an error, until `undo()` on its result."""
 
     def guarded(method):
         def call(self, key, *arguments, **options):
@@ -35,14 +36,15 @@ def no_data_here(monkeypatch):
 
 
 def test_a_save_with_a_worker_killed_part_way_equals_that_of_one_process(
-    client, s3_url, s3_options, tmp_path, no_data_here
+    client, s3_url, s3_options, tmp_path, no_data_here, monkeypatch
 ):
-    ds = everything(f"{s3_url}/source", 900, storage_options=s3_options)
+    monkeypatch.setattr(saving, "_TASKS_IN_A_WINDOW", 5)
+    ds = everything(f"{s3_url}/source", 90, storage_options=s3_options)
     marker, driver, calls = tmp_path / "killed", os.getpid(), []
 
     def transform(row, rng):
         calls.append(None)
-        if os.getpid() != driver and row["label"] == 700 and not marker.exists():
+        if os.getpid() != driver and row["label"] == 70 and not marker.exists():
             marker.touch()
             os.kill(os.getpid(), signal.SIGKILL)
         return row | {"x": row["x"] + rng.random(3)}

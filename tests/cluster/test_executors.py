@@ -3,6 +3,7 @@
 import json
 import multiprocessing
 import os
+import pickle
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from functools import partial
@@ -15,6 +16,7 @@ from hypothesis import strategies as st
 import chunkstore as cs
 from chunkstore.api import saving
 from chunkstore.sources.base import Part
+from chunkstore.storage.services.base import PerProcess
 from chunkstore.tables import job
 from chunkstore.tables.driver import write_parts
 from tests.cluster.data import everything, stored
@@ -187,6 +189,17 @@ def test_what_workers_cannot_do_is_refused_before_anything_is_overwritten(tmp_pa
         ds.save(old.url, overwrite=True, executor=4)
     with pytest.raises(Exception, match=r"pickle|local object"):
         ds.map(lambda row: row).save(old.url, overwrite=True, executor=processes)
+    with pytest.raises(ValueError, match="lacks the component"):
+        write_parts(cs.LocalStorage(old.url), FIELDS, [Part(partial(list, [{"x": [1]}]))], processes, overwrite=True)
     with pytest.raises(ValueError, match="Other processes cannot write"):
         ds.save(cs.MemoryStorage(), executor=processes)
     assert cs.open(old.url)["x"][:].tolist() == [1]
+
+
+def test_the_tasks_that_reach_one_process_share_their_connection():
+    sent = pickle.dumps(PerProcess(object))
+    first, second, other = pickle.loads(sent), pickle.loads(sent), pickle.loads(pickle.dumps(PerProcess(object)))
+    connection = first()
+    assert second() is connection is not other()
+    second.forget()
+    assert first() is not connection

@@ -2,15 +2,19 @@
 
 import inspect
 import os
+import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from chunkstore.errors import ReadOnlyError
 from chunkstore.storage.base import Blob, Expect, Mapped, Stat, check_expectation
+from chunkstore.support.lru import LruCache
 from chunkstore.support.threads import Lock
 
 T = TypeVar("T")
+
+_copies: LruCache[dict[int, Any]] = LruCache(16)
 
 
 class TransientError(Exception):
@@ -66,25 +70,30 @@ class Service(ABC):
 
 
 class PerProcess(Generic[T]):
-    """A client that is made on first use, and made again after a fork or a pickle, as sockets cannot be shared."""
+    """A client that is made on first use, and made again after a fork or a pickle, as sockets cannot be shared.
 
-    def __init__(self, make: Callable[[], T]) -> None:
-        self._make = make
+    Pickled copies that reach one process share a client there, so that an executor's tasks do not each connect anew.
+    """
+
+    def __init__(self, make: Callable[[], T], copy_of: str | None = None) -> None:
+        self._make, self._identity = make, copy_of or secrets.token_hex(8)
         self._lock = Lock()
-        self._made: tuple[int, T] | None = None
+        shared = _copies.get(self._identity)
+        self._made: dict[int, T] = {} if shared is None else shared  # by process
+        if copy_of:
+            _copies.put(copy_of, self._made)
 
     def __call__(self) -> T:
         with self._lock:
-            if self._made is None or self._made[0] != os.getpid():
-                self._made = os.getpid(), self._make()
-            return self._made[1]
+            if (made := self._made.get(os.getpid())) is None:
+                made = self._made[os.getpid()] = self._make()
+            return made
 
     def forget(self) -> None:
-        with self._lock:
-            self._made = None
+        self._made.clear()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return PerProcess, (self._make,)
+        return PerProcess, (self._make, self._identity)
 
 
 def check_options(kind: type[Service], given: Iterable[str]) -> None:
