@@ -9,7 +9,7 @@ import numpy as np
 from chunkstore.arrays.codecs import IMAGE_CODECS, check_compress
 from chunkstore.arrays.images import is_picture, pixels_of
 from chunkstore.arrays.ragged import Ragged
-from chunkstore.arrays.types import Values
+from chunkstore.arrays.types import DType, Values
 from chunkstore.tables.field import Field
 from chunkstore.tables.packed import is_sparse, length_of, picture_as_row
 
@@ -65,7 +65,10 @@ def row_as_array(row: Any, field: Field | None = None) -> Values | None:
         row = np.datetime64(row) if isinstance(row, datetime.date) else np.timedelta64(row)
     try:
         array = np.asarray(picture_as_row(row, field) if field else row)
-    except ValueError:  # lists of unequal lengths
+        if isinstance(row, list | tuple) and array.dtype == float and (array >= 2**63).any():
+            exact = np.array(row, object)  # NumPy rounds integers that only uint64 can hold
+            array = exact.astype(np.uint64) if all(isinstance(n, int) for n in exact.flat) else array
+    except (ValueError, OverflowError):  # lists of unequal lengths, or of integers that no type holds
         return None
     return None if array.dtype.kind in "OUST" else array
 
@@ -77,7 +80,8 @@ def common_shape(shapes: Iterable[Sequence[int | None]]) -> list[int | None]:
 
 def _field_of_numbers(name: str, rows: Iterable[Any], first_row: int) -> Field:
     shapes: dict[tuple[int | None, ...], int] = {}  # each with the first row that has it
-    dtypes, has_empty_list = set(), False
+    dtypes: dict[bool, set[DType]] = {True: set(), False: set()}  # of rows with values, and without
+    has_empty_list = False
     for number, row in enumerate(rows, first_row):
         if isinstance(row, list | tuple) and not row:  # which fits any type and any number of axes
             has_empty_list = True
@@ -88,7 +92,7 @@ def _field_of_numbers(name: str, rows: Iterable[Any], first_row: int) -> Field:
             )
         else:
             shapes.setdefault(array.shape, number)
-            dtypes.add(array.dtype)
+            dtypes[array.size > 0].add(array.dtype)
     first = max(shapes, key=lambda shape: shape != (0,), default=(None,))
     if has_empty_list or ((0,) in shapes and len(first) > 1):
         shapes.pop((0,), None)
@@ -100,9 +104,11 @@ def _field_of_numbers(name: str, rows: Iterable[Any], first_row: int) -> Field:
                 "Give all rows the same number of axes."
             )
     try:
-        dtype = np.result_type(*dtypes or [float])
+        dtype = np.result_type(*dtypes[True] or dtypes[False] or [float])
     except TypeError as error:
         raise ValueError(f"The rows of {name!r} have no type in common: {error}") from None
+    if dtype.kind == "f" and {one.kind for one in dtypes[True]} == {"i", "u"}:
+        dtype = np.dtype(np.uint64)
     return _field(name, common_shape(shapes), dtype)
 
 

@@ -35,6 +35,9 @@ def passed_on(given: Mapping[str, Any], result: Mapping[str, Any]) -> dict[str, 
 
 
 def is_untyped(value: Any) -> bool:
+    """Whether this is `[]` or `np.array([])`, which say nothing of the type or the axes that were meant."""
+    if isinstance(value, np.ndarray):
+        return bool(value.shape == (0,) and value.dtype == float)
     return isinstance(value, list | tuple) and not value
 
 
@@ -45,6 +48,8 @@ class Results:
         names = list(trials[0].result if trials else declared or inputs)
         if unknown := [name for name in declared if name not in names]:
             raise ValueError(f"fields names {unknown}, but the function returns {names}.")
+        if not all(isinstance(name, str) for name in names):
+            raise TypeError(f"A map's function must return a dict whose keys are names (str), not {names!r:.80}.")
         self._declared = set(declared)
         self._passed: dict[str, str] = {}
         self.fields: dict[str, Field] = {}
@@ -106,7 +111,7 @@ def _learnt(name: str, trials: Sequence[Trial], inputs: Mapping[str, Field]) -> 
     if first.sparse or not first.shape:
         return first
     shapes = [field.shape for field in (first, *others) if len(field.shape) == len(first.shape)]
-    if len(typed) < len(trials):
+    if any(is_untyped(trial.result[name]) for trial in trials):
         shapes.append((None, *first.shape[1:]))
     for origin, field in inputs.items():
         # Results that follow the shape of a ragged input vary as it does, even if these happen to agree.
@@ -123,7 +128,7 @@ def _unchanged(name: str, field: Field, value: Any, number: int) -> Any:
     # Python's own numbers and lists have no width, and are taken if their values fit.
     is_plain = isinstance(value, int | float | list | tuple) and not isinstance(value, np.generic)
     kinds = array.dtype.kind + field.dtype.kind
-    if array.dtype != field.dtype and not (is_plain and (kinds in ("ii", "iu", "ff", "if") or not array.size)):
+    if array.dtype != field.dtype and not (is_plain and kinds in ("ii", "iu", "ff", "if")) and not is_untyped(value):
         raise _changed(name, number, str(array.dtype), str(field.dtype))
     if not fits(field, array.shape) and not (is_untyped(value) and field.shape[:1] == (None,)):
         raise _changed(name, number, f"of shape {array.shape}", f"of shape {field.shape}")

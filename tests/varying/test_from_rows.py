@@ -22,6 +22,7 @@ NOON = datetime.datetime(2020, 1, 2, 12)
         ([np.float32(1), np.float32(2)], Field((), "float32")),
         ([[1, 2], (3, 4)], Field((2,), "int64")),
         ([[], [1, 2], [3, 4]], Field((None,), "int64")),
+        ([np.array([]), np.int32([1])], Field((None,), "int32")),
         ([[], []], Field((None,), "float64")),
         ([[[1, 2]], [], [[1, 2]]], Field((None, 2), "int64")),
         ([np.zeros((2, 3), "u1"), np.ones((2, 4), "u1")], Field((2, None), "uint8")),
@@ -41,6 +42,15 @@ def test_the_field_fits_the_values(values, field):
         assert plain == [
             value if isinstance(value, str | bytes | bytearray) else np.array(value).tolist() for value in values
         ]
+
+
+def test_integers_past_int64_are_exact_or_refused(tmp_path):
+    big = 2**63 + 1
+    ds = cs.from_rows(tmp_path / "ds", [{"hash": 1, "many": [1, big]}, {"hash": big, "many": [2]}])
+    assert (ds["hash", :].tolist(), ds["many", :].tolist()) == ([1, big], [[1, big], [2]])
+    for values in ([-1, big], [[-1, big]], [2**64]):
+        with pytest.raises(ValueError, match="'x'"):
+            cs.from_arrays(tmp_path / "bad", {"x": values})
 
 
 def test_a_generator_may_fill_the_same_memory_for_every_row(tmp_path):

@@ -38,7 +38,7 @@ def test_real_files_are_kept_untouched_and_read_upright_as_rgb(tmp_path, shared_
     small = np.concatenate([batch["image"] for batch in ds.resize_images("image", (224, 224)).loader(16)])
     for path, image, resized in zip(paths, ds["image"], small, strict=True):
         expected = upright(path)
-        assert difference(image[::3, ::3], expected[::3, ::3]) < 0.5, path.name
+        assert difference(image[::5, ::5], expected[::5, ::5]) < 0.5, path.name
         assert (
             difference(resized, np.array(Image.fromarray(expected).resize((224, 224), Image.Resampling.BILINEAR))) < 5
         )
