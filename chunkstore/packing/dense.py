@@ -13,7 +13,6 @@ from chunkstore.packing.lines import Lines
 from chunkstore.packing.shapes import COUNT, OWNERS, Shapes, filler
 from chunkstore.support.warn import warn
 from chunkstore.tables.batches import Batch
-from chunkstore.tables.field import Field
 from chunkstore.tables.source import Reading, Source, Stage
 from chunkstore.views.derived import digest
 from chunkstore.views.pieces import changed_length, sequence_lengths
@@ -94,10 +93,6 @@ class DenseBatches(Regrouped):
                 f"{needed} at seq_len={shapes.seq_len}, but {option} is {shapes.lines[array]}. Raise one of the two, "
                 "or shorten the longest rows with map()."
             )
-
-    @property
-    def fields(self) -> Mapping[str, Field]:
-        return self._fields
 
     @property
     def holds_steps(self) -> bool:

@@ -1,7 +1,7 @@
 """Dense batches that were saved earlier, grouped again for today's devices and ranks."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -9,7 +9,6 @@ from chunkstore.arrays.types import Ints, Values
 from chunkstore.packing.shapes import OWNERS, Shapes, filler
 from chunkstore.packing.transposing import Pairs
 from chunkstore.tables.batches import Batch
-from chunkstore.tables.field import Field
 from chunkstore.tables.source import Reading, Source, Stage
 from chunkstore.views.derived import digest
 from chunkstore.views.regrouped import Regrouped, StageOf
@@ -62,10 +61,6 @@ class SavedBatches(Regrouped):
                 return int(used[-1]) + 1
             stop = int(batches[0])
         return 0
-
-    @property
-    def fields(self) -> Mapping[str, Field]:
-        return self._fields
 
     @property
     def holds_steps(self) -> bool:

@@ -1,6 +1,6 @@
 """Whole documents packed into rows of one length. The packing is frozen."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -65,10 +65,6 @@ class PackedSequences(Regrouped):
         order = leaders.argsort(kind="stable")
         self._starts, self._sizes, self._firsts = starts[order], sizes[order], bounds_of_equal(leaders[order])
         self._groups = self._firsts.searchsorted(groups)
-
-    @property
-    def fields(self) -> Mapping[str, Field]:
-        return self._fields
 
     def __len__(self) -> int:
         return len(self._firsts) - 1

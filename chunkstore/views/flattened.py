@@ -1,13 +1,12 @@
 """The items of a component's rows as one long stream."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from chunkstore.arrays.runs import bounds_of_equal, expand, offsets_of
 from chunkstore.arrays.types import Ints, Values
 from chunkstore.tables.design import VALUES_CHUNK_BYTES, rows_in
-from chunkstore.tables.field import Field
 from chunkstore.tables.source import Reading, Source, Stage
 from chunkstore.views.derived import digest
 from chunkstore.views.pieces import changed_length, item_field, read_pieces, sequence_lengths
@@ -25,10 +24,6 @@ class Flatten(Regrouped):
         lengths = [sequence_lengths(parent, name, rows) for rows in parent.parts()]
         self.offsets = offsets_of(np.concatenate([np.zeros(0, np.int64), *lengths]))
         self._fingerprints: dict[int, str] = {}
-
-    @property
-    def fields(self) -> Mapping[str, Field]:
-        return self._fields
 
     def __len__(self) -> int:
         return int(self.offsets[-1])

@@ -1,6 +1,6 @@
 """What the views share whose rows are cut from, or put together out of, their parent's rows."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from chunkstore.arrays.types import Allocate, Ints
 from chunkstore.tables.batches import Batch
 from chunkstore.tables.blocks import Blocks, EvenBlocks, by_part
 from chunkstore.tables.design import BLOCK_BYTES, rows_in
+from chunkstore.tables.field import Field
 from chunkstore.tables.source import BlockRows, Source, Stage
 from chunkstore.views.concat import Concat
 from chunkstore.views.derived import Derived, Select, Take, WithIndex
@@ -16,6 +17,12 @@ from chunkstore.views.mixed import Mix
 
 class Regrouped(Derived):
     """Its rows have fixed shapes. They were laid out over the parent's, which must stay the same in every epoch."""
+
+    _fields: dict[str, Field]
+
+    @property
+    def fields(self) -> Mapping[str, Field]:
+        return self._fields
 
     @property
     def row_bytes(self) -> float:

@@ -1,7 +1,7 @@
 """Rows made of consecutive rows, and the warnings about splits that leak through them."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -52,10 +52,6 @@ class Windows(Regrouped):
         shared = max(1, math.ceil((self.size - self.stride) / unit))
         most = 1 << rows_in(_MOST_BLOCK_BYTES, unit * self.parent.row_bytes).bit_length() - 1
         return math.ceil(unit * min(_OWN_FOR_EACH_SHARED * shared, most) / self.stride)
-
-    @property
-    def fields(self) -> Mapping[str, Field]:
-        return self._fields
 
     def __len__(self) -> int:
         return self._length
