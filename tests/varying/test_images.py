@@ -140,8 +140,9 @@ def test_resizing_is_close_to_pillows(tmp_path, compress, crop):
 
 
 def test_fine_detail_does_not_alias_when_one_side_shrinks_far(tmp_path):
-    stripes = np.tile(np.array([0, 255, 0], np.uint8), (1, 8, 8))
-    assert_same(cs.from_arrays(tmp_path, {"x": stripes}).resize_images("x", (8, 8))["x", 0], np.full((8, 8), 85, "u1"))
+    stripes = np.tile(np.array([0, 0, 255, 0, 0], np.uint8), (1, 8, 8))  # which plain sampling would turn white
+    resized = cs.from_arrays(tmp_path, {"x": stripes}).resize_images("x", (8, 8))["x", 0]
+    assert difference(resized, np.full((8, 8), 255 // 5)) < 15
 
 
 def test_random_crops_span_the_stated_areas_and_follow_the_seed_and_the_epoch(tmp_path):
