@@ -137,7 +137,7 @@ class DenseBatches(Regrouped):
                 made[name] = np.full(len(chosen) * slots, filler(name), values.dtype)
                 made[name][places] = values[members]
             for array, cut in lines.items():
-                made[array], made[OWNERS[array]] = cut.batches(chosen, members, held, shapes.lines[array])
+                made[array], made[OWNERS[array]] = cut.batches(chosen, shapes.lines[array])
             return {name: made[name].reshape(len(picks), *self._fields[name].least_shape) for name in names}
 
         return StageOf(gather)
