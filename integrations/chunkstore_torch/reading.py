@@ -1,8 +1,9 @@
 """A plan's steps as PyTorch's values. Nothing here keeps a position, so it runs alike in any process."""
 
 import dataclasses
+import itertools
 import random
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from typing import Any
 
@@ -87,14 +88,22 @@ class Reader:
     def _stored_batches(self, plan: Plan, stride: int, copier: CudaCopier | None) -> Steps:
         padding, arranged, converters = self._padding, self._arranged, self._converters()
 
-        def tensors(group: Group) -> list[Any]:
-            batches = map(padding, group.batches()) if padding.values else group.batches()
-            items = [{name: converters[name](column) for name, column in batch.items()} for batch in batches]
-            return items if arranged.names is None else list(map(arranged, items))
+        def tensors(group: Group) -> Iterator[Any]:
+            edges = itertools.pairwise(itertools.accumulate(group.sizes, initial=0))
+            if padding.values or len(group.sizes) == 1:
+                batches = map(padding, group.batches())
+                items = ({name: converters[name](column) for name, column in batch.items()} for batch in batches)
+            else:  # in one go, since small batches come every few microseconds
+                columns = [(name, converters[name], column) for name, column in group.columns.items()]
+                items = ({name: convert(column[a:b]) for name, convert, column in columns} for a, b in edges)
+            return items if arranged.names is None else map(arranged, items)
 
-        if copier is None:
-            return _flattened(plan, stride, tensors)
-        return _flattened(plan, stride, lambda group: copier.copy(tensors(group)), copier.hand_over, copier.allocate)
+        if copier:
+            return _flattened(
+                plan, stride, lambda group: copier.copy(list(tensors(group))), copier.hand_over, copier.allocate
+            )
+        # Padding is work for the threads. Wrapping is cheapest where each tensor is dropped before the next is made.
+        return _flattened(plan, stride, (lambda group: list(tensors(group))) if padding.values else tensors)
 
     def _collated_batches(self, plan: Plan, stride: int) -> Steps:
         """Users' functions run in the caller's thread, as under any DataLoader, so seeding them works as usual."""
@@ -113,7 +122,7 @@ def _flattened(
     plan: Plan,
     stride: int,
     finish: Callable[[Group], Any],
-    receive: Callable[[Any], list[Any]] = list,
+    receive: Callable[[Any], Iterable[Any]] = iter,
     allocate: Allocate | None = None,
 ) -> Steps:
     with closing(read_groups(plan, finish, workers=stride, allocate=allocate)) as groups:

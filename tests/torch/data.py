@@ -2,8 +2,11 @@
 
 import os
 import random
+import traceback
+from contextlib import contextmanager
 
 import numpy as np
+import pytest
 import torch
 
 import chunkstore as cs
@@ -73,6 +76,14 @@ def placed(loader, epoch=0):
 
 def flat(batches):
     return [row for batch in batches for row in batch]
+
+
+@contextmanager
+def raises_from_workers(error, match):
+    """Left in the error's cycle of frames, PyTorch's workers would take five seconds each to stop, in a later test."""
+    with pytest.raises(error, match=match) as raised:
+        yield
+    traceback.clear_frames(raised.tb)
 
 
 def with_draws(row):

@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import chunkstore_torch
-from tests.torch.data import ROWS, SHUFFLED, expected, flat, ids, placed, write
+from tests.torch.data import ROWS, SHUFFLED, expected, flat, ids, placed, raises_from_workers, write
 
 # torchdata calls a function that PyTorch has deprecated.
 pytestmark = pytest.mark.filterwarnings("ignore:'set_vital' is deprecated")
@@ -114,7 +114,7 @@ def test_stateful_dataloader_resumes_anywhere_in_an_epoch_and_after_it(ds, by_ro
 def test_the_states_of_several_workers_refuse_another_global_batch_size(ds):
     loader = stateful(ds, False, 2)
     taken(loader, 3)
-    with pytest.raises(ValueError, match=r"100 rows a step.* 200\. States of chunkstore_torch\.DataLoader fit"):
+    with raises_from_workers(ValueError, match=r"100 rows a step.* 200\. States of chunkstore_torch\.DataLoader fit"):
         list(resumed(stateful(ds, False, 2, rank=0, world_size=2), saved(loader)))
 
 

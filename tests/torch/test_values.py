@@ -10,7 +10,7 @@ import torch.utils.data
 
 import chunkstore as cs
 import chunkstore_torch
-from tests.torch.data import ROWS, X, check_varied, failing_on_17, flat, ids, varied_row
+from tests.torch.data import ROWS, X, check_varied, failing_on_17, flat, ids, raises_from_workers, varied_row
 
 TYPES = ["bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]
 TYPES += ["float16", "bfloat16", "float32", "float64", "complex64", "complex128"]
@@ -164,7 +164,7 @@ def test_any_device_gets_the_batches(ds):
     ],
 )
 def test_a_transforms_error_reaches_the_caller_with_its_row(ds, make):
-    with pytest.raises(ZeroDivisionError, match=r"no good .*row 17\b"):
+    with raises_from_workers(ZeroDivisionError, match=r"no good .*row 17\b"):
         list(make(ds))
 
 
@@ -210,7 +210,7 @@ BAD_INPUT = [
 
 @pytest.mark.parametrize(("error", "message", "use"), BAD_INPUT, ids=[case[1] for case in BAD_INPUT])
 def test_bad_input_is_named(varied, error, message, use):
-    with pytest.raises(error, match=message):
+    with raises_from_workers(error, match=message):
         use(varied)
 
 
