@@ -49,7 +49,7 @@ class Placement:
         if self._global and isinstance(sharding := self._shardings[self._global[0]], NamedSharding):
             starts = defaultdict(set)
             for device, (rows,) in _of_rows(sharding).devices_indices_map((sharding.num_devices,)).items():
-                starts[device.process_index].add(rows.start or 0)
+                starts[device.process_index].add(rows.start or 0)  # type: ignore[attr-defined]
             firsts = sorted({min(held) for held in starts.values()})
             return firsts.index(min(starts[jax.process_index()])), len(firsts)
         return (jax.process_index(), jax.process_count()) if jax.process_count() > 1 else None

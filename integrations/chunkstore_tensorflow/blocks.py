@@ -1,6 +1,7 @@
 """Blocks of equal steps. Each crosses from Python in one call, which costs as much as fifty steps do."""
 
 import itertools
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,7 +12,7 @@ from chunkstore.arrays.types import Values
 from chunkstore.loading.engine import Group
 from chunkstore.loading.typed import TypedItems
 from chunkstore.tables.batches import Batch
-from chunkstore_tensorflow.carriers import ReshapingCarrier, carrier_of
+from chunkstore_tensorflow.carriers import DenseCarrier, ReshapingCarrier, carrier_of
 
 #: The number of elements and the rows in each, and then what every carrier packed.
 Block: TypeAlias = list[Values]
@@ -28,8 +29,7 @@ class BlockFormat:
             name: carrier_of(field, self._batch, name in padding.values) for name, field in padding.fields.items()
         }
         self.specs = [tf.TensorSpec((2,), tf.int64), *(spec for one in self._carriers.values() for spec in one.specs)]
-        #: A block of no elements, which ends a pass.
-        self.end = [np.zeros(2, np.int64), *(np.empty(0, spec.dtype.as_numpy_dtype) for spec in self.specs[1:])]
+        self.is_dense = all(isinstance(carrier, DenseCarrier) for carrier in self._carriers.values())
 
     def pack(self, group: Group) -> list[Block]:
         if not self._batch:
@@ -39,15 +39,21 @@ class BlockFormat:
         return [self._block(self._padded(part, *run), run) for part, run in zip(parts, runs, strict=True)]
 
     def elements(self, *tensors: Any) -> Any:
-        lead, *parts = (tf.ensure_shape(tensor, spec.shape) for tensor, spec in zip(tensors, self.specs, strict=True))
-        sizes, rest = [lead[0], *(size or lead[1] for size in self._batch)], iter(parts)
-        columns = {
-            name: carrier.unpack([next(rest) for _ in carrier.specs], sizes) for name, carrier in self._carriers.items()
-        }
+        columns = self._columns(tensors)
         if any(isinstance(carrier, ReshapingCarrier) for carrier in self._carriers.values()):
             finished = tf.autograph.experimental.do_not_convert(self._finished)
             return tf.data.Dataset.from_tensor_slices(columns).map(finished)
         return tf.data.Dataset.from_tensor_slices(self._items.arranged(columns))
+
+    def whole(self, count: int, *tensors: Any) -> Any:
+        """A dense block of `count` elements as a dataset of one, for `unbatch`."""
+        columns = {name: tf.ensure_shape(one, [count, *one.shape[1:]]) for name, one in self._columns(tensors).items()}
+        return tf.data.Dataset.from_tensors(self._items.arranged(columns))
+
+    def _columns(self, tensors: Sequence[Any]) -> Batch:
+        lead, *parts = tensors
+        sizes, rest = [lead[0], *(size or lead[1] for size in self._batch)], iter(parts)
+        return {name: one.unpack([next(rest) for _ in one.specs], sizes) for name, one in self._carriers.items()}
 
     def _finished(self, element: Batch) -> Any:
         return self._items.arranged({name: carrier.finish(element[name]) for name, carrier in self._carriers.items()})

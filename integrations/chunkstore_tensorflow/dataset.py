@@ -11,15 +11,14 @@ from chunkstore.arrays.sparse import Sparse
 from chunkstore.loading.adapting import adapter_options, find_ranks
 from chunkstore.loading.loader import Loader
 from chunkstore.loading.options import Options
+from chunkstore.loading.plan import Plan
 from chunkstore.loading.typed import TypedItems
 from chunkstore.support.threads import usable_cores
-from chunkstore.tables.source import Source
 from chunkstore_tensorflow.blocks import BlockFormat
+from chunkstore_tensorflow.graph import FromOp, blocks_of, flat_map, unbatch
 from chunkstore_tensorflow.passes import Passes
 
-_KEPT_BYTES = 4 << 20
-
-_as_written = tf.autograph.experimental.do_not_convert
+_REPEATED_BYTES = 4 << 20
 
 
 def to_tensorflow(
@@ -36,52 +35,37 @@ def to_tensorflow(
     With a `tf.distribute.InputContext`, each replica is a rank and `batch_size` is for one replica. `transform` is
     tried on a few rows now, to learn the shapes and types of its results.
     """
-    source, replicas = data.source, 1
+    source, replicas, is_batched = data.source, 1, batch_size is not None
     options = adapter_options(source, batch_size, loader_options)
     if input_context is not None:
-        options, replicas = _for_pipeline(options, input_context, batch_size is not None)
+        options, replicas = _for_pipeline(options, input_context, is_batched)
     with tf.init_scope():  # a transform must see values even while a tf.function is traced
         items = TypedItems(source, options, transform, as_tuple, _to_numpy)
     ranks = partial(find_ranks, options)
     loader = Loader(items.source, items.options, ranks)
-    count = _cardinality(loader, replicas, batch_size is not None)
-    is_kept = transform is None and _is_worth_keeping(items.source, options)
-    if is_kept:
+    plan = loader.next_plan()
+    steps = len(plan.epoch_steps) if is_batched or options.batch_size == 1 else -(-len(source) // plan.world_size)
+    is_repeated = transform is None and _is_worth_repeating(plan, is_batched) and options.pad is None
+    if is_repeated:
         loader = Loader(items.source, dataclasses.replace(items.options, epochs=1), ranks)
-    blocks = BlockFormat(items, batch_size is not None)
-    passes = Passes(loader, items, blocks, replicas)
-
-    def take(token: Any) -> Any:
-        return tuple(tf.numpy_function(passes.take, [token], [spec.dtype for spec in blocks.specs]))
-
-    def one_pass(token: Any) -> Any:
-        crossed = tf.data.Dataset.from_tensors(token).repeat().map(_as_written(take))
-        elements = crossed.take_while(_as_written(lambda lead, *_: lead[0] > 0)).flat_map(_as_written(blocks.elements))
-        return elements.cache().repeat(options.epochs) if is_kept else elements
-
-    tokens = tf.data.Dataset.from_generator(passes.open, output_signature=tf.TensorSpec((), tf.int64))
-    dataset = tokens.flat_map(_as_written(one_pass))
-    if count is not None:
-        dataset = dataset.apply(tf.data.experimental.assert_cardinality(count))
+    form = BlockFormat(items, is_batched)
+    passes = Passes(loader, items, form, replicas, is_whole=is_repeated)
+    dataset = _elements(blocks_of(passes, form.specs), form, options, replicas * steps, is_repeated)
     if ranks()[1] > 1:
         unsharded = tf.data.Options()
         unsharded.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
         dataset = dataset.with_options(unsharded)
-    return LoaderDataset(dataset, passes, _steps_per_epoch(loader, batch_size is not None))
+    return LoaderDataset(dataset, passes, steps)
 
 
-class LoaderDataset(tf.data.Dataset):  # type: ignore[misc]
+class LoaderDataset(FromOp):
     """What `to_tensorflow` returns. Each iterator over it, or over a dataset made from it, is the next pass."""
 
     def __init__(self, elements: Any, passes: Passes, steps_per_epoch: int) -> None:
-        self._elements, self._passes = elements, passes
+        self._passes = passes
         #: What Keras's `fit` needs to be told when `epochs` is None.
         self.steps_per_epoch = steps_per_epoch
-        super().__init__(tf.data.experimental.to_variant(elements))
-
-    @property
-    def element_spec(self) -> Any:
-        return self._elements.element_spec
+        super().__init__(tf.data.experimental.to_variant(elements), elements.element_spec, [elements])
 
     def set_epoch(self, epoch: int) -> None:
         """Have the next pass begin with this epoch."""
@@ -89,9 +73,6 @@ class LoaderDataset(tf.data.Dataset):  # type: ignore[misc]
 
     def __iter__(self) -> Any:
         return _Iterator(self, self._passes) if tf.executing_eagerly() else super().__iter__()
-
-    def _inputs(self) -> list[Any]:
-        return [self._elements]
 
 
 class _Iterator(tf.data.IteratorSpec(tf.TensorSpec(())).value_type):  # type: ignore[misc]
@@ -128,26 +109,34 @@ def _for_pipeline(options: Options, context: Any, is_batched: bool) -> tuple[Opt
     return dataclasses.replace(options, rank=first, world_size=pipelines * replicas, threads=threads), replicas
 
 
-def _steps_per_epoch(loader: Loader, is_batched: bool) -> int:
-    plan = loader.next_plan()
-    if is_batched or plan.options.batch_size == 1:
-        return len(plan.epoch_steps)
-    return -(-len(plan.source) // plan.world_size)
+def _elements(blocks: Any, form: BlockFormat, options: Options, each: int, is_repeated: bool) -> Any:
+    """The blocks cut up, with `each` elements an epoch. If `is_repeated`, one block stands for every epoch."""
+    epochs = options.epochs
+    if is_repeated and form.is_dense:  # the fewest steps for TensorFlow to take for each element
+        return unbatch(_counted(flat_map(blocks, lambda *block: form.whole(each, *block).repeat(epochs)), epochs))
+    elements = flat_map(
+        blocks, lambda *block: form.elements(*block).repeat(epochs) if is_repeated else form.elements(*block)
+    )
+    if epochs is None:
+        return _counted(elements, None if each else 0)
+    return elements if options.start else _counted(elements, each * epochs)  # `start` shortens the first pass alone
 
 
-def _cardinality(loader: Loader, replicas: int, is_batched: bool) -> int | None:
-    """The elements in every pass, or None if `start` makes the first pass shorter than the others."""
-    each, options = replicas * _steps_per_epoch(loader, is_batched), loader.options
-    if options.epochs is None:
-        return int(tf.data.INFINITE_CARDINALITY) if each else 0
-    return None if options.start else each * options.epochs
+def _counted(dataset: Any, count: int | None) -> Any:
+    return dataset.apply(
+        tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY if count is None else count)
+    )
 
 
-def _is_worth_keeping(source: Source, options: Options) -> bool:
-    """Whether all epochs of a pass are the same few rows, which TensorFlow can repeat with no trip through Python."""
-    is_random = options.shuffle or source.at(options.seed, options.epoch) is not source
-    is_small = len(source) * source.row_bytes <= min(_KEPT_BYTES, options.buffer) and options.pad is None
-    return is_small and options.epochs != 1 and not (is_random or options.start or source.computes(source.names))
+def _is_worth_repeating(plan: Plan, is_batched: bool) -> bool:
+    """Whether every epoch is the same small block, which TensorFlow can repeat with no trip through Python."""
+    source, options, steps = plan.source, plan.options, plan.epoch_steps
+    differ = options.shuffle or options.start or source.at(options.seed, options.epoch) is not source
+    is_small = len(source) * source.row_bytes <= min(_REPEATED_BYTES, options.buffer) and not source.computes(
+        source.names
+    )
+    is_one_block = len(steps) > 0 and not (is_batched and steps.last_steps)
+    return options.epochs != 1 and is_small and is_one_block and not differ
 
 
 def _to_numpy(value: Any) -> Any:

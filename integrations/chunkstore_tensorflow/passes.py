@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import threading
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from typing import Any
 
@@ -19,14 +19,15 @@ _GLANCE_STEPS = 64
 
 
 class Passes:
-    """`replicas` consecutive ranks, from the loader's on, take turns in each pass."""
+    """`replicas` consecutive ranks, from the loader's on, take turns. With `is_whole`, a pass is one group."""
 
-    def __init__(self, loader: Loader, items: TypedItems, blocks: BlockFormat, replicas: int) -> None:
+    def __init__(self, loader: Loader, items: TypedItems, blocks: BlockFormat, replicas: int, is_whole: bool) -> None:
         self._loader, self._items, self._format, self._replicas = loader, items, blocks, replicas
+        self._is_whole = is_whole
         self._is_endless = loader.options.epochs is None
         self._most_steps = min(items.most_batches, _GLANCE_STEPS) if self._is_endless else items.most_batches
         self._world_size = loader.next_plan().world_size
-        self._open: dict[int, Iterator[Block]] = {}
+        self._open: dict[int, Generator[Block, None, None]] = {}
         self._tokens = itertools.count()
         self._starting = threading.Lock()
         self._before_glance: dict[str, Any] | None = None
@@ -38,21 +39,26 @@ class Passes:
             self._forget_glance()
             self._loader.set_epoch(epoch)
 
-    def open(self) -> Iterator[int]:
-        """Yield one token for `take`. TensorFlow drops this generator with its iterator, which stops the threads."""
+    def open(self) -> int:
+        """Return a token for `take` and `close`. The pass takes its epoch and starts threads at the first block."""
         token = next(self._tokens)
-        with closing(self._pass()) as self._open[token]:
-            try:
-                yield token
-            finally:
-                del self._open[token]
+        self._open[token] = self._pass()
+        return token
 
     def take(self, token: Any) -> Block:
+        """The next block. StopIteration tells TensorFlow that the pass has ended."""
         try:
-            return next(self._open[int(token)], self._format.end)
+            block = next(self._open[int(token)], None)
         except Exception as error:
             self.failure = error
             raise
+        if block is None:
+            raise StopIteration
+        return block
+
+    def close(self, token: Any) -> Any:
+        self._open.pop(int(token)).close()
+        return token
 
     def _pass(self) -> Generator[Block, None, None]:
         with closing(self._loader.iterate(self._steps)) as steps:
@@ -83,9 +89,10 @@ class Passes:
             )
         with ExitStack() as stack:
             readers = [stack.enter_context(closing(self._read(plan, replica))) for replica in range(self._replicas)]
-            for groups in zip(*readers, strict=True):
-                yield from itertools.repeat([], len(groups[0].sizes) - 1)
-                yield self._format.pack(_in_turns(groups))
+            groups: Iterable[Group] = map(_in_turns, zip(*readers, strict=True))
+            for group in [_joined(list(groups))] if self._is_whole else groups:
+                yield from itertools.repeat([], len(group.sizes) // self._replicas - 1)
+                yield self._format.pack(group)
 
     def _read(self, plan: Plan, replica: int) -> Generator[Group, None, None]:
         plan = dataclasses.replace(plan, rank=plan.rank + replica)
@@ -96,6 +103,10 @@ def _in_turns(groups: Sequence[Group]) -> Group:
     """The first batch of each group, then the second of each, and so on."""
     if len(groups) == 1:
         return groups[0]
-    batches = [batch for step in zip(*(group.batches() for group in groups), strict=True) for batch in step]
-    sizes = [size for step in zip(*(group.sizes for group in groups), strict=True) for size in step]
-    return Group(join_batches(batches, aligned_empty), sizes)
+    steps = zip(*(zip(group.batches(), group.sizes, strict=True) for group in groups), strict=True)
+    return _joined([Group(batch, [size]) for step in steps for batch, size in step])
+
+
+def _joined(groups: Sequence[Group]) -> Group:
+    sizes = [size for group in groups for size in group.sizes]
+    return Group(join_batches([group.columns for group in groups], aligned_empty), sizes)

@@ -79,6 +79,8 @@ def test_an_iterator_outlives_the_dataset_that_made_it():
     batches = iter(numbered(9).to_tensorflow(batch_size=8).prefetch(1))
     gc.collect()
     assert ids(batches) == [list(range(8)), [8]]
+    next(iter(numbered(9).to_tensorflow(batch_size=2, shuffle=True, epochs=None)))
+    assert not loader_threads()
 
 
 @pytest.mark.parametrize("order", [("tensorflow", "torch"), ("torch", "tensorflow")])

@@ -76,12 +76,20 @@ def test_a_look_at_an_endless_dataset_keeps_its_place_and_a_long_pass_moves_it_o
     assert ids(dataset.take(5)) == expected[1000:]
 
 
-def test_epochs_that_tensorflow_repeats_are_read_again_in_the_next_pass():
-    ds = cs.from_arrays(cs.MemoryStorage(), {"n": np.arange(3)})
-    dataset = ds.to_tensorflow(batch_size=2, epochs=None, as_tuple="n").take(5)
-    assert [batch.tolist() for batch in dataset.as_numpy_iterator()] == [[0, 1], [2], [0, 1], [2], [0, 1]]
-    ds["n", 2] = 9
-    assert [batch.tolist() for batch in dataset.as_numpy_iterator()] == [[0, 1], [9], [0, 1], [9], [0, 1]]
+@pytest.mark.parametrize("epochs", [3, None])
+def test_epochs_that_tensorflow_repeats_are_read_again_in_the_next_pass(epochs):
+    ds = cs.from_arrays(cs.MemoryStorage(), {"n": np.arange(600)})
+    dataset = ds.to_tensorflow(batch_size=2, epochs=epochs, as_tuple="n")
+    assert dataset.cardinality() == (900 if epochs else tf.data.INFINITE_CARDINALITY)
+    for first in (0, 9):
+        ds["n", 0] = first
+        np.testing.assert_array_equal(np.ravel(list(dataset.take(900))), [first, *range(1, 600)] * 3)
+
+
+def test_sparse_rows_repeat_endlessly():
+    ds, columns = varied()
+    rows = ds.to_tensorflow(epochs=None, as_tuple="counts").take(3 * len(ds))
+    np.testing.assert_array_equal([tf.sparse.to_dense(row) for row in rows], [*columns["counts"]] * 3)
 
 
 def test_a_random_map_draws_anew_in_each_epoch_of_a_pass():

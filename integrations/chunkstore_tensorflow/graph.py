@@ -1,0 +1,85 @@
+"""Three of tf.data's transformations, built from their ops so that an iterator starts ten times sooner.
+
+Each new iterator runs the graph optimiser over every function in its pipeline, for milliseconds each, unless the
+function is marked for one device. `Dataset`'s own methods have no way to mark theirs.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from chunkstore_tensorflow.passes import Passes
+
+_TOKEN = tf.TensorSpec((), tf.int64)
+
+
+class FromOp(tf.data.Dataset):  # type: ignore[misc]
+    """The dataset that an op made. It keeps the op's `functions` alive, and with them the Python that they call."""
+
+    def __init__(self, variant: Any, spec: Any, inputs: Sequence[Any] = (), functions: Sequence[Any] = ()) -> None:
+        self._spec, self._sources, self._held = spec, list(inputs), functions
+        super().__init__(variant)
+
+    @property
+    def element_spec(self) -> Any:
+        return self._spec
+
+    def _inputs(self) -> list[Any]:
+        return self._sources
+
+
+def blocks_of(passes: Passes, specs: Sequence[Any]) -> FromOp:
+    """The blocks of one pass for each iterator, which closes that pass when it ends or is dropped."""
+    types = [spec.dtype for spec in specs]
+    functions = [
+        _traced(lambda: tf.numpy_function(passes.open, [], tf.int64)),
+        _traced(lambda token: tf.numpy_function(passes.take, [token], types), _TOKEN),
+        _traced(lambda token: tf.numpy_function(passes.close, [token], tf.int64), _TOKEN),
+    ]
+    variant = tf.raw_ops.GeneratorDataset(
+        **dict(zip(("init_func", "next_func", "finalize_func"), functions, strict=True)),
+        init_func_other_args=[],
+        next_func_other_args=[],
+        finalize_func_other_args=[],
+        output_types=types,
+        output_shapes=[spec.shape for spec in specs],
+    )
+    return FromOp(variant, tuple(specs), functions=functions)
+
+
+def flat_map(dataset: Any, make: Callable[..., Any]) -> FromOp:
+    """As `dataset.flat_map(make)`, for elements that are tuples of tensors."""
+    made = []
+
+    def variant_of(*tensors: Any) -> Any:
+        made.append(make(*tensors))
+        return tf.data.experimental.to_variant(made[0])
+
+    function = _traced(variant_of, *dataset.element_spec)
+    # Ragged and sparse tensors travel in forms of TensorFlow's own, so its last op is asked what they are.
+    spec, last = made[0].element_spec, tf.data.experimental.to_variant(made[0]).op
+    variant = tf.raw_ops.FlatMapDataset(
+        input_dataset=tf.data.experimental.to_variant(dataset),
+        other_arguments=function.captured_inputs,
+        f=function,
+        output_types=last.get_attr("Toutput_types" if last.type.startswith("Tensor") else "output_types"),
+        output_shapes=[tf.TensorShape(shape) for shape in last.get_attr("output_shapes")],
+    )
+    return FromOp(variant, spec, [dataset], [function])
+
+
+def unbatch(dataset: Any) -> FromOp:
+    """As `dataset.unbatch()`, for dense tensors."""
+    spec = tf.nest.map_structure(lambda one: tf.TensorSpec(one.shape[1:], one.dtype), dataset.element_spec)
+    variant = tf.raw_ops.UnbatchDataset(
+        input_dataset=tf.data.experimental.to_variant(dataset),
+        output_types=[one.dtype for one in tf.nest.flatten(spec)],
+        output_shapes=[one.shape for one in tf.nest.flatten(spec)],
+    )
+    return FromOp(variant, spec, [dataset])
+
+
+def _traced(function: Callable[..., Any], *specs: Any) -> Any:
+    on_one_device = {"experimental_ints_on_device": True}
+    return tf.function(function, autograph=False, experimental_attributes=on_one_device).get_concrete_function(*specs)
