@@ -84,7 +84,7 @@ class Resized(Seeded):
             step = tuple(-(-side // 2) if side > 2 * target else target for side, target in sides)
             part = resize(part, step[::-1])
             if step == self._size:
-                return part
+                return np.asarray(part)
 
     def _box(self, height: int, width: int, number: int) -> tuple[int, int, int, int]:
         if self._crop is None:
