@@ -29,12 +29,12 @@ def read(data: Data, workers: int) -> Iterable[Batch]:
         # Within a shard, `oindex` indexes each element and fetches one chunk at a time. It wins on narrow, local rows.
         if data.is_remote or array.nbytes // data.rows > WIDE_ROW_BYTES:
             return asyncio.run(_row_by_row(array, rows))
-        return array.oindex[np.sort(rows)]
+        return array.oindex[rows]
 
     def opener() -> Any:
         zarr.config.set({"async.concurrency": CONCURRENCY})
         store = ObjectStore(from_url(data.url, endpoint=data.endpoint), read_only=True) if data.is_remote else data.url
         arrays = {name: zarr.open_array(store, path=name, mode="r", zarr_format=3) for name in NAMES}
-        return lambda rows: {name: take(array, rows) for name, array in arrays.items()}
+        return lambda rows: {name: take(array, np.sort(rows)) for name, array in arrays.items()}
 
     return in_processes(data, opener, workers)
