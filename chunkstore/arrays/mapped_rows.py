@@ -8,6 +8,7 @@ from chunkstore.arrays.dtypes import raw_bytes
 from chunkstore.arrays.runs import expand, offsets_of
 from chunkstore.arrays.types import Allocate, DType, Ints, Shape, Values
 
+_PIECE_BYTES = 256 << 10
 _LONG_ROW = 16 << 10  # a Python step for each row costs little beside copying this much
 
 
@@ -48,11 +49,11 @@ class MappedRows:
             for row, offset in zip(raw_bytes(out).reshape(-1, size), offsets.tolist(), strict=True):
                 row[:] = self._bytes[offset : offset + size]
             return out
-        rows = raw_bytes(self._rows[offsets]).view(self._dtype).reshape(shape)
         if allocate is None:
-            return rows
-        out = allocate(shape, self._dtype)
-        out[...] = rows
+            return raw_bytes(self._rows[offsets]).view(self._dtype).reshape(shape)
+        out, step = allocate(shape, self._dtype), 1 + _PIECE_BYTES // max(size, 1)
+        for at in range(0, len(out), step):  # indexing cannot write into `out`, so copy pieces that stay in the cache
+            raw_bytes(out[at : at + step])[:] = raw_bytes(self._rows[offsets[at : at + step]])
         return out
 
 

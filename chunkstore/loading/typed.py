@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -12,6 +13,7 @@ from chunkstore.loading.adapting import Arrangement, RowTransform
 from chunkstore.loading.engine import Group
 from chunkstore.loading.options import Options
 from chunkstore.loading.padding import Padding
+from chunkstore.loading.recycler import Recycler
 from chunkstore.tables.batches import Row, stack_rows
 from chunkstore.tables.source import Source
 from chunkstore.views.derived import Select
@@ -22,11 +24,16 @@ _GROUP_BATCHES = 256
 _TRANSFORMED_ROWS = 32
 
 
-def aligned_empty(shape: Shape, dtype: DType) -> Values:
-    """Memory that TensorFlow and JAX take over as it is. They copy NumPy's own, which is less well aligned."""
-    size = math.prod(shape) * dtype.itemsize
-    memory = np.empty(size + _ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _ALIGNMENT)
+class AlignedMemory:
+    """An `Allocate` for one pass, whose arrays TensorFlow and JAX take over with no copy. NumPy aligns too loosely."""
+
+    def __init__(self) -> None:
+        self._recycler, self._lock = Recycler(), threading.Lock()
+
+    def __call__(self, shape: Shape, dtype: DType) -> Values:
+        with self._lock:
+            memory = self._recycler((math.prod(shape) * dtype.itemsize + _ALIGNMENT,), np.dtype(np.uint8))
+        return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _ALIGNMENT)
 
 
 class TypedItems:
@@ -78,9 +85,7 @@ class TypedItems:
         transform, view = self._mapping
         results = zip(transform(group.columns), transform.numbers(group.columns), strict=True)
         rows = [view.results.row(row, result, number, self._names) for (row, result), number in results]
-        columns = {
-            name: stack_rows(view.fields[name], [row[name] for row in rows], aligned_empty) for name in self._names
-        }
+        columns = {name: stack_rows(view.fields[name], [row[name] for row in rows]) for name in self._names}
         return Group(columns, group.sizes)
 
     def arranged(self, columns: Mapping[str, Any]) -> Any:

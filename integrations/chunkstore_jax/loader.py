@@ -14,7 +14,7 @@ from chunkstore.loading.adapting import adapter_options, find_ranks
 from chunkstore.loading.engine import Group, read_groups
 from chunkstore.loading.loader import Loader
 from chunkstore.loading.plan import Plan
-from chunkstore.loading.typed import TypedItems, aligned_empty
+from chunkstore.loading.typed import AlignedMemory, TypedItems
 from chunkstore.tables.batches import Batch, rows_of
 from chunkstore_jax.placing import Placement
 from chunkstore_jax.values import Converter
@@ -79,7 +79,7 @@ class DeviceLoader:
 
     def _read(self, plan: Plan) -> Iterator[Any]:
         self._placement.check_steps(plan)
-        groups = read_groups(plan, self._steps, allocate=aligned_empty, most_batches=self._items.most_batches)
+        groups = read_groups(plan, self._steps, allocate=AlignedMemory(), most_batches=self._items.most_batches)
         with closing(groups):
             yield from _one_ahead(self._placed(step) for steps in groups for step in steps)
 

@@ -10,7 +10,7 @@ from typing import Any
 from chunkstore.loading.engine import Group, read_groups
 from chunkstore.loading.loader import Loader
 from chunkstore.loading.plan import Plan
-from chunkstore.loading.typed import TypedItems, aligned_empty
+from chunkstore.loading.typed import AlignedMemory, TypedItems
 from chunkstore.tables.batches import join_batches
 from chunkstore_tensorflow.blocks import Block, BlockFormat
 
@@ -96,7 +96,7 @@ class Passes:
 
     def _read(self, plan: Plan, replica: int) -> Generator[Group, None, None]:
         plan = dataclasses.replace(plan, rank=plan.rank + replica)
-        return read_groups(plan, self._items.transformed, allocate=aligned_empty, most_batches=self._most_steps)
+        return read_groups(plan, self._items.transformed, allocate=AlignedMemory(), most_batches=self._most_steps)
 
 
 def _in_turns(groups: Sequence[Group]) -> Group:
@@ -109,4 +109,4 @@ def _in_turns(groups: Sequence[Group]) -> Group:
 
 def _joined(groups: Sequence[Group]) -> Group:
     sizes = [size for group in groups for size in group.sizes]
-    return Group(join_batches([group.columns for group in groups], aligned_empty), sizes)
+    return Group(join_batches([group.columns for group in groups], AlignedMemory()), sizes)

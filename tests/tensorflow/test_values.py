@@ -123,6 +123,7 @@ def test_pad_and_as_tuple_apply_to_what_the_transform_returns():
 
 def test_earlier_batches_and_the_store_stay_intact(tmp_path):
     ds = numbered(600, tmp_path / "ds")
-    batches = list(ds.to_tensorflow(batch_size=7, shuffle=True, buffer="300KiB", epochs=2))
-    batches[0]["x"].numpy()[:] = -1
-    assert ids(batches) == ids(ds.loader(7, shuffle=True, buffer="300KiB", epochs=2, threads=1))
+    # Blocks of megabytes, whose memory is used again unless a batch is kept.
+    kept = list(ds.to_tensorflow(batch_size=7, shuffle=True, epochs=20).shard(200, 0))
+    kept[0]["x"].numpy()[:] = -1
+    assert ids(kept) == ids(ds.loader(7, shuffle=True, epochs=20, threads=1))[::200]
