@@ -20,7 +20,7 @@ def _panel(axes: Axes, results: Results, workload: Workload, stage: str) -> None
     rates, short = results.rates(workload, stage), EngFormatter(sep="")
     for place, peer in enumerate(ORDER):
         rate, label = rates.get(peer, 0), absence(peer, stage)
-        mixes = results.of(peer, workload, "warm").get("shuffle", 0) >= GOOD_SHUFFLE
+        mixes = results.of(peer, workload, "warm").get("shuffle", 1) >= GOOD_SHUFFLE
         if rate:
             label = "~" * bool(results.of(peer, workload, stage)["is_projected"]) + short(float(f"{rate:.3g}"))
         bars = axes.barh(place, rate, color=OURS if peer is CHUNKSTORE else MIXED if mixes else POORLY_MIXED)

@@ -65,8 +65,8 @@ def figures(results: Results) -> Iterator[Figure]:
             ("zarr", [ZARR], OVER_ZARR),
         ):
             yield from _over_fastest(results, workload, "warm", what, among, goal)
-        if cold := results.of(CHUNKSTORE, workload, "cold"):
-            written = results.of(CHUNKSTORE, workload, "write")
+        cold, written = (results.of(CHUNKSTORE, workload, stage) for stage in ("cold", "write"))
+        if cold and written:
             rates = (cold["rate"], cold["disk_rate"])
             detail = " against ".join(per_second(written["mib"], written["rows"] / rate, "MiB") for rate in rates)
             what = f"{workload.name}, cold: share of the disk's rate for reading the files straight through"

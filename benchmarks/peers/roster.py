@@ -87,7 +87,7 @@ PEERS = (
         "litData",
         "lit_data",
         "litdata",
-        "`StreamingDataset(shuffle=True)` and `StreamingDataLoader`, on 64 MB chunks.",
+        "`StreamingDataset(shuffle=True)` and `StreamingDataLoader`, on 64 MB chunks, with `batch_decode` off where it costs time.",
         reads_s3=True,
         streams=True,
         most_rows=120_000,
