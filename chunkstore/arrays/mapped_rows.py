@@ -8,7 +8,7 @@ from chunkstore.arrays.dtypes import raw_bytes
 from chunkstore.arrays.runs import expand, offsets_of
 from chunkstore.arrays.types import Allocate, DType, Ints, Shape, Values
 
-_PIECE_BYTES = 256 << 10
+_PIECE_BYTES = 96 << 10  # under the size from which malloc may map fresh pages for each piece
 _LONG_ROW = 16 << 10  # a Python step for each row costs little beside copying this much
 
 
