@@ -33,7 +33,8 @@ def hardware() -> str:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / GIB
     cores = len(os.sched_getaffinity(0))
-    return f"{cores} cores of {model[1] if model else platform.machine()}, {memory:.0f} GiB, Python {platform.python_version()}"
+    processor = model[1] if model else platform.machine()
+    return f"{cores} cores of {processor}, {memory:.0f} GiB, Python {platform.python_version()}"
 
 
 def run_suite(name: str, scratch: Path) -> str:

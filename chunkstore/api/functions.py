@@ -85,10 +85,10 @@ def from_arrays(
     given = _given_fields(fields, arrays)
     found = {name: given.get(name) or field_of_column(name, column) for name, column in {**arrays, **lazy}.items()}
     found = compressed(found, compress, compresslevel)
-    write, given_rows = (on_dask.write_arrays, arrays) if on_dask else (write_table, [arrays])
-    return dataset_of(
-        write(storage, found, given_rows, overwrite=overwrite, attrs=attrs, total=total, progress=progress)
-    )
+    options: dict[str, Any] = {"overwrite": overwrite, "attrs": attrs, "total": total, "progress": progress}
+    if on_dask:
+        return dataset_of(on_dask.write_arrays(storage, found, arrays, **options))
+    return dataset_of(write_table(storage, found, [arrays], **options))
 
 
 def from_rows(

@@ -114,7 +114,7 @@ class ShardCopy:
         with self._lock:
             maps = {number: self._map(listing.pieces[number]) if number >= 0 else None for number in set(numbers)}
             unchecked = [
-                (numbers[place], entries[place], mapped, *map(int, spans[place] - (starts[place], 0)))
+                (numbers[place], entries[place], mapped, int(spans[place, 0] - starts[place]), int(spans[place, 1]))
                 for place in np.flatnonzero(self._checked_in[entries] != starts).tolist()
                 if (mapped := maps[numbers[place]])
             ]
