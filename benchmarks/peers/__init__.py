@@ -13,7 +13,7 @@ its own process, and each measurement a new fork of it. Imports are not timed.
   that adds 30 ms to each request, on the same cores, which punishes readers that make many small requests. Peers that
   would need another format or a plug-in for S3 are left out there.
 - **Workers.** Warm, the better of none and one a core. Cold, the same, or two a core if that is better for a reader of
-  random rows. From S3, one a core.
+  random rows. From S3, one a core, unless a reader's settings below say otherwise.
 - **Rows.** Writers that take a row at a time would need many minutes, so they get evenly spaced rows, as many as the
   tables show. Their rates are projected to the whole epoch; their other figures are those of the smaller set.
 - **Memory** is what a warm reader and its workers have added halfway through, without the page cache.

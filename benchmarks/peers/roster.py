@@ -17,6 +17,7 @@ class Peer:
     most_rows: int | None = None  # for writers that take one row at a time
     streams: bool = False  # it reads whole files, so it waits little for the disk
     workers: tuple[int, ...] = (0, CORES)
+    s3_workers: int = CORES
 
     @property
     def writer(self) -> str:
@@ -31,6 +32,7 @@ CHUNKSTORE = Peer(
     "`to_pytorch(batch_size=..., shuffle=True)`, with default settings and no workers.",
     reads_s3=True,
     workers=(0,),
+    s3_workers=0,
 )
 ZARR = Peer(
     "zarr",
@@ -74,6 +76,7 @@ PEERS = (
         reads_s3=True,
         files_of="Lance",
         workers=(0,),
+        s3_workers=0,
     ),
     Peer(
         "TFRecord with tf.data",
@@ -87,7 +90,9 @@ PEERS = (
         "litData",
         "lit_data",
         "litdata",
-        "`StreamingDataset(shuffle=True)` and `StreamingDataLoader`, on 64 MB chunks, with `batch_decode` off where it costs time.",
+        "`StreamingDataset(shuffle=True)` and `StreamingDataLoader`, on 64 MB chunks, with `batch_decode` tuned. "
+        "No workers on S3, where a chunk that two of them share is read whole for each row.",
+        s3_workers=0,
         reads_s3=True,
         streams=True,
         most_rows=120_000,

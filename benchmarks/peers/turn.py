@@ -70,7 +70,7 @@ class Turn:
         remote = replace(self.data, url=f"s3://{BUCKET}/{self.folder.name}")
         if not self.peer.files_of:
             in_fork(upload, self.folder, remote.url, self.direct)
-        workers = self.peer.workers[-1]
+        workers = self.peer.s3_workers
         try:
             return in_fork(measures.first_epoch, self.reader, remote, self.wanted, workers, self._limit("s3", workers))
         finally:

@@ -21,8 +21,8 @@ def write(folder: Path, x: Any, label: Any) -> None:
 def read(data: Data, workers: int) -> Iterable[Batch]:
     downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True  # it has no option for a server without TLS
     remote = {"cache_dir": str(data.cache), "storage_options": {"endpoint_url": data.endpoint}, "max_pre_download": 4}
-    # Decoding 256 rows at a time pays only for narrow, local rows. With others it decodes the same rows many times.
-    window = "auto" if len(data.workload.row_shape) == 1 and not data.is_remote else 0
+    # Decoding 256 rows at a time pays only for narrow rows. With wide ones it decodes the same rows many times.
+    window = "auto" if len(data.workload.row_shape) == 1 else 0
     dataset = StreamingDataset(data.url, shuffle=True, batch_decode=window, **(remote if data.is_remote else {}))
     return StreamingDataLoader(
         dataset, batch_size=data.workload.batch_size, num_workers=workers, persistent_workers=workers > 0
