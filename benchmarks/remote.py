@@ -4,12 +4,9 @@ The datasets of the local suite lie in MinIO, behind a proxy that adds 30 ms to 
 share the machine's cores. The yardstick downloads the same shards whole with boto3 on 16 threads, into memory or with
 `download_file`, whichever is faster. A cold epoch is shuffled, has default settings and starts in a new process; its
 time and that of its first batch count from `open`. Times are medians of three runs, but `download_file` runs once.
-
-zarr reads the same arrays through obstore, taking each batch as random rows. litData reads its own copy of the first
-200,000 rows at most, shuffled, with two workers. Each is stopped four seconds after its first batch.
+zarr and litData on the same server are in [the comparison with other loaders](#against-other-loaders).
 """
 
-import json
 import multiprocessing
 import os
 import shutil
@@ -32,7 +29,6 @@ from tests.servers.proxy import Proxy
 
 DELAY = 0.030
 REPEATS = 3
-PEERS = processes.ROOT / ".tools/litdata/bin/python"
 
 
 def _serve_proxy(upstream: str, pipe: Any) -> None:
@@ -137,36 +133,12 @@ def warm(workload: Workload, scratch: Path, url: str, endpoint: str, replies: An
     shutil.rmtree(scratch / "cache")
 
 
-def peers(workload: Workload, scratch: Path, url: str, direct: str, endpoint: str) -> Iterator[Figure]:
-    def peer(*arguments: object) -> Any:
-        environment = os.environ | {
-            "AWS_ENDPOINT_URL": endpoint,
-            "AWS_ACCESS_KEY_ID": processes.KEY,
-            "AWS_SECRET_ACCESS_KEY": processes.SECRET,
-            "AWS_DEFAULT_REGION": "us-east-1",
-            "AWS_ALLOW_HTTP": "true",
-            "LITDATA_DISABLE_VERSION_CHECK": "1",
-        }
-        command = [PEERS, Path(__file__).with_name("remote_peers.py"), *map(str, arguments)]
-        return json.loads(subprocess.check_output(command, env=environment).splitlines()[-1])
-
-    folder = scratch / "litdata"
-    peer("write", *(array.filename for array in workload.arrays(scratch).values()), folder)
-    upload(folder, f"{url}-litdata", direct)
-    shutil.rmtree(folder)
-    for name, arguments in {"zarr": (url,), "litData": (f"{url}-litdata", folder)}.items():
-        rows, taken, first = peer(name.lower(), workload.batch_size, *arguments)
-        yield Figure(f"{workload.name}: {name}, cold", rows / taken, "rows/s", detail=f"first batch in {first:.1f} s")
-    shutil.rmtree(folder)
-
-
 def run(scratch: Path) -> Iterator[Figure]:
     os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "TMPDIR": str(scratch)}
-    subprocess.run([processes.ROOT / "scripts/install-servers", "--peers"], check=True)
+    subprocess.run([processes.ROOT / "scripts/install-servers"], check=True)
     for workload in WORKLOADS:
         with processes.minio() as direct, delayed(direct) as (endpoint, replies):
             url = f"s3://{processes.BUCKET}/{workload.name}"
             sizes = upload(workload.dataset(scratch).url, url, direct)
             yield from cold(workload, scratch, url, endpoint, sizes, replies)
             yield from warm(workload, scratch, url, endpoint, replies)
-            yield from peers(workload, scratch, url, direct, endpoint)
