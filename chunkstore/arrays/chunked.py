@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from chunkstore.arrays.chunks import ChunkReader, ChunkWriter, Into, Patch, Plan, Spread, Task, Use
+from chunkstore.arrays.chunks import ChunkReader, ChunkWriter, Decode, Into, Patch, Plan, Spread, Task, Use
 from chunkstore.arrays.dtypes import raw_bytes
 from chunkstore.arrays.mapped_rows import MappedRows, MappedRuns
 from chunkstore.arrays.runs import bounds_of_equal, expand, offsets_of
@@ -18,6 +18,7 @@ from chunkstore.support.threads import Lock, run_all
 
 _LONG_COPY = 32 << 10  # below this many bytes from a chunk, one gather by address beats a Python step for each
 _LONG_RUN = 256  # rows, from which on a Python step for each run beats any work for each row
+_DECODED_BYTES = 16 << 20
 _FEW_ROWS = 4
 _MANY_CHUNKS = 16
 _CACHED_BYTES = 512 << 10
@@ -66,6 +67,13 @@ class ChunkedArray:
         bounds = bounds_of_equal(numbers)
         if out.nbytes < _LONG_COPY * (len(bounds) - 1) and (mapped := self._locate(rows, numbers, bounds, spread)):
             out[...] = mapped(slice(None))
+            return
+        if size * self.row_bytes < _LONG_COPY and len(bounds) * size * self.row_bytes <= _DECODED_BYTES:
+            # Short chunks are cheaper to decode whole, side by side, and then pick from in one call.
+            chunks, which = np.unique(numbers[bounds[:-1]], return_inverse=True)
+            whole = np.empty((len(chunks) * size, *self.row_shape), self.dtype)
+            self.read_runs(chunks * size, np.full(len(chunks), size), whole, spread)
+            whole.take(rows + (np.repeat(which, np.diff(bounds)) - numbers) * size, axis=0, out=out, mode="clip")
             return
         chunks, stretches = _grouped(numbers[bounds[:-1]])
         starts, counts, edges, inside = bounds[:-1], np.diff(bounds), bounds.tolist(), rows - numbers * size
@@ -124,6 +132,12 @@ class ChunkedArray:
             return None
         numbers = rows // self.chunk[0]
         return self._locate(rows, numbers, bounds_of_equal(numbers), spread)
+
+    def fetch_rows(self, rows: Ints, spread: Spread | None = None) -> Decode | None:
+        """Fetch rows that are each one long, compressed chunk, to be decoded later straight into a batch."""
+        if not self._whole_rows or self.chunk[0] > 1 or self.row_bytes < _LONG_COPY or self._held:
+            return None
+        return self.reader.fetch(self._coordinates(rows), spread or self.reader.spread)
 
     def locate_runs(self, starts: Ints, counts: Ints, spread: Spread | None = None) -> MappedRuns | None:
         """The same for runs of consecutive rows, of which some, but not all, may be empty."""

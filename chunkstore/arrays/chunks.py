@@ -19,6 +19,8 @@ Spread: TypeAlias = Callable[[Sequence[Task]], Any]
 Use: TypeAlias = Callable[[int, Values], None]
 #: Memory of a whole chunk's shape into which that chunk may be decoded, in place of a call to `Use`.
 Into: TypeAlias = Callable[[int], Values | None]
+#: Decodes a chunk that was fetched, given its number, into memory of a whole chunk's shape.
+Decode: TypeAlias = Callable[[int, Values], None]
 
 
 class ShardDamageError(Exception):
@@ -66,6 +68,10 @@ class ChunkReader(ABC):
     def plans(self, chunks: Ints) -> list[Plan]:
         """How to fetch the chunks ahead of their use. Empty where there is no cache to keep them in."""
         return []
+
+    def fetch(self, chunks: Ints, spread: Spread) -> Decode | None:
+        """Check the chunks and keep them as they are stored. None unless they are compressed and have checksums."""
+        return None
 
     def forget(self) -> None:  # noqa: B027
         """Check each cached version again before it is next used."""

@@ -1,14 +1,14 @@
 """Compression of chunks, described as Zarr v3 describes it."""
 
 import bz2
+import importlib
 import lzma
+import struct
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
-
-import numpy as np
 
 from chunkstore.arrays.types import Values
 from chunkstore.errors import FormatError
@@ -17,6 +17,7 @@ from chunkstore.storage.base import Bytes
 IMAGE_CODECS = ("jpeg", "png")
 _LEVELS = {"lz4": (1, 9), "zstd": (1, 22), "gzip": (1, 9), "zlib": (1, 9)}
 _SHUFFLES = ("noshuffle", "shuffle", "bitshuffle")
+_BLOSC_SIZES = struct.Struct("<4xI4xI")
 _STANDARD = ("blosc", "zstd", "gzip")
 #: The numcodecs compressors that zarr reads with no plug-in.
 COMPRESSORS = (*_STANDARD, "zlib", "bz2", "lzma", "lz4")
@@ -96,22 +97,31 @@ class Compressor:
         encoded: bytes = self.codec.encode(raw)
         return encoded
 
-    def decode_into(self, data: Values, out: Values) -> None:
+    @cached_property
+    def _decompress(self) -> Any:
+        """Given memoryviews, Blosc's own function skips checks that hold the GIL as long as a chunk takes."""
+        decode = self.codec.decode
+        return importlib.import_module("numcodecs.blosc").decompress if self.config["id"] == "blosc" else decode
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Compressor, (self.config,)
+
+    def decode_into(self, data: memoryview, out: memoryview) -> None:
         """Fill the bytes `out` from the bytes `data`, or raise a ValueError if they hold more or fewer."""
         name = self.config["id"]
         try:
             if name in ("blosc", "lz4", "zstd"):
                 size = _declared_size(name, data)
                 if size in (len(out), None):
-                    self.codec.decode(data, out)
+                    self._decompress(data, out)
                     return
             else:
                 raw = self._stream(name).decompress(data, len(out) + 1)
                 size = len(raw)
                 if size == len(out):
-                    out[:] = np.frombuffer(raw, np.uint8)
+                    out[:] = raw
                     return
-        except (RuntimeError, OSError, EOFError, IndexError, zlib.error, lzma.LZMAError) as error:
+        except (RuntimeError, OSError, EOFError, IndexError, struct.error, zlib.error, lzma.LZMAError) as error:
             raise ValueError(f"a chunk does not decompress ({error})") from error
         raise ValueError(f"a chunk does not decompress to the {len(out)} bytes that it should hold")
 
@@ -125,13 +135,14 @@ class Compressor:
         return zlib.decompressobj(31 if name == "gzip" else 15)
 
 
-def _declared_size(name: str, data: Values) -> int | None:
+def _declared_size(name: str, data: memoryview) -> int | None:
     """The decoded size in a frame's header. numcodecs checks a Zstandard frame that declares none."""
-    head = data[:18].tobytes()
+    if name == "blosc":  # Blosc reads as far as its header says, so that must be right too
+        decoded, stored = _BLOSC_SIZES.unpack_from(data)
+        return int(decoded) if 16 <= stored <= len(data) else -1
+    head = bytes(data[:18])
     if name == "lz4":
         return int.from_bytes(head[:4], "little")
-    if name == "blosc":  # Blosc reads as far as its header says, so that must be right too
-        return int.from_bytes(head[4:8], "little") if 16 <= int.from_bytes(head[12:16], "little") <= len(data) else -1
     flags = head[4]
     single_segment = flags >> 5 & 1
     width = (single_segment, 2, 4, 8)[flags >> 6]

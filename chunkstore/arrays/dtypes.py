@@ -9,6 +9,7 @@ from chunkstore.support.extras import require
 
 STR = np.dtype(str)
 BYTES = np.dtype(bytes)
+_BYTE = np.dtype(np.uint8)
 
 
 def storable_dtype(given: Any) -> DType:
@@ -43,7 +44,7 @@ def dtype_name(dtype: DType) -> str:
 
 def raw_bytes(values: Values) -> Values:
     """The bytes of a contiguous array, flat and with no copy."""
-    return values.reshape(-1).view(np.uint8)
+    return values.reshape(-1).view(_BYTE)
 
 
 def cast_exactly(value: Any, dtype: DType, what: str) -> Values:

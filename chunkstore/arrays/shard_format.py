@@ -54,7 +54,8 @@ def decode_chunk(layout: Layout, stored: Values, out: Values | None = None) -> V
     if layout.compressor is None:
         return stored[: layout.chunk_bytes].view(layout.dtype).reshape(layout.chunk)
     chunk = np.empty(layout.chunk, layout.dtype) if out is None else out
-    layout.compressor.decode_into(stored[:-_CHECKSUM_BYTES] if layout.checksum else stored, raw_bytes(chunk))
+    data = stored.data
+    layout.compressor.decode_into(data[:-_CHECKSUM_BYTES] if layout.checksum else data, raw_bytes(chunk).data)
     return chunk
 
 

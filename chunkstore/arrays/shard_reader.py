@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from chunkstore.arrays import shard_format
-from chunkstore.arrays.chunks import ChunkReader, Into, Located, ShardDamageError, Spread, Task, Use
+from chunkstore.arrays.chunks import ChunkReader, Decode, Into, Located, ShardDamageError, Spread, Task, Use
 from chunkstore.arrays.layout import Layout
 from chunkstore.arrays.runs import bounds_of_equal
 from chunkstore.arrays.shard_copy import ShardCopy
@@ -23,6 +23,7 @@ from chunkstore.storage.base import Storage, VersionMismatchError, join
 from chunkstore.support.lru import LruCache
 
 _TASK_BYTES = 2 << 20
+_TINY_CHUNK = 8 << 10  # threads that share such chunks spend longer handing over the GIL than decoding
 JOINED_GAP = 8 << 10
 _ATTEMPTS = 50
 
@@ -82,14 +83,39 @@ class ShardReader(ChunkReader):
         self._generation += 1
 
     def tasks(self, chunks: Ints, use: Use, into: Into | None = None) -> list[Task]:
+        tasks: list[Task] = [partial(self._read, *part, use, into) for part in self._parts(chunks)]
+        is_serial = self.layout.chunk_bytes <= _TINY_CHUNK and not self.remote
+        return [partial(_in_turn, tasks)] if is_serial and len(tasks) > 1 else tasks
+
+    def fetch(self, chunks: Ints, spread: Spread) -> Decode | None:
+        layout = self.layout
+        found: dict[int, Values | None] = {}
+        if not (layout.compressor and layout.checksum):
+            return None
+
+        def fetch(shard: Shape, places: Ints, entries: Ints) -> None:
+            found.update(zip(places.tolist(), self._stored(shard, entries), strict=True))
+
+        def decode(place: int, out: Values) -> None:
+            if (stored := found[place]) is None:
+                out[...] = self.fill
+                return
+            try:
+                shard_format.decode_chunk(layout, stored, out)
+            except ValueError as error:
+                raise self.damage(tuple((chunks[place] // layout.grid).tolist()), str(error)) from None
+
+        spread([partial(fetch, *part) for part in self._parts(chunks)])
+        return decode
+
+    def _parts(self, chunks: Ints) -> Iterator[tuple[Shape, Ints, Ints]]:
+        """As `_by_shard`, in parts of the size of one task."""
         most = max(1, _TASK_BYTES // self.layout.chunk_bytes)
-        tasks: list[Task] = []
         for shard, places, entries in self._by_shard(chunks):
             for start, stop in pairwise(self._stretches(shard, entries)):
                 for at in range(start, stop, most):
                     part = slice(at, min(at + most, stop))
-                    tasks.append(partial(self._read, shard, places[part], entries[part], use, into))
-        return tasks
+                    yield shard, places[part], entries[part]
 
     def locate(self, chunks: Ints, spread: Spread) -> Located | None:
         if self.layout.compressor:
@@ -225,13 +251,9 @@ class ShardReader(ChunkReader):
         if not len(entries) or opened.index is None or opened.data is None:
             return
         spans, address = opened.index[entries].tolist(), opened.address
-        ranges = joined(spans)
-        for start, stop, _ in ranges:
-            mapping.start_reading(address + start, stop - start)
-        for start, stop, members in ranges:
-            mapping.finish_reading(address + start, stop - start)
-            for offset, size in (spans[member] for member in members):
-                self._checked(shard, opened.data[offset : offset + size])
+        mapping.read_ranges([(address + start, stop - start) for start, stop, _ in joined(spans)])
+        for offset, size in spans:
+            self._checked(shard, opened.data[offset : offset + size])
         opened.checked[entries] = True
 
     def _checked(self, shard: Shape, stored: Values) -> Values:
@@ -244,6 +266,11 @@ class ShardReader(ChunkReader):
     @cached_property
     def _blank(self) -> Values:
         return np.full(self.chunk, self.fill)
+
+
+def _in_turn(tasks: list[Task]) -> None:
+    for task in tasks:
+        task()
 
 
 def _address(values: Values) -> int:

@@ -67,8 +67,7 @@ def read_groups(
     engine = _Engine(plan, plan.epochs(worker, workers), finish, workers, allocate, most_batches, encoded)
     try:
         engine.start()
-        while (result := engine.results.get()) is not None:
-            yield result.result()
+        yield from engine.results()
     finally:
         engine.stop()
 
@@ -102,11 +101,19 @@ class _Engine(Generic[T]):
         self._stopped = threading.Event()
         self._prefetcher = Prefetcher(source, _THREAD_PREFIX, self._stopped)
         self._process = os.getpid()
-        self.results: queue.Queue[Future[T] | None] = queue.Queue(threads + 1)
+        # Large batches that only need copying are made just in time, so that their memory stays in the cache.
+        self._room = threading.Semaphore(threads + 2 if computes or fitting else max(2, threads))
+        self._results: queue.SimpleQueue[Future[T] | None] = queue.SimpleQueue()
 
     def start(self) -> None:
         keep_freed_batches()
         self._dispatcher.start()
+
+    def results(self) -> Iterator[T]:
+        while (future := self._results.get()) is not None:
+            result = future.result()
+            self._room.release()
+            yield result
 
     def stop(self) -> None:
         if os.getpid() != self._process or sys.is_finalizing():
@@ -115,16 +122,14 @@ class _Engine(Generic[T]):
         pools = (*self._prefetcher.pools, self._fillers, self._gatherers, self._stager)
         for pool in pools:
             pool.shutdown(wait=False, cancel_futures=True)
-        with suppress(queue.Empty):
-            while True:
-                self.results.get_nowait()
+        self._room.release()
         # The garbage collector may close a generator from any thread, and these must not wait for each other.
         if not threading.current_thread().name.startswith(_THREAD_PREFIX):
             if self._dispatcher.ident:
                 self._dispatcher.join()
             for pool in pools:
                 pool.shutdown()
-        self._whole, self._reading = None, Reading()
+        self._whole, self._reading, self._results = None, Reading(), queue.SimpleQueue()
 
     def _dispatch(self) -> None:
         last: Future[T] | None = None
@@ -134,7 +139,7 @@ class _Engine(Generic[T]):
             last = Future()
             last.set_exception(error)
         if not self._stopped.is_set():
-            self.results.put(last)
+            self._results.put(last)
 
     def _gather_all(self) -> None:
         fetch = self._prefetcher.wait_for
@@ -151,17 +156,19 @@ class _Engine(Generic[T]):
                 epoch, sizes = staged.epoch, staged.epoch.share.batch_sizes()
             at, running = 0, []
             while at < len(staged.picks):
-                if not parts:
-                    group = list(itertools.islice(sizes, self._group_batches))
+                if not parts:  # a group that spans two windows is copied twice, so it is one batch alone
+                    fitting = (len(staged.picks) - at) // staged.epoch.share.batch_size
+                    group = list(itertools.islice(sizes, max(1, min(self._group_batches, fitting))))
                     wanted = sum(group)
                 picks = staged.picks[at : at + wanted]
                 at, wanted = at + len(picks), wanted - len(picks)
                 if wanted:
                     parts.append(staged.stage.gather(picks))
                     continue
+                self._room.acquire()
                 result = self._gatherers.submit(self._gather, parts, staged.stage, picks, group)
                 running, parts = [*(one for one in running if not one.done()), result], []
-                self.results.put(result)
+                self._results.put(result)
             del staged
             if is_large:  # data that fills the whole buffer leaves no room to stage the next epoch meanwhile
                 upcoming = self._stager.submit(self._stage_next, windows, running)

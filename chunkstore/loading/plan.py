@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 
+import numpy as np
+
 from chunkstore.arrays.noise import key_of
 from chunkstore.loading.options import Options
 from chunkstore.loading.order import LEAST_ROW_BYTES, BucketedOrder, Order, StoredOrder, Window, shuffled_order
@@ -34,6 +36,11 @@ class Epoch:
         """
         starts, grain = self.order.starts, self.order.grain
         is_local = not any(table.folder.storage.remote for table in self.source.tables())
+        # In stored order, a local disk is as fast with small parts, which reach the first batch sooner.
+        part_bytes = min(
+            self.buffer // 2, _PART_BYTES if is_local and isinstance(self.order, StoredOrder) else self.buffer
+        )
+        most, batch, done = part_bytes // max(self.row_bytes, LEAST_ROW_BYTES), self.share.batch_size, 0
         for number in range(max(0, int(starts.searchsorted(self.position, "right")) - 1), len(starts) - 1):
             start, stop = starts[number : number + 2].tolist()
             positions = self.share.positions(start, stop)
@@ -47,14 +54,15 @@ class Epoch:
                     window = window.only(slice(positions.start - start, positions.stop - start))
             else:
                 window = self.order.window(number, positions - start)
-            most = min(self.buffer // 2, _PART_BYTES if is_local else self.buffer) // max(
-                self.row_bytes, LEAST_ROW_BYTES
-            )
-            if grain is None or len(positions) <= most:
+            if grain is None or len(positions) <= most * 1.2:
                 yield window
             else:
-                rows, size = window.in_order(), max(1, most // grain) * grain
-                yield from (Window(rows[at : at + size]) for at in range(0, len(rows), size))
+                # Where chunks are short, a part ends with a batch instead: one that spans two is copied twice.
+                unit = batch if max(batch, 16 * grain) <= most else grain
+                rows, size = window.in_order(), max(1, most // unit) * unit
+                cuts = range(size - done % batch * (unit == batch), len(rows), size)
+                yield from map(Window, np.split(rows, cuts))
+            done += len(positions)
 
 
 @dataclass(frozen=True)

@@ -70,6 +70,10 @@ class Share:
     def world_size(self) -> int:
         return self._steps.world_size
 
+    @property
+    def batch_size(self) -> int:
+        return self._steps.batch_size
+
     def of_rank(self) -> "Share":
         """The share of all this rank's workers together."""
         return Share(self._steps, self._lanes, self._rank) if self._stride > 1 else self

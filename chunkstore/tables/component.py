@@ -4,11 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from chunkstore.arrays.chunked import ChunkedArray
-from chunkstore.arrays.chunks import ShardDamageError
+from chunkstore.arrays.chunks import Decode, ShardDamageError
 from chunkstore.arrays.documents import Document
 from chunkstore.arrays.types import Allocate, DType, Ints, Shape, Values
 from chunkstore.errors import CorruptionError
@@ -110,6 +111,8 @@ class FixedComponent(Component):
         array = self.array
         if array.row_bytes >= _GATHERED_IN_PLACE and (mapped := array.locate_rows(rows, reading.spread)):
             return mapped
+        if decode := array.fetch_rows(rows, reading.spread):
+            return partial(self._decoded, decode, int(rows.max(initial=0)) + 1)
         is_text = array.dtype.kind in "OUS"
         pool = (np.empty if is_text else reading.allocate)((len(rows), *array.row_shape), array.dtype)
         array.read_rows(rows, pool, reading.spread)
@@ -121,6 +124,13 @@ class FixedComponent(Component):
             return pool.take(picks, axis=0, out=out, mode="clip")  # any other mode copies twice
 
         return gather
+
+    def _decoded(self, decode: Decode, length: int, picks: Ints, allocate: Allocate | None) -> Values:
+        out = (allocate or np.empty)((len(picks), *self.array.row_shape), self.array.dtype)
+        with self.explained(length, self.check_current):
+            for at, pick in enumerate(picks.tolist()):
+                decode(pick, out[at : at + 1])
+        return out
 
 
 def _read_shard(array: ChunkedArray, shard: Shape, rows: int) -> None:
