@@ -6,6 +6,7 @@ shuffled epochs, with default settings and a warm page cache. The yardstick is `
 label, from NumPy memory maps; its permutation is made beforehand and is not timed, while the loader's is.
 """
 
+import compileall
 import os
 import shutil
 import subprocess
@@ -120,6 +121,7 @@ def run(scratch: Path) -> Iterator[Figure]:
     yield from (writing(workload, scratch) for workload in WORKLOADS)
     yield from (random_reads(workload, scratch, compress) for compress in GOALS for workload in WORKLOADS)
     yield from memory(scratch)
+    compileall.compile_dir(Path(cs.__file__).parent, quiet=1)  # as installing the wheel does
     script = f"import chunkstore; chunkstore.open({SMALL.dataset(scratch, 'lz4').url!r}).shapes"
     (taken,) = median_seconds(lambda: subprocess.run([sys.executable, "-c", script], check=True))
     yield Figure("Starting Python, importing chunkstore and opening a dataset", taken, "s", at_most=0.5)

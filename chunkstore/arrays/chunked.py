@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -49,6 +50,17 @@ class ChunkedArray:
         else:
             self._read_pieces(selection, block, None)
         return block
+
+    def read_row(self, row: int) -> Any:
+        """One row, with none of the planning that costs as much as reading it. None where it needs that."""
+        if not self._whole_rows or self._held or not self.row_bytes or self.dtype.kind == "O":
+            return None
+        number, inside = divmod(row, self.chunk[0])
+        found = []
+        self.reader.read_one(
+            (number, *[0] * len(self.row_shape)), lambda _, values: found.append(values[inside : inside + 1].copy())
+        )
+        return found[0][0]
 
     def read_rows(self, rows: Ints, out: Values, spread: Spread | None = None) -> None:
         """Fill `out` with those rows, reading each chunk once."""

@@ -61,6 +61,11 @@ class ChunkReader(ABC):
     def tasks(self, chunks: Ints, use: Use, into: Into | None = None) -> list[Task]:
         """Tasks that together hand over each chunk, given as a row of coordinates, once."""
 
+    def read_one(self, chunk: Shape, use: Use) -> None:
+        """Hand over one chunk, in this thread."""
+        for task in self.tasks(np.array([chunk]), use):
+            task()
+
     def locate(self, chunks: Ints, spread: Spread) -> Located | None:
         """Check the chunks and find them in memory. None unless they are mapped and uncompressed."""
         return None

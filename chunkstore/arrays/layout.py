@@ -59,6 +59,14 @@ class Layout:
     def chunk_bytes(self) -> int:
         return math.prod(self.chunk) * self.dtype.itemsize
 
+    def place_of(self, chunk: Shape) -> tuple[Shape, int]:
+        """The shard that holds a chunk, and its entry in that shard's index."""
+        shard, entry = [], 0
+        for coordinate, count in zip(chunk, self.grid, strict=True):
+            shard.append(coordinate // count)
+            entry = entry * count + coordinate % count
+        return tuple(shard), entry
+
     def shard_name(self, shard: Sequence[int]) -> str:
         return self.separator.join([self.key_prefix, *map(str, shard)] if self.key_prefix else map(str, shard))
 

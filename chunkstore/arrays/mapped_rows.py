@@ -38,7 +38,7 @@ class MappedRows:
         self._bytes = np.asarray(_Span(low, (count + size - 1,), "|u1", owners))
         self._rows: Values | None = None
         if count * size < 2**63:  # NumPy's limit on an array's nominal size
-            shape, typestr = ((count,), f"|V{size}") if size <= 64 else ((count, size), "|u1")
+            shape, typestr = ((count,), f"|V{size}") if size <= 1024 else ((count, size), "|u1")
             self._rows = np.asarray(_Span(low, shape, typestr, owners))
 
     def __call__(self, picks: Ints | slice, allocate: Allocate | None = None) -> Values:

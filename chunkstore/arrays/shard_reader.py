@@ -26,6 +26,7 @@ _TASK_BYTES = 2 << 20
 _TINY_CHUNK = 8 << 10  # threads that share such chunks spend longer handing over the GIL than decoding
 JOINED_GAP = 8 << 10
 _ATTEMPTS = 50
+_FIRST = np.zeros(1, np.int64)
 
 
 @dataclass
@@ -87,23 +88,36 @@ class ShardReader(ChunkReader):
         is_serial = self.layout.chunk_bytes <= _TINY_CHUNK and not self.remote
         return [partial(_in_turn, tasks)] if is_serial and len(tasks) > 1 else tasks
 
+    def read_one(self, chunk: Shape, use: Use) -> None:
+        shard, entry = self.layout.place_of(chunk)
+        opened = None if self.remote else self.open(shard)
+        if opened is None or opened.data is None or opened.index is None or opened.index[entry, 0] == EMPTY:
+            self._read(shard, _FIRST, np.array([entry]), use, None)
+            return
+        offset, size = opened.index[entry].tolist()
+        stored = opened.data[offset : offset + size]
+        if not opened.checked[entry]:
+            mapping.finish_reading(opened.address + offset, size)
+            self._checked(shard, stored)
+            opened.checked[entry] = True
+        use(0, self._decoded(shard, stored))
+
     def fetch(self, chunks: Ints, spread: Spread) -> Decode | None:
         layout = self.layout
         found: dict[int, Values | None] = {}
+        shards: dict[int, Shape] = {}
         if not (layout.compressor and layout.checksum):
             return None
 
         def fetch(shard: Shape, places: Ints, entries: Ints) -> None:
             found.update(zip(places.tolist(), self._stored(shard, entries), strict=True))
+            shards.update(dict.fromkeys(places.tolist(), shard))
 
         def decode(place: int, out: Values) -> None:
             if (stored := found[place]) is None:
                 out[...] = self.fill
                 return
-            try:
-                shard_format.decode_chunk(layout, stored, out)
-            except ValueError as error:
-                raise self.damage(tuple((chunks[place] // layout.grid).tolist()), str(error)) from None
+            self._decoded(shards[place], stored, out)
 
         spread([partial(fetch, *part) for part in self._parts(chunks)])
         return decode
@@ -194,7 +208,7 @@ class ShardReader(ChunkReader):
         shards, inner = np.divmod(chunks, self.layout.grid)
         entries = np.ravel_multi_index(tuple(inner.T), self.layout.grid)
         if len(chunks) == 1:
-            yield tuple(shards[0].tolist()), np.zeros(1, np.int64), entries
+            yield tuple(shards[0].tolist()), _FIRST, entries
         elif len(chunks):
             numbers = np.ravel_multi_index(tuple(shards.T), tuple(shards.max(axis=0) + 1))
             order = np.lexsort((entries, numbers))
@@ -209,12 +223,15 @@ class ShardReader(ChunkReader):
                 use(place, np.broadcast_to(self.fill, self.chunk))
                 continue
             out = into(place) if into and layout.compressor else None
-            try:
-                values = shard_format.decode_chunk(layout, stored, out)
-            except ValueError as error:
-                raise self.damage(shard, str(error)) from None
+            values = self._decoded(shard, stored, out)
             if out is None:
                 use(place, values)
+
+    def _decoded(self, shard: Shape, stored: Values, out: Values | None = None) -> Values:
+        try:
+            return shard_format.decode_chunk(self.layout, stored, out)
+        except ValueError as error:
+            raise self.damage(shard, str(error)) from None
 
     def _stored(self, shard: Shape, entries: Ints) -> list[Values | None]:
         """The checked bytes of each entry, or None for an empty one."""

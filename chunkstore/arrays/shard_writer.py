@@ -31,7 +31,7 @@ class ShardWriter(ChunkWriter):
 
     def patch(self, shard: Shape, patches: dict[Shape, Patch], guard: Task, kept_rows: int | None = None) -> None:
         layout, key = self._layout, self._reader.key(shard)
-        by_entry = {self._entry(chunk): patch for chunk, patch in patches.items()}
+        by_entry = {layout.place_of(chunk)[1]: patch for chunk, patch in patches.items()}
         whole = self._encode({entry: patch.values for entry, patch in by_entry.items() if patch.mask is None})
         kept = math.prod(layout.grid)
         if kept_rows is not None:
@@ -59,12 +59,6 @@ class ShardWriter(ChunkWriter):
             f"Other writers replaced {self._storage.url(key)} before each try for {_CONTENDED_SECONDS} s. "
             "Give each writer its own rows, and gather small writes with `with ds.buffered():`."
         )
-
-    def _entry(self, chunk: Shape) -> int:
-        entry = 0
-        for coordinate, count in zip(chunk, self._layout.grid, strict=True):
-            entry = entry * count + coordinate % count
-        return entry
 
     def _read_old(self, shard: Shape, kept: int) -> tuple[str | Expect, dict[int, Values]]:
         """The shard's version, and the stored bytes of its first `kept` entries, checksums and all."""

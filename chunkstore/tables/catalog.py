@@ -42,6 +42,11 @@ class Catalog:
                 component.know_values(info.values.get(name, 0))
         return found
 
+    def known(self, info: Info, name: str) -> Component | None:
+        """The component, if it is loaded and has nothing to learn from `info`."""
+        component = self._components.get(info.ids.get(name, ""))
+        return component if isinstance(component, FixedComponent) else None
+
     def loaded(self) -> list[Component]:
         return list(self._components.values())
 

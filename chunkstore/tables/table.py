@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from chunkstore.arrays.selection import Selection
 from chunkstore.arrays.types import Allocate, Ints
 from chunkstore.errors import CorruptionError, FormatError
@@ -55,7 +57,7 @@ class Table(Source):
         return self.catalog.components(self.info, names)
 
     def component(self, name: str) -> Component:
-        return self.components([name])[name]
+        return self.catalog.known(self.info, name) or self.components([name])[name]
 
     def shape_of(self, name: str) -> tuple[int | None, ...]:
         return self.component(name).shape(self.info.rows[name])
@@ -146,6 +148,11 @@ class Table(Source):
         component, length = self.component(name), self.info.rows[name]
         with component.explained(length, self.check_current):
             if isinstance(component, FixedComponent):
+                row = key[0] if type(key) is tuple and len(key) == 1 else key
+                if type(row) in (int, np.int64) and 0 <= row < length:
+                    result = component.array.read_row(int(row))
+                    if result is not None and self._rows_left() is None:
+                        return result
                 selection = Selection(key, component.shape(length))
                 result = selection.to_result(component.array.read(selection))
                 if self._rows_left() is not None:
