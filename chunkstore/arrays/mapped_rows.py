@@ -44,16 +44,14 @@ class MappedRows:
     def __call__(self, picks: Ints | slice, allocate: Allocate | None = None) -> Values:
         offsets, size = self._offsets[picks], self._row_bytes
         shape = (len(offsets), *self._row_shape)
-        # Each step gives up the GIL. Memory that many threads fill asks for long steps, which they seldom queue for.
-        piece = getattr(allocate, "piece_bytes", _PIECE_BYTES)
-        if self._rows is None or (allocate and size >= _LONG_ROW and piece == _PIECE_BYTES):
+        if self._rows is None or (allocate and size >= _LONG_ROW):
             out = (allocate or np.empty)(shape, self._dtype)
             for row, offset in zip(raw_bytes(out).reshape(-1, size), offsets.tolist(), strict=True):
                 row[:] = self._bytes[offset : offset + size]
             return out
         if allocate is None:
             return raw_bytes(self._rows[offsets]).view(self._dtype).reshape(shape)
-        out, step = allocate(shape, self._dtype), 1 + piece // max(size, 1)
+        out, step = allocate(shape, self._dtype), 1 + _PIECE_BYTES // max(size, 1)
         for at in range(0, len(out), step):  # indexing cannot write into `out`, so copy pieces that stay in the cache
             raw_bytes(out[at : at + step])[:] = raw_bytes(self._rows[offsets[at : at + step]])
         return out

@@ -14,20 +14,6 @@ from chunkstore.arrays.types import DType, Shape, Values
 from chunkstore_torch.tensors import map_leaves
 
 
-class _PinnedMemory:
-    """An `Allocate`. A buffer goes back into PyTorch's ring of them when its array is dropped, after its copy."""
-
-    piece_bytes = 2 << 20
-
-    def __init__(self, device: torch.device) -> None:
-        self._device = device
-
-    def __call__(self, shape: Shape, dtype: DType) -> Values:
-        with torch.cuda.device(self._device):
-            memory = torch.empty(math.prod(shape) * dtype.itemsize, dtype=torch.uint8, pin_memory=True)
-        return np.ndarray(shape, dtype, memory.numpy())
-
-
 class CudaCopier:
     """Copies on a stream of its own, from any thread but the training one, which then has nothing to wait for."""
 
@@ -36,7 +22,12 @@ class CudaCopier:
             raise RuntimeError(f"device is {str(device)!r}, but PyTorch finds no CUDA device. Leave device out.")
         index = torch.cuda.current_device() if device.index is None else device.index
         self._device, self._stream = torch.device("cuda", index), _copy_stream(index)
-        self.allocate = _PinnedMemory(self._device)
+
+    def allocate(self, shape: Shape, dtype: DType) -> Values:
+        """A pinned buffer. It goes back into PyTorch's ring of them when the array is dropped, after its copy."""
+        with torch.cuda.device(self._device):
+            memory = torch.empty(math.prod(shape) * dtype.itemsize, dtype=torch.uint8, pin_memory=True)
+        return np.ndarray(shape, dtype, memory.numpy())
 
     def copy(self, item: Any) -> tuple[Any, list[torch.Tensor]]:
         """Return when `item` is on the device, so that its memory can be reused. Pass the result to `hand_over`."""
