@@ -155,8 +155,15 @@ def sparse_slices(folder: Path, values: int, rows: int) -> tuple[float, str]:
             .flat_map(tf.data.Dataset.from_tensor_slices)
         )
 
-    ratio, detail = times_in_graph(theirs, lambda: stored.to_tensorflow(epochs=None, as_tuple="x"), SPARSE_ELEMENTS, 3)
+    ratio, detail = times_in_graph(theirs, lambda: stored.to_tensorflow(epochs=None, as_tuple="x"), SPARSE_ELEMENTS, 7)
     return ratio, f"worst with {rows:,} rows: {detail}"
+
+
+def sparse_figures(folder: Path) -> Iterator[Figure]:
+    for values in (0, 1, 5, 10, 100):
+        ratio, detail = max(sparse_slices(folder, values, rows) for rows in (32, 64, 128, 1024))
+        what = f"Sparse rows of {values} values, 32 to 1,024 rows: time over `from_tensor_slices`"
+        yield Figure(what, ratio, at_most=1.5, detail=detail)
 
 
 def run(scratch: Path) -> Iterator[Figure]:
@@ -166,9 +173,6 @@ def run(scratch: Path) -> Iterator[Figure]:
     try:
         yield from (against_records(workload, scratch, folder) for workload in GOALS)
         yield from dense_slices(folder)
-        for values in (0, 1, 5, 10, 100):
-            ratio, detail = max(sparse_slices(folder, values, rows) for rows in (32, 64, 128, 1024))
-            what = f"Sparse rows of {values} values, 32 to 1,024 rows: time over `from_tensor_slices`"
-            yield Figure(what, ratio, at_most=1.5, detail=detail)
+        yield from sparse_figures(folder)
     finally:
         shutil.rmtree(folder)
