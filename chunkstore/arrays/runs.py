@@ -31,9 +31,12 @@ def bounds_of_equal(keys: Values) -> Ints:
 
 def joined_runs(starts: Ints, counts: Ints) -> tuple[Ints, Ints]:
     """The same numbers in the same order, with empty runs dropped and touching ones joined."""
-    starts, counts = starts[counts > 0], counts[counts > 0]
-    bounds = bounds_of_equal(starts - offsets_of(counts)[:-1])
-    return starts[bounds[:-1]], np.diff(offsets_of(counts)[bounds])
+    if not counts.all():
+        starts, counts = starts[counts > 0], counts[counts > 0]
+    stops, is_edge = starts + counts, np.ones(len(starts) + 1, bool)
+    np.not_equal(starts[1:], stops[:-1], out=is_edge[1:-1])
+    starts = starts[is_edge[:-1]]
+    return starts, stops[is_edge[1:]] - starts
 
 
 def take_runs(values: Values, starts: Ints, counts: Ints) -> Values:

@@ -9,7 +9,7 @@ from chunkstore.api.rows import Rows, View
 from chunkstore.arrays.runs import expand, offsets_of
 from chunkstore.arrays.types import Ints, Values
 from chunkstore.packing.histories import Names, id_dtype, read_ids, read_lists, source_of
-from chunkstore.packing.lines import Lines
+from chunkstore.packing.lines import Lines, lines_for
 from chunkstore.packing.shapes import COUNT, OWNERS, Shapes, filler
 from chunkstore.support.warn import warn
 from chunkstore.tables.batches import Batch
@@ -74,7 +74,7 @@ class DenseBatches(Regrouped):
             for array, name in self._lists.items():
                 lengths = sequence_lengths(self.parent, name, rows)
                 longest[array] = max(longest[array], (int(lengths.max()), -first - int(lengths.argmax())))
-                needed = np.minimum(-(-lengths // shapes.seq_len), capacities[array])
+                needed = np.minimum(lines_for(lengths, shapes.seq_len), capacities[array])
                 lines[array] = np.concatenate([lines[array], needed])
             cuts = _cuts(lines, capacities, shapes.num_rows_per_batch)
             starts.append(np.array(cuts[1:], np.int64) + rows[-1] + 1 - len(lines["batch"]))
@@ -130,12 +130,12 @@ class DenseBatches(Regrouped):
 
         def gather(picks: Ints) -> Batch:
             chosen = (picks[:, None] * len(devices) + devices).reshape(-1)
-            held, slots = counts[chosen], shapes.num_rows_per_batch
-            members, places = expand(firsts[chosen], held), expand(np.arange(len(chosen)) * slots, held)
+            is_held = np.arange(shapes.num_rows_per_batch) < counts[chosen, None]
+            members = expand(firsts[chosen], counts[chosen])
             made: dict[str, Values] = {}
             for name, values in each.items():
-                made[name] = np.full(len(chosen) * slots, filler(name), values.dtype)
-                made[name][places] = values[members]
+                made[name] = np.full(is_held.shape, filler(name), values.dtype)
+                made[name][is_held] = values.take(members)
             for array, cut in lines.items():
                 made[array], made[OWNERS[array]] = cut.batches(chosen, shapes.lines[array])
             return {name: made[name].reshape(len(picks), *self._fields[name].least_shape) for name in names}

@@ -5,10 +5,11 @@ import numpy as np
 from chunkstore.arrays.runs import offsets_of
 from chunkstore.arrays.types import Ints, Values
 from chunkstore.packing.shapes import COUNT
-from chunkstore.tables.design import rows_in
 from chunkstore.views.pieces import Pieces, equal_runs
 
-_SLAB_BYTES = 512 << 10  # which stays in the processor's cache between being copied and being masked
+
+def lines_for(lengths: Ints, seq_len: int) -> Ints:
+    return (lengths + (seq_len - 1)) // seq_len
 
 
 class Lines:
@@ -18,41 +19,45 @@ class Lines:
         self._items, self._firsts, self._width = lists.items, firsts, seq_len
         if len(self._items) < seq_len:
             self._items = np.pad(self._items, (0, seq_len))
-        self.lengths = np.append(lists.lengths, 0)
-        self._starts, self._lines = offsets_of(lists.lengths), (self.lengths + (seq_len - 1)) // seq_len
-        self.used = np.diff(offsets_of(self._lines)[firsts])
+        self.lengths, self._starts = lists.lengths, offsets_of(lists.lengths)
+        self.used = np.diff(offsets_of(lines_for(self.lengths, seq_len))[firsts])
         # A line is copied whole and then masked, so those that start after `_safe` are copied from a padded tail.
         self._safe = len(self._items) - seq_len
-        self._tail = np.pad(self._items[self._safe :], (0, seq_len))
+        self._tail = np.concatenate([self._items[self._safe :]] * 2)
         self._masks = np.array([0, -1], self._items.dtype).repeat(seq_len)
 
     def batches(self, chosen: Ints, capacity: int) -> tuple[Values, Values]:
         """The lines of those batches, `capacity` for each, and the slot that owns each line."""
-        width, total = self._width, len(chosen) * capacity
-        # Each batch ends with a spare list, of no items, that takes its unused lines.
+        width = self._width
+        # Each batch ends with a spare list, which fills its unused lines.
         held = self._firsts[chosen + 1] - self._firsts[chosen] + 1
         edges = offsets_of(held)
-        numbers, spares = np.arange(edges[-1]), edges[1:] - 1
-        slots = (numbers - edges[:-1].repeat(held)).astype(COUNT)
+        slots, spares = np.arange(edges[-1]) - edges[:-1].repeat(held), edges[1:] - 1
         members = self._firsts[chosen].repeat(held) + slots
-        lines, starts, lengths = (each.take(members) for each in (self._lines, self._starts, self.lengths))
-        slots[spares], lines[spares], lengths[spares] = -1, capacity - self.used[chosen], 0
-        owners = numbers.repeat(lines)
-        begins = (starts - offsets_of(lines)[:-1] * width).take(owners)
-        begins += np.arange(0, total * width, width)
-        gaps = (begins - (starts + lengths - width).take(owners)).clip(0, width)
-        return self._masked(begins, gaps), slots.take(owners)
+        starts = self._starts.take(members)
+        lengths = self._starts.take(members + 1, mode="clip") - starts
+        slots[spares], lengths[spares] = -1, (capacity - self.used[chosen]) * width
+        lines = lines_for(lengths, width)
+        offsets = offsets_of(lines)
+        begins = (starts - offsets[:-1] * width).repeat(lines)
+        begins += np.arange(0, len(begins) * width, width)
+        owners, out = slots.astype(COUNT).repeat(lines), self._copied(begins)
+        gaps = lines * width - lengths
+        short = np.flatnonzero(gaps > 0)
+        self._mask(out, offsets[1:].take(short) - 1, gaps.take(short))
+        out[np.flatnonzero(owners < 0)] = -1
+        return out, owners
 
-    def _masked(self, begins: Ints, gaps: Ints) -> Values:
-        """The lines from `begins` on, each with -1, which has every bit set, over its last `gaps` items."""
-        width, near = self._width, np.minimum(begins, self._safe)
-        out = np.empty((len(begins), width), self._items.dtype)
-        step = rows_in(_SLAB_BYTES, width * out.itemsize)
-        for part in (slice(at, at + step) for at in range(0, len(out), step)):
-            lines, masks = equal_runs(self._items, near[part], width), equal_runs(self._masks, gaps[part], width)
-            np.bitwise_or(lines, masks, out=out[part])
-        late = np.flatnonzero((begins > self._safe) & (gaps < width))
-        out[late] = equal_runs(self._tail, begins[late] - self._safe, width) | equal_runs(
-            self._masks, gaps[late], width
-        )
+    def _copied(self, begins: Ints) -> Values:
+        """A line's worth of items from each of `begins` on. What lies past the last item is arbitrary."""
+        out = equal_runs(self._items, np.minimum(begins, self._safe), self._width)
+        late = np.flatnonzero(begins > self._safe)
+        late = late[begins[late] < len(self._items)]
+        out[late] = equal_runs(self._tail, begins[late] - self._safe, self._width)
         return out
+
+    def _mask(self, out: Values, lines: Ints, gaps: Ints) -> None:
+        """Put -1, which has every bit set, over the last `gaps` items of those lines."""
+        masked, line = equal_runs(self._masks, gaps, self._width), f"V{self._width * out.itemsize}"
+        masked |= out.take(lines, axis=0)
+        out.view(line).put(lines, masked.view(line))  # as single values, lines are copied several times faster

@@ -74,16 +74,17 @@ class VaryingComponent(Component):
         table = np.empty((len(rows), *index.row_shape), np.int64)
         index.read_rows(rows, table, reading.spread)
         starts, shapes = table[:, 0], table[:, 1:]
-        if self.field.kind == "ragged":  # an entry that was never written is all zeros
-            fixed = [axis for axis, n in enumerate(self.field.shape) if n is not None]
-            shapes[:, fixed] = [self.field.least_shape[axis] for axis in fixed]
-        ends = starts + shapes.prod(axis=1, dtype=np.float64)  # floats cannot wrap round
-        if len(rows) and ends.max() > self.known_values:
+        for axis, size in enumerate(self.field.shape if self.field.kind == "ragged" else ()):
+            if size is not None:  # an entry that was never written is all zeros
+                shapes[:, axis] = size
+        axes = list(shapes.T)  # NumPy is slow to multiply along a short axis
+        ends = starts + math.prod(axes, start=np.float64(1))  # floats cannot wrap round
+        if (reach := ends.max(initial=0)) > self.known_values:
             self.know_values(self.committed_values())  # another writer has replaced a row since
-        if len(rows) and (table.min() < 0 or ends.max() > self.known_values):
+        if table.min(initial=0) < 0 or reach > self.known_values:
             row = rows[((table < 0).any(axis=1) | (ends > self.known_values)).argmax()]
             raise CorruptionError(f"Row {row} of {self.name!r} is damaged: its index entry points outside its values.")
-        return Entries(starts, shapes, shapes.prod(axis=1))
+        return Entries(starts, shapes, math.prod(axes[1:], start=axes[0].copy()))
 
     def stage(self, rows: Ints, reading: Reading) -> Gather:
         starts, shapes, counts = self.entries(rows, reading)
