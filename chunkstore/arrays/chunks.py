@@ -19,8 +19,8 @@ Spread: TypeAlias = Callable[[Sequence[Task]], Any]
 Use: TypeAlias = Callable[[int, Values], None]
 #: Memory of a whole chunk's shape into which that chunk may be decoded, in place of a call to `Use`.
 Into: TypeAlias = Callable[[int], Values | None]
-#: Decodes a chunk that was fetched, given its number, into memory of a whole chunk's shape.
-Decode: TypeAlias = Callable[[int, Values], None]
+#: Decodes chunks that were fetched, given their numbers, end to end into contiguous memory.
+Decode: TypeAlias = Callable[[Sequence[int], Values], None]
 
 
 class ShardDamageError(Exception):
@@ -77,6 +77,10 @@ class ChunkReader(ABC):
     def fetch(self, chunks: Ints, spread: Spread) -> Decode | None:
         """Check the chunks and keep them as they are stored. None unless they are compressed and have checksums."""
         return None
+
+    def is_mapped(self, chunk: Shape) -> bool:
+        """Whether `fetch` would leave that chunk in a file's pages, and so take no memory."""
+        return False
 
     def forget(self) -> None:  # noqa: B027
         """Check each cached version again before it is next used."""

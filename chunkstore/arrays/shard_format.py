@@ -54,9 +54,13 @@ def decode_chunk(layout: Layout, stored: Values, out: Values | None = None) -> V
     if layout.compressor is None:
         return stored[: layout.chunk_bytes].view(layout.dtype).reshape(layout.chunk)
     chunk = np.empty(layout.chunk, layout.dtype) if out is None else out
-    data = stored.data
-    layout.compressor.decode_into(data[:-_CHECKSUM_BYTES] if layout.checksum else data, raw_bytes(chunk).data)
+    decompress_chunk(layout, stored, raw_bytes(chunk).data)
     return chunk
+
+
+def decompress_chunk(layout: Layout, stored: Values, out: memoryview) -> None:
+    assert layout.compressor
+    layout.compressor.decode_into(stored.data[:-_CHECKSUM_BYTES] if layout.checksum else stored.data, out)
 
 
 def encode_chunk(layout: Layout, values: Values) -> list[Bytes]:

@@ -2,7 +2,7 @@
 
 import secrets
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import pairwise
@@ -12,6 +12,7 @@ import numpy as np
 
 from chunkstore.arrays import shard_format
 from chunkstore.arrays.chunks import ChunkReader, Decode, Into, Located, ShardDamageError, Spread, Task, Use
+from chunkstore.arrays.dtypes import raw_bytes
 from chunkstore.arrays.layout import Layout
 from chunkstore.arrays.runs import bounds_of_equal
 from chunkstore.arrays.shard_copy import ShardCopy
@@ -105,22 +106,29 @@ class ShardReader(ChunkReader):
     def fetch(self, chunks: Ints, spread: Spread) -> Decode | None:
         layout = self.layout
         found: dict[int, Values | None] = {}
-        shards: dict[int, Shape] = {}
         if not (layout.compressor and layout.checksum):
             return None
 
         def fetch(shard: Shape, places: Ints, entries: Ints) -> None:
             found.update(zip(places.tolist(), self._stored(shard, entries), strict=True))
-            shards.update(dict.fromkeys(places.tolist(), shard))
 
-        def decode(place: int, out: Values) -> None:
-            if (stored := found[place]) is None:
-                out[...] = self.fill
-                return
-            self._decoded(shards[place], stored, out)
+        def decode(places: Sequence[int], out: Values) -> None:
+            memory, size = raw_bytes(out).data, layout.chunk_bytes
+            for at, place in enumerate(places):
+                if (stored := found[place]) is None:
+                    out.reshape(len(places), -1)[at] = self.fill
+                    continue
+                try:
+                    shard_format.decompress_chunk(layout, stored, memory[at * size : (at + 1) * size])
+                except ValueError as error:
+                    raise self.damage(layout.place_of(tuple(chunks[place].tolist()))[0], str(error)) from None
 
         spread([partial(fetch, *part) for part in self._parts(chunks)])
         return decode
+
+    def is_mapped(self, chunk: Shape) -> bool:
+        opened = self.open(self.layout.place_of(chunk)[0])
+        return opened.data is not None or opened.copy is not None
 
     def _parts(self, chunks: Ints) -> Iterator[tuple[Shape, Ints, Ints]]:
         """As `_by_shard`, in parts of the size of one task."""

@@ -14,11 +14,12 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from chunkstore.arrays.chunks import Task
+from chunkstore.arrays.shuffled_rows import ShuffledRows
 from chunkstore.arrays.types import Allocate, Values
 from chunkstore.loading.order import Window
 from chunkstore.loading.plan import Epoch, Plan
 from chunkstore.loading.prefetch import Prefetcher
-from chunkstore.loading.recycler import Recycler, keep_freed_batches
+from chunkstore.loading.recycler import keep_freed_batches, recycler_for
 from chunkstore.support.threads import REMOTE_THREADS, usable_cores
 from chunkstore.tables.batches import Batch, join_batches
 from chunkstore.tables.source import Reading, Source, Stage
@@ -96,7 +97,7 @@ class _Engine(Generic[T]):
         self._stager = ThreadPoolExecutor(1, _THREAD_PREFIX)
         self._gatherers = ThreadPoolExecutor(threads, _THREAD_PREFIX)
         self._dispatcher = threading.Thread(target=self._dispatch, name=_THREAD_PREFIX, daemon=True)
-        self._reading = Reading(self._spread, Recycler()).with_encoded(encoded)
+        self._reading = Reading(self._spread, recycler_for(options.buffer)).with_encoded(encoded)
         self._whole: tuple[Source, list[int], Window, Stage] | None = None
         self._stopped = threading.Event()
         self._prefetcher = Prefetcher(source, _THREAD_PREFIX, self._stopped)
@@ -188,6 +189,9 @@ class _Engine(Generic[T]):
             with suppress(BaseException):
                 running.pop().exception()
         picks = np.arange(len(window.rows)) if window.picks is None else window.picks
+        if window.lanes is not None:
+            rows = ShuffledRows(window.rows, window.lanes)
+            return _Staged(epoch, epoch.source.stage_shuffled(rows, self._names, self._reading), picks)
         # Data that is one window stays staged from epoch to epoch, unless this process has changed it.
         revisions = [table.catalog.revision for table in self._tables]
         if (

@@ -9,6 +9,7 @@ from chunkstore.loading.engine import Group, read_groups
 from chunkstore.loading.options import Options
 from chunkstore.loading.padding import Padding
 from chunkstore.loading.plan import Plan
+from chunkstore.loading.recycler import recycler_for
 from chunkstore.loading.state import Place
 from chunkstore.support.arguments import whole_number
 from chunkstore.support.warn import warn
@@ -35,6 +36,8 @@ class Loader:
     """
 
     def __init__(self, source: Source, options: Options, ranks: Callable[[], tuple[int, int]] | None = None) -> None:
+        if not isinstance(options, Options):
+            raise TypeError("A Loader is not built by hand. Call loader(batch_size) on a dataset or a view.")
         self.source, self.options = source, options
         self._ranks = ranks or options.one_process_ranks
         if ranks is None:
@@ -50,6 +53,7 @@ class Loader:
         self._skipped = options.start
         self._pass: _Pass | None = None
         self._is_placed = bool(options.start)
+        self._pools = recycler_for(options.buffer)  # held, so that they last from one pass to the next
 
     def __len__(self) -> int:
         """The steps in a whole pass, on every rank, whatever `start` or a loaded state will skip."""

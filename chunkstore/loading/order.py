@@ -29,22 +29,30 @@ _TURN, _SHIFT, _STRATA, _ROWS, _PHASE, _BUCKETS = range(6)
 
 
 class Window(NamedTuple):
-    """The rows to stage, and for each position its place among them. No `picks` means that they are in order."""
+    """The rows to stage, and for each position its place among them. No `picks` means that they are in order.
+
+    With `lanes`, the rows are first shuffled as `ShuffledRows` are, and `picks` are places in the result.
+    """
 
     rows: Ints
     picks: Values | None = None
+    lanes: Values | None = None
+
+    def plain(self) -> "Window":
+        """The same order, with no `lanes`."""
+        return self if self.lanes is None else Window(self.rows, self.lanes.reshape(-1).take(self.picks))
 
     def in_order(self) -> Ints:
-        return self.rows if self.picks is None else self.rows[self.picks]
+        return self.rows if self.picks is None else self.rows[self.plain().picks]
 
     def only(self, places: Ints | slice) -> "Window":
         """The window for some of its positions, staging no row that they do not need."""
-        if self.picks is None:
+        if (picks := self.plain().picks) is None:
             return Window(self.rows[places])
-        picks = self.picks[places]
+        picks = picks[places]
         needed = np.zeros(len(self.rows), bool)
         needed[picks] = True
-        return Window(self.rows[needed], (needed.cumsum(dtype=self.picks.dtype) - 1)[picks])
+        return Window(self.rows[needed], (needed.cumsum(dtype=picks.dtype) - 1)[picks])
 
 
 class Order(ABC):
@@ -127,7 +135,9 @@ class WindowedOrder(Order):
         firsts, blocks = offsets_of(sizes), self.blocks_of(number)
         if places is None:
             slots = self._slots(number, sizes, firsts, longest, 0, count)
-            return Window(self._blocks.members(blocks), slots[visits].T.reshape(-1)[: stop - start])
+            np.minimum(slots[:, -1], stop - start - 1, out=slots[:, -1])  # a short lane's last place is never picked
+            picks = np.arange(longest, dtype=slots.dtype)[:, None] + (visits * longest).astype(slots.dtype)
+            return Window(self._blocks.members(blocks), picks.reshape(-1)[: stop - start], slots)
         # A rank needs a few neighbouring lanes, and only those are worked out.
         turns, lanes = places // count, visits[places % count]
         low, high = int(lanes.min()), int(lanes.max()) + 1
@@ -142,7 +152,7 @@ class WindowedOrder(Order):
     def _slots(self, number: int, sizes: Ints, firsts: Ints, longest: int, low: int, high: int) -> Values:
         """For each lane from `low` to `high`, the places of its rows in the window, permuted."""
         key, step = key_of(self._key, _ROWS, number), max(1, _SLAB // longest)
-        slots = np.empty((high - low, longest), np.int32 if firsts[high] < 2**31 else np.int64)
+        slots = np.empty((high - low, longest), np.int32 if firsts[high] < 2**30 else np.int64)
         for at in range(low, high, step):
             lanes = slice(at, min(at + step, high))
             shuffled = permutations(key, longest, at, sizes[lanes] < longest)
@@ -180,7 +190,7 @@ class BucketedOrder(Order):
         self.starts = inner.starts
 
     def window(self, number: int, places: Ints | None = None) -> Window:
-        rows, picks = self.inner.window(number)
+        rows, picks, _ = self.inner.window(number).plain()
         lengths, step = self._lengths(rows), self._step
         picks = np.arange(len(rows)) if picks is None else picks.copy()
         head, size = min(-int(self.starts[number]) % step, len(rows)), _STEPS_SORTED_TOGETHER * step

@@ -16,6 +16,8 @@ from chunkstore.loading.steps import Share, Steps
 from chunkstore.tables.source import Source
 
 _PART_BYTES = 32 << 20
+_SHORT_ROW = 1024
+_LONG_LANE = 32
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class Epoch:
             else:
                 window = self.order.window(number, positions - start)
             if grain is None or len(positions) <= most * 1.2:
-                yield window
+                yield window if self._shuffles_lanes(window) else window.plain()
             else:
                 # Where chunks are short, a part ends with a batch instead: one that spans two is copied twice.
                 unit = batch if max(batch, 16 * grain) <= most else grain
@@ -63,6 +65,10 @@ class Epoch:
                 cuts = range(size - done % batch * (unit == batch), len(rows), size)
                 yield from map(Window, np.split(rows, cuts))
             done += len(positions)
+
+    def _shuffles_lanes(self, window: Window) -> bool:
+        """Whether the rows are short and many enough that it pays to shuffle each lane while staging it."""
+        return self.row_bytes < _SHORT_ROW and window.lanes is not None and window.lanes.shape[1] >= _LONG_LANE
 
 
 @dataclass(frozen=True)

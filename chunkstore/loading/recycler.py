@@ -4,12 +4,15 @@ import math
 import weakref
 from contextlib import suppress
 from functools import cache
+from typing import Any
 
 import numpy as np
 
 from chunkstore.arrays.types import DType, Shape, Values
+from chunkstore.support.threads import Lock
 
 _WORTH_KEEPING = 1 << 20
+_MOST_KEPT_IDLE = 256 << 20
 
 
 @cache
@@ -23,16 +26,21 @@ def keep_freed_batches() -> None:
 
 
 class Recycler:
-    """An `Allocate` for one thread, whose arrays' memory comes back when they and all their views are dropped."""
+    """An `Allocate` whose arrays' memory comes back when they and all their views are dropped."""
 
     def __init__(self) -> None:
         self._free: list[Values] = []
+        self._lock = Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return recycler_for, (0,)
 
     def __call__(self, shape: Shape, dtype: DType) -> Values:
         size = math.prod(shape) * dtype.itemsize
         if size < _WORTH_KEEPING:
             return np.empty(shape, dtype)
-        memory = self._reused(size)
+        with self._lock:
+            memory = self._reused(size)
         # Through a memoryview, so that views keep this array alive and not only the memory under it.
         array = np.frombuffer(memory.data, np.uint8, size)
         weakref.finalize(array, self._free.append, memory).atexit = False
@@ -47,3 +55,11 @@ class Recycler:
             while released < size:
                 released += len(self._free.pop(0))
         return np.empty(size + size // 32, np.uint8)  # the next window may be a little larger
+
+
+_shared: "weakref.WeakValueDictionary[None, Recycler]" = weakref.WeakValueDictionary()
+
+
+def recycler_for(buffer: int) -> Recycler:
+    """Passes with a modest buffer share one, so that each finds the last one's pools. It lives while it is held."""
+    return _shared.setdefault(None, Recycler()) if buffer <= _MOST_KEPT_IDLE else Recycler()

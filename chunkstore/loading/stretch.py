@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from chunkstore.loading.order import Window
 from chunkstore.loading.plan import Plan
 from chunkstore.loading.steps import Share, Steps
 from chunkstore.tables.batches import Batch
@@ -25,7 +26,7 @@ class Stretch:
         """Transforms run in the calling thread, and nothing is read ahead: the rows beyond are another task's."""
         epoch, size, left = next(self.plan.epochs()), self.plan.options.batch_size, self.rows
         share = Share(Steps(self.start + self.rows, self.start, 1, 1), epoch.order.lanes, 0)
-        for window in dataclasses.replace(epoch, share=share, position=self.start).windows():
+        for window in map(Window.plain, dataclasses.replace(epoch, share=share, position=self.start).windows()):
             stage = epoch.source.stage(window.rows, epoch.source.names, Reading().with_encoded(self.encoded))
             picks = np.arange(len(window.rows)) if window.picks is None else window.picks
             for at in range(0, len(picks), size):

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -28,11 +27,10 @@ class AlignedMemory:
     """An `Allocate` for one pass, whose arrays TensorFlow and JAX take over with no copy. NumPy aligns too loosely."""
 
     def __init__(self) -> None:
-        self._recycler, self._lock = Recycler(), threading.Lock()
+        self._recycler = Recycler()
 
     def __call__(self, shape: Shape, dtype: DType) -> Values:
-        with self._lock:
-            memory = self._recycler((math.prod(shape) * dtype.itemsize + _ALIGNMENT,), np.dtype(np.uint8))
+        memory = self._recycler((math.prod(shape) * dtype.itemsize + _ALIGNMENT,), np.dtype(np.uint8))
         return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _ALIGNMENT)
 
 

@@ -53,7 +53,10 @@ class EvenBlocks(Blocks):
         return self._starts(blocks + 1) - self._starts(blocks)
 
     def members(self, blocks: Ints) -> Ints:
-        return expand(self._starts(blocks), self.sizes(blocks))
+        starts, sizes = self._starts(blocks), self.sizes(blocks)
+        if (sizes == self._size).all():
+            return (starts[:, None] + np.arange(self._size * bool(len(blocks)))).reshape(-1)
+        return expand(starts, sizes)
 
     def find(self, rows: Ints) -> Ints:
         return (rows + self._skipped) // self._size

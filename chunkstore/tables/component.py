@@ -11,6 +11,7 @@ import numpy as np
 from chunkstore.arrays.chunked import ChunkedArray
 from chunkstore.arrays.chunks import Decode, ShardDamageError
 from chunkstore.arrays.documents import Document
+from chunkstore.arrays.shuffled_rows import ShuffledRows
 from chunkstore.arrays.types import Allocate, DType, Ints, Shape, Values
 from chunkstore.errors import CorruptionError
 from chunkstore.tables.field import Field
@@ -50,6 +51,10 @@ class Component(ABC):
 
     @abstractmethod
     def stage(self, rows: Ints, reading: Reading) -> Gather: ...
+
+    def stage_shuffled(self, rows: ShuffledRows, reading: Reading) -> Gather:
+        gather = self.stage(rows.rows, reading)
+        return lambda picks, allocate: gather(rows.places(picks), allocate)
 
     def drop_held(self) -> None:
         """Forget the assignments that are being held in memory."""
@@ -113,23 +118,28 @@ class FixedComponent(Component):
             return mapped
         if decode := array.fetch_rows(rows, reading.spread):
             return partial(self._decoded, decode, int(rows.max(initial=0)) + 1)
-        is_text = array.dtype.kind in "OUS"
-        pool = (np.empty if is_text else reading.allocate)((len(rows), *array.row_shape), array.dtype)
+        pool = (np.empty if self._is_text else reading.allocate)((len(rows), *array.row_shape), array.dtype)
         array.read_rows(rows, pool, reading.spread)
+        return partial(self._taken, pool)
 
-        def gather(picks: Ints, allocate: Allocate | None) -> Values:
-            if is_text:
-                return pool[picks].astype(object)
-            out = (allocate or np.empty)((len(picks), *array.row_shape), array.dtype)
-            return pool.take(picks, axis=0, out=out, mode="clip")  # any other mode copies twice
+    def stage_shuffled(self, rows: ShuffledRows, reading: Reading) -> Gather:
+        pool = None if self._is_text else self.array.read_shuffled(rows, reading.allocate, reading.spread)
+        return super().stage_shuffled(rows, reading) if pool is None else partial(self._taken, pool)
 
-        return gather
+    @property
+    def _is_text(self) -> bool:
+        return self.dtype.kind in "OUS"
+
+    def _taken(self, pool: Values, picks: Ints, allocate: Allocate | None) -> Values:
+        if self._is_text:
+            return pool[picks].astype(object)
+        out = (allocate or np.empty)((len(picks), *pool.shape[1:]), pool.dtype)
+        return pool.take(picks, axis=0, out=out, mode="clip")  # any other mode copies twice
 
     def _decoded(self, decode: Decode, length: int, picks: Ints, allocate: Allocate | None) -> Values:
         out = (allocate or np.empty)((len(picks), *self.array.row_shape), self.array.dtype)
         with self.explained(length, self.check_current):
-            for at, pick in enumerate(picks.tolist()):
-                decode(pick, out[at : at + 1])
+            decode(picks.tolist(), out)
         return out
 
 

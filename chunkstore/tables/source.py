@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from chunkstore.arrays.chunks import Spread
-from chunkstore.arrays.types import Allocate, Ints
+from chunkstore.arrays.shuffled_rows import ShuffledRows
+from chunkstore.arrays.types import Allocate, Ints, Values
 from chunkstore.tables.batches import Batch, Column, Row, lengths_of, rows_of
 from chunkstore.tables.blocks import Blocks
 from chunkstore.tables.field import Field
@@ -60,6 +61,16 @@ class Stage(ABC):
         return rows_of(self.gather(picks))
 
 
+class PickedStage(Stage):
+    """Another stage's rows at `places`."""
+
+    def __init__(self, inner: Stage, places: Values) -> None:
+        self._inner, self._places = inner, places
+
+    def gather(self, picks: Ints, allocate: Allocate | None = None) -> Batch:
+        return self._inner.gather(self._places[picks].astype(np.int64, copy=False), allocate)
+
+
 class Source(ABC):
     """An immutable sequence of rows."""
 
@@ -89,6 +100,10 @@ class Source(ABC):
     @abstractmethod
     def stage(self, rows: Ints, names: Sequence[str], reading: Reading) -> Stage:
         """Do all the I/O for those components of those rows, which may repeat and come in any order."""
+
+    def stage_shuffled(self, rows: ShuffledRows, names: Sequence[str], reading: Reading) -> Stage:
+        """As `stage` of the rows in their shuffled order. Tables shuffle as they read, so that gathering is faster."""
+        return PickedStage(self.stage(rows.rows, names, reading), rows.lanes.reshape(-1))
 
     @property
     def names(self) -> list[str]:
@@ -154,5 +169,5 @@ class Source(ABC):
     def check_names(self, names: Sequence[str]) -> None:
         known = self.names
         for name in names:
-            if name not in known:
-                raise KeyError(f"There is no component {name!r}. The components are {known}.")
+            if not isinstance(name, str) or name not in known:
+                raise KeyError(f"There is no component {name!r:.80}. The components are {known}.")

@@ -1,6 +1,6 @@
 """A dataset's rows as of one commit."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from chunkstore.arrays.selection import Selection
+from chunkstore.arrays.shuffled_rows import ShuffledRows
 from chunkstore.arrays.types import Allocate, Ints
 from chunkstore.errors import CorruptionError, FormatError
 from chunkstore.tables import design
@@ -57,7 +58,9 @@ class Table(Source):
         return self.catalog.components(self.info, names)
 
     def component(self, name: str) -> Component:
-        return self.catalog.known(self.info, name) or self.components([name])[name]
+        if name not in self.info.paths:
+            self.check_names([name])
+        return self.catalog.component(self.info, name)
 
     def shape_of(self, name: str) -> tuple[int | None, ...]:
         return self.component(name).shape(self.info.rows[name])
@@ -122,10 +125,16 @@ class Table(Source):
             for component in self.components(names).values() if self.folder.storage.cache else ():
                 reading.note(component, rows)
             return _NotedStage()
+        return self._staged(rows, names, lambda component: component.stage(rows, reading))
+
+    def stage_shuffled(self, rows: ShuffledRows, names: Sequence[str], reading: Reading) -> Stage:
+        return self._staged(rows.rows, names, lambda component: component.stage_shuffled(rows, reading))
+
+    def _staged(self, rows: Ints, names: Sequence[str], stage: Callable[[Component], Gather]) -> Stage:
         gathers = {}
         for name, component in self.components(names).items():
             with component.explained(self.info.rows[name], self.check_current):
-                gathers[name] = component.stage(rows, reading)
+                gathers[name] = stage(component)
         self._check_still_there(rows)
         return TableStage(gathers)
 

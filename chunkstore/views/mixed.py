@@ -9,12 +9,11 @@ import numpy as np
 
 from chunkstore.arrays.noise import key_of
 from chunkstore.arrays.runs import offsets_of
-from chunkstore.arrays.types import Allocate, Ints
+from chunkstore.arrays.types import Ints
 from chunkstore.support.arguments import whole_number
 from chunkstore.support.warn import warn
-from chunkstore.tables.batches import Batch
 from chunkstore.tables.blocks import Blocks, JoinedBlocks, by_part
-from chunkstore.tables.source import BlockRows, Reading, Source, Stage
+from chunkstore.tables.source import BlockRows, PickedStage, Reading, Source, Stage
 from chunkstore.views.concat import Concat
 from chunkstore.views.derived import Derived, digest
 from chunkstore.views.draws import Draws, Interleaving
@@ -73,7 +72,7 @@ class Mix(Derived):
 
     def stage(self, rows: Ints, names: Sequence[str], reading: Reading) -> Stage:
         distinct, places = np.unique(self.parent_rows(rows), return_inverse=True)
-        return _PickedStage(self.parent.stage(distinct, names, reading), places)
+        return PickedStage(self.parent.stage(distinct, names, reading), places)
 
     def lengths(self, name: str, rows: Ints) -> Ints:
         return self.parent.lengths(name, self.parent_rows(rows))
@@ -84,14 +83,6 @@ class Mix(Derived):
             view._epoch = epoch
             vars(view).pop("_draws", None)
         return view
-
-
-class _PickedStage(Stage):
-    def __init__(self, inner: Stage, places: Ints) -> None:
-        self._inner, self._places = inner, places
-
-    def gather(self, picks: Ints, allocate: Allocate | None = None) -> Batch:
-        return self._inner.gather(self._places[picks], allocate)
 
 
 class _InterleavedBlocks(Blocks):

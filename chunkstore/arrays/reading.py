@@ -1,0 +1,247 @@
+"""Reading an array in chunks: by selection, by row or by runs of rows, as a copy or where the rows are mapped."""
+
+import math
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from chunkstore.arrays.chunks import ChunkReader, Decode, Into, Located, Patch, Plan, Spread, Use
+from chunkstore.arrays.dtypes import raw_bytes
+from chunkstore.arrays.mapped_rows import MappedRows, MappedRuns
+from chunkstore.arrays.runs import bounds_of_equal, expand, offsets_of
+from chunkstore.arrays.selection import Selection
+from chunkstore.arrays.shuffled_rows import Load, ShuffledRows
+from chunkstore.arrays.types import Allocate, Ints, Shape, Values
+
+_LONG_COPY = 32 << 10  # below this many bytes from a chunk, one gather by address beats a Python step for each
+_LONG_RUN = 256  # rows, from which on a Python step for each run beats any work for each row
+_DECODED_BYTES = 16 << 20
+_FEW_ROWS = 4
+_MANY_CHUNKS = 16
+_CACHED_BYTES = 512 << 10
+
+
+class ReadableArray:
+    """Rows of `row_shape`. How many there are is the caller's to know, since each commit has its own count."""
+
+    def __init__(self, reader: ChunkReader, row_shape: Shape) -> None:
+        self.reader, self.row_shape = reader, row_shape
+        self.chunk, self.shard, self.dtype = reader.chunk, reader.shard, reader.fill.dtype
+        self.row_bytes = math.prod(row_shape) * self.dtype.itemsize
+        self._whole_rows = bool(self.chunk) and self.chunk[1:] == row_shape
+        self._held: dict[Shape, Patch] = {}  # assignments that are not yet written, which reads must see
+
+    def read(self, selection: Selection) -> Values:
+        """The selection's block."""
+        block = np.empty(selection.block_shape, self.dtype)
+        others_whole = all(selection.ranges.get(axis) == range(n) for axis, n in enumerate(self.row_shape, 1))
+        if self._whole_rows and others_whole and block.size > _FEW_ROWS * math.prod(self.row_shape):
+            out, span = block.reshape(-1, *self.row_shape), selection.ranges.get(0)
+            if span and span.step == 1:
+                self.read_runs(np.array([span.start]), np.array([len(span)]), out)
+            else:
+                self.read_rows(selection.along(0), out)
+        else:
+            self._read_pieces(selection, block, None)
+        return block
+
+    def read_row(self, row: int) -> Any:
+        """One row, with none of the planning that costs as much as reading it. None where it needs that."""
+        if not self._whole_rows or self._held or not self.row_bytes or self.dtype.kind == "O":
+            return None
+        number, inside = divmod(row, self.chunk[0])
+        found = []
+        self.reader.read_one(
+            (number, *[0] * len(self.row_shape)), lambda _, values: found.append(values[inside : inside + 1].copy())
+        )
+        return found[0][0]
+
+    def read_rows(self, rows: Ints, out: Values, spread: Spread | None = None) -> None:
+        """Fill `out` with those rows, reading each chunk once."""
+        if not out.size:
+            return
+        if not self._whole_rows:
+            self._read_pieces(Selection(rows, (int(rows.max()) + 1, *self.row_shape)), out, spread)
+            return
+        size = self.chunk[0]
+        is_break = rows[1:] - rows[:-1] != 1
+        if (np.count_nonzero(is_break) + 1) * min(size // 2, _LONG_RUN) <= len(rows):
+            firsts = np.concatenate([[0], np.flatnonzero(is_break) + 1])
+            self.read_runs(rows[firsts], np.diff(firsts, append=len(rows)), out, spread)
+            return
+        numbers = rows // size
+        bounds = bounds_of_equal(numbers)
+        if out.nbytes < _LONG_COPY * (len(bounds) - 1) and (mapped := self._locate(rows, numbers, bounds, spread)):
+            out[...] = mapped(slice(None))
+            return
+        if size * self.row_bytes < _LONG_COPY and len(bounds) * size * self.row_bytes <= _DECODED_BYTES:
+            # Short chunks are cheaper to decode whole, side by side, and then pick from in one call.
+            chunks, which = np.unique(numbers[bounds[:-1]], return_inverse=True)
+            whole = np.empty((len(chunks) * size, *self.row_shape), self.dtype)
+            self.read_runs(chunks * size, np.full(len(chunks), size), whole, spread)
+            whole.take(rows + (np.repeat(which, np.diff(bounds)) - numbers) * size, axis=0, out=out, mode="clip")
+            return
+        chunks, stretches = _grouped(numbers[bounds[:-1]])
+        starts, counts, edges, inside = bounds[:-1], np.diff(bounds), bounds.tolist(), rows - numbers * size
+
+        def use(place: int, values: Values) -> None:
+            mine = stretches[place]
+            if len(mine) == 1:
+                part = slice(edges[mine[0]], edges[mine[0] + 1])
+                values.take(inside[part], axis=0, out=out[part], mode="clip")
+            else:
+                places = expand(starts[mine], counts[mine])
+                out[places] = values.take(inside[places], axis=0)
+
+        self._visit(self._coordinates(chunks), use, None, spread)
+
+    def read_runs(self, starts: Ints, counts: Ints, out: Values, spread: Spread | None = None) -> None:
+        """Fill `out` with runs of consecutive rows, none empty, end to end. Chunks must hold whole rows."""
+        size = self.chunk[0]
+        _, numbers, lows, highs = _cut_at_chunks(starts, counts, size)
+        offsets, is_whole = offsets_of(highs - lows)[:-1], highs - lows == size
+        if self._copy_mapped(numbers[is_whole], offsets[is_whole], out, spread):
+            numbers, lows, highs, offsets = (each[~is_whole] for each in (numbers, lows, highs, offsets))
+        cuts = list(
+            zip(lows.tolist(), highs.tolist(), offsets.tolist(), (offsets + highs - lows).tolist(), strict=True)
+        )
+        chunks, groups = _grouped(numbers)
+
+        def use(place: int, values: Values) -> None:
+            for low, high, start, stop in map(cuts.__getitem__, groups[place]):
+                out[start:stop] = values[low:high]
+
+        def into(place: int) -> Values | None:
+            _, _, start, stop = cuts[groups[place][0]]
+            return out[start:stop] if stop - start == size and len(groups[place]) == 1 else None
+
+        self._visit(self._coordinates(chunks), use, into, spread)
+
+    def _copy_mapped(self, numbers: Ints, offsets: Ints, out: Values, spread: Spread | None) -> bool:
+        """Copy many small chunks whole to those rows of `out`, with no Python step for each. False if it cannot."""
+        size = self.chunk[0] * self.row_bytes
+        if not 0 < size < _LONG_COPY or len(numbers) < _MANY_CHUNKS or not out.flags.c_contiguous:
+            return False
+        if not (located := self._located(numbers, spread)):
+            return False
+        chunk = np.dtype((np.void, size))
+        mapped = MappedRows(located.addresses, located.owners, (), chunk)
+        places = np.ndarray((len(out) - self.chunk[0] + 1,), chunk, raw_bytes(out), strides=(self.row_bytes,))
+        for at in range(0, len(numbers), step := _CACHED_BYTES // size):
+            places[offsets[at : at + step]] = mapped(slice(at, at + step))
+        return True
+
+    def read_shuffled(self, rows: ShuffledRows, allocate: Allocate, spread: Spread | None = None) -> Values | None:
+        """Those rows in their shuffled order. None unless they fill much of their chunks, and these are mapped."""
+        chunks = rows.in_chunks(self.chunk[0]) if self._whole_rows and self.row_bytes else None
+        if chunks is None or not (load := self._loader(chunks.numbers, spread)):
+            return None
+        out = allocate((len(rows), *self.row_shape), self.dtype)
+        (spread or self.reader.spread)(chunks.tasks(load, out))
+        return out
+
+    def _loader(self, numbers: Ints, spread: Spread | None) -> Load | None:
+        if located := self._located(numbers, spread):
+            mapped = MappedRows(located.addresses, located.owners, self.chunk, self.dtype)
+            return lambda start, stop: mapped(slice(start, stop)).reshape(-1, *self.row_shape)
+        chunks = self._coordinates(numbers)
+        if self._held or not self.reader.is_mapped(tuple(chunks[0].tolist())):
+            return None
+        if not (decode := self.reader.fetch(chunks, spread or self.reader.spread)):
+            return None
+
+        def load(start: int, stop: int) -> Values:
+            whole = np.empty(((stop - start) * self.chunk[0], *self.row_shape), self.dtype)
+            decode(range(start, stop), whole)
+            return whole
+
+        return load
+
+    def locate_rows(self, rows: Ints, spread: Spread | None = None) -> MappedRows | None:
+        """Check those rows and leave them where they are mapped. None where they have to be read instead."""
+        if not self._whole_rows or not len(rows):
+            return None
+        numbers = rows // self.chunk[0]
+        return self._locate(rows, numbers, bounds_of_equal(numbers), spread)
+
+    def fetch_rows(self, rows: Ints, spread: Spread | None = None) -> Decode | None:
+        """Fetch rows that are each one long, compressed chunk, to be decoded later straight into a batch."""
+        if not self._whole_rows or self.chunk[0] > 1 or self.row_bytes < _LONG_COPY or self._held:
+            return None
+        return self.reader.fetch(self._coordinates(rows), spread or self.reader.spread)
+
+    def locate_runs(self, starts: Ints, counts: Ints, spread: Spread | None = None) -> MappedRuns | None:
+        """The same for runs of consecutive rows, of which some, but not all, may be empty."""
+        met, numbers, lows, highs = _cut_at_chunks(starts, counts, self.chunk[0])
+        if not (located := self._located(numbers, spread)):
+            return None
+        addresses = located.addresses + lows * self.row_bytes
+        return MappedRuns(met, addresses, (highs - lows) * self.row_bytes, located.owners)
+
+    def chunks_of_rows(self, rows: Ints) -> Ints:
+        """The numbers, along the first axis, of the chunks that hold those rows. Some may repeat."""
+        numbers = rows // self.chunk[0]
+        return numbers[bounds_of_equal(numbers)[:-1]]
+
+    def chunks_of_runs(self, starts: Ints, counts: Ints) -> Ints:
+        starts, counts = starts[counts > 0], counts[counts > 0]
+        firsts = starts // self.chunk[0]
+        return np.unique(expand(firsts, (starts + counts - 1) // self.chunk[0] - firsts + 1))
+
+    def plans(self, numbers: Ints) -> list[Plan]:
+        """How to fetch ahead every chunk with one of those numbers along the first axis."""
+        across = [np.arange(-(-n // size)) for n, size in zip(self.row_shape, self.chunk[1:], strict=True)]
+        chunks = np.stack(np.meshgrid(np.unique(numbers), *across, indexing="ij"), axis=-1)
+        return self.reader.plans(chunks.reshape(-1, len(self.chunk)))
+
+    def _locate(self, rows: Ints, numbers: Ints, bounds: Ints, spread: Spread | None) -> MappedRows | None:
+        chunks = numbers[bounds[:-1]]
+        if not (located := self._located(chunks, spread)):
+            return None
+        addresses = np.repeat(located.addresses - chunks * (self.chunk[0] * self.row_bytes), np.diff(bounds))
+        addresses += rows * self.row_bytes
+        return MappedRows(addresses, located.owners, self.row_shape, self.dtype)
+
+    def _located(self, numbers: Ints, spread: Spread | None) -> Located | None:
+        return None if self._held else self.reader.locate(self._coordinates(numbers), spread or self.reader.spread)
+
+    def _coordinates(self, numbers: Ints) -> Ints:
+        chunks = np.zeros((len(numbers), len(self.chunk)), np.int64)
+        chunks[:, 0] = numbers
+        return chunks
+
+    def _read_pieces(self, selection: Selection, block: Values, spread: Spread | None) -> None:
+        pieces = list(selection.pieces(self.chunk))
+
+        def use(place: int, values: Values) -> None:
+            block[pieces[place].outside] = values.transpose(selection.axes)[pieces[place].inside]
+
+        chunks = np.array([piece.chunk for piece in pieces], np.int64).reshape(len(pieces), len(self.chunk))
+        self._visit(chunks, use, None, spread)
+
+    def _visit(self, chunks: Ints, use: Use, into: Into | None, spread: Spread | None) -> None:
+        held = self._held
+
+        def use_patched(place: int, values: Values) -> None:
+            patch = held.get(tuple(chunks[place].tolist()))
+            use(place, patch.over(values) if patch else values)
+
+        tasks = self.reader.tasks(chunks, use_patched) if held else self.reader.tasks(chunks, use, into)
+        (spread or self.reader.spread)(tasks)
+
+
+def _cut_at_chunks(starts: Ints, counts: Ints, size: int) -> tuple[Ints, Ints, Ints, Ints]:
+    """How many pieces each run has, then each piece's chunk, and where it starts and stops there."""
+    firsts = starts // size
+    met = np.where(counts, (starts + counts - 1) // size - firsts + 1, 0)
+    numbers = expand(firsts, met)
+    lows = np.maximum(np.repeat(starts, met) - numbers * size, 0)
+    return met, numbers, lows, np.minimum(np.repeat(starts + counts, met) - numbers * size, size)
+
+
+def _grouped(keys: Ints) -> tuple[Ints, list[list[int]]]:
+    """The distinct keys, and for each the places where it stands."""
+    order = np.argsort(keys, kind="stable")
+    bounds, places = bounds_of_equal(keys[order]), order.tolist()
+    return keys[order[bounds[:-1]]], [places[start:stop] for start, stop in pairwise(bounds.tolist())]
