@@ -36,16 +36,16 @@ class Catalog:
             with self._lock:
                 loads = [partial(self._load, info, name) for name in missing if info.ids[name] not in self._components]
                 run_all(loads, REMOTE_THREADS if self.folder.storage.remote else 1)
-        found = {name: self._components[info.ids[name]] for name in names}
-        for name, component in found.items():
-            if isinstance(component, VaryingComponent):
-                component.know_values(info.values.get(name, 0))
-        return found
+        return {name: self.component(info, name) for name in names}
 
-    def known(self, info: Info, name: str) -> Component | None:
-        """The component, if it is loaded and has nothing to learn from `info`."""
-        component = self._components.get(info.ids.get(name, ""))
-        return component if isinstance(component, FixedComponent) else None
+    def component(self, info: Info, name: str) -> Component:
+        """Each read of a row comes through here, so a component that is loaded costs only lookups."""
+        component = self._components.get(info.ids[name])
+        if component is None:
+            return self.components(info, [name])[name]
+        if name in info.values and isinstance(component, VaryingComponent):
+            component.know_values(info.values[name])
+        return component
 
     def loaded(self) -> list[Component]:
         return list(self._components.values())
