@@ -81,3 +81,6 @@ if not TYPE_CHECKING:
         if name in _LAZY_NAMES:
             return getattr(importlib.import_module(f"chunkstore.{_LAZY_NAMES[name]}"), name)
         raise AttributeError(f"module 'chunkstore' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -2,6 +2,7 @@
 
 import importlib.util
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,9 @@ import zarr
 
 import chunkstore as cs
 
-for package in ("chunkstore", "chunkstore_torch", "chunkstore_tensorflow", "chunkstore_jax", "chunkstore_dask"):
+ADAPTERS = ("torch", "tensorflow", "jax", "dask")
+
+for package in ("chunkstore", *(f"chunkstore_{extra}" for extra in ADAPTERS)):
     folder = Path(importlib.util.find_spec(package).origin).parent
     assert folder.is_relative_to(sys.prefix), folder
     assert (folder / "py.typed").exists(), folder
@@ -19,14 +22,16 @@ ds = cs.from_arrays("digits", {"image": images, "name": [f"row {i}" for i in ran
 assert np.array_equal(zarr.open_array("digits/image")[:], images)
 assert sorted(name for batch in ds.loader(32, shuffle=True) for name in batch["name"]) == sorted(ds["name"])
 
-for extra, use in {
+uses = {
     "torch": ds.to_pytorch,
     "tensorflow": ds.to_tensorflow,
     "jax": ds.to_jax,
     "dask": ds["image"].to_dask,
     "images": lambda: ds.resize_images("image", (2, 2)),
     "bfloat16": lambda: cs.Field((), "bfloat16"),
-}.items():
+}
+imports = {extra: partial(importlib.import_module, f"chunkstore_{extra}") for extra in ADAPTERS}
+for extra, use in [*uses.items(), *imports.items()]:
     try:
         use()
     except ImportError as error:

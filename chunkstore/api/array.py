@@ -82,6 +82,17 @@ class ViewArray:
         values = self[...]
         return np.asarray(values.to_dense() if self.field.sparse else values, dtype)
 
+    def __eq__(self, other: object) -> bool:
+        """A plain False would pass for a mask, and `ds["x", ds["y"] != 3] = 0` would write every row."""
+        if other is not self and (isinstance(other, ViewArray | list | tuple) or np.isscalar(other)):
+            raise TypeError(
+                f"{self.name!r} is stored, so its values must be read to be compared: use ds[{self.name!r}][:]. "
+                "To choose rows in bounded memory, use filter()."
+            )
+        return NotImplemented
+
+    __hash__ = object.__hash__
+
     def to_dask(self, chunks: Any = None) -> Any:
         """A Dask array whose tasks each read whole chunks."""
         return require("chunkstore_dask", "dask").to_dask(self, chunks)
@@ -97,7 +108,7 @@ class Array(ViewArray):
     """
 
     def __init__(self, path: str, storage: Storage, mode: str = "r+") -> None:
-        store, self.name = open_array(Folder(storage, path), is_writable(mode))
+        store, self.name = open_array(Folder(checked_storage(storage, "Array"), path), is_writable(mode))
         self._store, self._assigner = store, Assigner(store)
 
     @classmethod
@@ -174,6 +185,12 @@ class Encoded:
         column = self._source.read(rows, [self._name], Reading().with_encoded([self._name]))[self._name]
         items = np.fromiter((row.tobytes() for row in column), object, len(rows))
         return items[0] if is_single else items
+
+
+def checked_storage(storage: Storage, caller: str) -> Storage:
+    if not isinstance(storage, Storage):
+        raise TypeError(f"{caller}() needs a Storage, not {storage!r:.80}. To open a path or a URL, use open().")
+    return storage
 
 
 def is_writable(mode: str) -> bool:

@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
-from chunkstore.api.array import Array, is_writable
+from chunkstore.api.array import Array, checked_storage, is_writable
 from chunkstore.api.attrs import Attrs
-from chunkstore.api.rows import Rows, shared_prefix
+from chunkstore.api.indexing import shared_prefix
+from chunkstore.api.rows import Rows
 from chunkstore.storage.base import CacheOption, Storage
 from chunkstore.support.arguments import whole_number
 from chunkstore.tables.appender import check_names
@@ -30,9 +31,8 @@ class Dataset(Rows):
     def __init__(
         self, path: str, storage: Storage, mode: str = "r+", *, cache: CacheOption = None, timeout: float = TIMEOUT
     ) -> None:
-        if not isinstance(storage, Storage):
-            raise TypeError(f"Dataset() needs a Storage, not {storage!r:.80}. To open a path or a URL, use open().")
-        self._attach(Store(Folder(storage.with_cache(cache), path, timeout), is_writable(mode)))
+        folder = Folder(checked_storage(storage, "Dataset").with_cache(cache), path, timeout)
+        self._attach(Store(folder, is_writable(mode)))
 
     def _attach(self, store: Store) -> "Dataset":
         self._store, self._assigner = store, Assigner(store)
@@ -90,6 +90,9 @@ class Dataset(Rows):
             self._assigner.assign(... if index is None else index, {name: value})
         else:
             self._assigner.assign(index, self._by_name(value, "The value"))
+
+    def __delitem__(self, key: Any) -> None:
+        raise TypeError("Use drop() to remove a component. To remove rows, resize(), or filter() and then save().")
 
     def _by_name(self, values: Any, what: str) -> Mapping[str, Any]:
         names = self.keys()

@@ -18,6 +18,7 @@ from chunkstore.support.extras import require
 from chunkstore.support.progress import Progress
 from chunkstore.tables.appender import common_length
 from chunkstore.tables.creation import delete_table, write_table
+from chunkstore.tables.description import check_fields
 from chunkstore.tables.field import Field
 from chunkstore.tables.folder import TIMEOUT, Folder
 from chunkstore.tables.inference import compressed, field_of_column
@@ -75,7 +76,10 @@ def from_arrays(
     dict by name.
     """
     if not isinstance(arrays, Mapping) or not arrays:
-        raise ValueError(f'from_arrays() needs a dict with at least one array, such as {{"x": x}}, not {arrays!r:.80}.')
+        raise ValueError(
+            'from_arrays() takes a path and then a dict with at least one array, such as {"x": x}, '
+            f"not this {type(arrays).__name__}. For a list of dicts, use from_rows()."
+        )
     storage = storage_at(url, storage_options)
     lazy = {name: column for name, column in arrays.items() if hasattr(column, "numblocks")}
     if on_dask := lazy and require("chunkstore_dask.writing", "dask"):
@@ -135,7 +139,9 @@ def delete(url: Url, *, storage_options: StorageOptions = None) -> None:
 
 def concat(datasets: Iterable[Rows]) -> View:
     """Datasets or views with the same components, one after another."""
-    return View(Concat(sources_of(datasets)))
+    # Joining one at a time must not nest a level deeper each time.
+    parts = [part for one in sources_of(datasets) for part in (one.sources if type(one) is Concat else [one])]
+    return View(Concat(parts))
 
 
 def mix(datasets: Iterable[Rows], weights: ArrayLike, *, rows: int | None = None, seed: int = 0) -> View:
@@ -154,6 +160,7 @@ def sources_of(datasets: Iterable[Rows]) -> list[Source]:
 
 
 def _given_fields(fields: Mapping[str, Field] | None, names: Mapping[str, Any]) -> dict[str, Field]:
-    if unknown := [name for name in fields or {} if name not in names]:
+    given = check_fields(fields) if fields else {}
+    if unknown := [name for name in given if name not in names]:
         raise ValueError(f"fields names {unknown}, but the data has only {list(names)}.")
-    return dict(fields or {})
+    return given

@@ -117,7 +117,9 @@ def _kept(value: Any) -> Any:
         array = row_as_array(value)
         return value if array is None else array
     if hasattr(value, "__array__"):
-        return np.asarray(value).copy()
+        return (
+            value.copy() if isinstance(value, np.ndarray) else np.asarray(value).copy()
+        )  # a mask stays, to be refused
     return copy.deepcopy(value)
 
 

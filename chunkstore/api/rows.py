@@ -1,24 +1,14 @@
-"""What datasets and views share: reading, deriving views, feeding and saving."""
+"""The base of datasets and views: deriving views and saving, beside indexing and feeding."""
 
-import itertools
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from chunkstore.api.array import ViewArray
-from chunkstore.arrays.types import DType
+from chunkstore.api.feeding import Feeding
 from chunkstore.errors import ReadOnlyError
-from chunkstore.loading.loader import Loader
-from chunkstore.loading.options import Options
 from chunkstore.storage.urls import Url
-from chunkstore.support.arguments import byte_size, whole_number
-from chunkstore.support.extras import require
+from chunkstore.support.arguments import whole_number
 from chunkstore.support.progress import Progress
-from chunkstore.tables.batches import Row, rows_of
 from chunkstore.tables.field import Field
-from chunkstore.tables.row_index import split_key
 from chunkstore.tables.source import Source
 from chunkstore.views.choosing import rows_kept, rows_of_splits, rows_taken
 from chunkstore.views.derived import Select, Take, WithIndex
@@ -31,93 +21,26 @@ from chunkstore.views.windows import Windows, warn_if_split_leaks
 if TYPE_CHECKING:
     from chunkstore.api.dataset import Dataset
 
-T = TypeVar("T")
+
+_WRITES = ("append", "extend", "resize", "writer", "buffered", "add", "drop")
+# What users of other libraries try first.
+_INSTEAD = {
+    "shuffle": "Pass shuffle=True to loader() or to_pytorch() and its siblings.",
+    "batch": "Use loader(batch_size), or pass batch_size to to_pytorch() and its siblings.",
+    "repeat": "Pass epochs to loader() or to_pytorch() and its siblings.",
+    "close": "No file stays open, and a write is stored when it returns.",
+} | dict.fromkeys(_WRITES, "A view is read-only. Write to its dataset, or save() it as a new one.")
 
 
-class Rows(ABC):
-    """Named components with the same rows."""
+class Rows(Feeding):
+    """A dataset or a view."""
 
-    @property
-    @abstractmethod
-    def source(self) -> Source:
-        """These rows as they are now, in the form that loaders and integrations work on."""
+    if not TYPE_CHECKING:
 
-    def _array(self, name: str) -> ViewArray:
-        return ViewArray(self.source, name)
-
-    @property
-    def fields(self) -> dict[str, Field]:
-        return dict(self.source.fields)
-
-    @property
-    def shapes(self) -> dict[str, tuple[int | None, ...]]:
-        return self._each(lambda array: array.shape)
-
-    @property
-    def dtype(self) -> dict[str, DType]:
-        return self._each(lambda array: array.dtype)
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """The longest leading tuple that all components' shapes share."""
-        return shared_prefix(list(self.shapes.values()))
-
-    def _each(self, get: Callable[[Any], T]) -> dict[str, T]:
-        return {name: get(self._array(name)) for name in self.source.fields}
-
-    def keys(self) -> list[str]:
-        return self.source.names
-
-    def items(self) -> list[tuple[str, Any]]:
-        return [(name, self._array(name)) for name in self.keys()]
-
-    def __contains__(self, name: object) -> bool:
-        return isinstance(name, str) and name in self.keys()
-
-    def __len__(self) -> int:
-        return len(self.source)
-
-    def __iter__(self) -> Iterator[Row]:
-        return self.source.iterate()
-
-    def __getitem__(self, key: Any) -> Any:
-        """`["x"]` is an array, `["x", i]` indexes it, and `[i]` indexes every component into a dict."""
-        name, index = self._split(key)
-        if name is not None:
-            return self._array(name) if index is None else self._array(name)[index]
-        source = self.source
-        if self._computes_rows() and len(index) == 1 and np.ndim(index[0]) <= 1 and index[0] is not None:
-            rows, is_single, _ = split_key(index, len(source), 1)  # one call of a map serves all components
-            batch = source.read(rows)
-            return next(rows_of(batch)) if is_single else batch
-        return {name: source.index(name, index) for name in source.names}
-
-    def __getitems__(self, rows: Sequence[int]) -> list[Row]:
-        """Several rows in one read, which is how PyTorch's DataLoader asks a map-style dataset for a batch."""
-        source = self.source
-        return list(rows_of(source.read(split_key((rows,), len(source), 1).rows)))
-
-    def _computes_rows(self) -> bool:
-        return True
-
-    def _split(self, key: Any) -> tuple[str | None, Any]:
-        """The component that a key names, if any, and the rest of it."""
-        if isinstance(key, str):
-            return key, None
-        if isinstance(key, tuple | list) and key and isinstance(key[0], str):
-            if any(isinstance(item, str) for item in key[1:]):
-                raise IndexError(f"An index names one component, not {key!r}. For several, use select().")
-            return key[0], tuple(key[1:]) or None
-        index = key if isinstance(key, tuple) else (key,)
-        used = sum(
-            np.ndim(i) if getattr(i, "dtype", None) == np.bool_ else i is not None and i is not ... for i in index
-        )
-        if (used > 1 or not self._computes_rows()) and used > len(self.shape):
-            raise IndexError(
-                f"Too many indices: {used} were given, but the components share only the shape {self.shape}. "
-                f"Their shapes are {self.shapes}; index one by name."
-            )
-        return None, index
+        def __getattr__(self, name: str) -> Any:
+            if name in _INSTEAD:
+                raise AttributeError(f"A {type(self).__name__} has no {name}(). {_INSTEAD[name]}")
+            return object.__getattribute__(self, name)  # Python's own error, or that of a property that failed
 
     def select(self, *names: str) -> "View":
         """Some components. The others are never read."""
@@ -198,77 +121,6 @@ class Rows(ABC):
         """Rows of `size` consecutive rows, starting at every `stride`th. A last window that is short is left out."""
         return View(Windows(self.source, size, stride))
 
-    def loader(
-        self,
-        batch_size: int,
-        *,
-        shuffle: bool = False,
-        seed: int = 0,
-        drop_last: bool = False,
-        epochs: int | None = 1,
-        epoch: int = 0,
-        start: int = 0,
-        rank: int | None = None,
-        world_size: int | None = None,
-        buffer: int | str = "256MiB",
-        threads: int | None = None,
-        pad: Any = None,
-        bucket_by: str | None = None,
-    ) -> Loader:
-        """Batches as dicts of NumPy arrays. docs/loading.md explains the options and the promises."""
-        options = Options(
-            batch_size=batch_size,
-            shuffle=shuffle,
-            seed=seed,
-            drop_last=drop_last,
-            epochs=epochs,
-            epoch=epoch,
-            start=start,
-            rank=rank,
-            world_size=world_size,
-            buffer=byte_size("buffer", buffer),
-            threads=threads,
-            pad=pad,
-            bucket_by=bucket_by,
-        )
-        return Loader(self.source, options)
-
-    def to_pytorch(
-        self,
-        transform: Any = None,
-        *,
-        batch_size: int | None = None,
-        device: Any = None,
-        as_tuple: Any = None,
-        **options: Any,
-    ) -> Any:
-        """A `torch.utils.data.IterableDataset` of batches, or with no `batch_size` of rows."""
-        require("torch", "torch")
-        adapter = require("chunkstore_torch", "torch").to_pytorch
-        return adapter(self, transform, batch_size=batch_size, device=device, as_tuple=as_tuple, **options)
-
-    def to_tensorflow(
-        self, transform: Any = None, *, batch_size: int | None = None, as_tuple: Any = None, **options: Any
-    ) -> Any:
-        """A `tf.data.Dataset` of batches, or with no `batch_size` of rows."""
-        require("tensorflow", "tensorflow")
-        adapter = require("chunkstore_tensorflow", "tensorflow").to_tensorflow
-        return adapter(self, transform, batch_size=batch_size, as_tuple=as_tuple, **options)
-
-    def to_jax(
-        self,
-        transform: Any = None,
-        *,
-        batch_size: int | None = None,
-        sharding: Any = None,
-        as_tuple: Any = None,
-        **options: Any,
-    ) -> Any:
-        """An iterable of device arrays, placed by `sharding` one step ahead."""
-        require("jax", "jax")
-        adapter = require("chunkstore_jax", "jax").to_jax
-        return adapter(self, transform, batch_size=batch_size, sharding=sharding, as_tuple=as_tuple, **options)
-
     def save(
         self,
         url: Url,
@@ -300,14 +152,13 @@ class Rows(ABC):
 
         return str(fragment(Overview.of(self.source)))
 
-    def _summary(self) -> str:
-        return ", ".join(repr(array)[1:-1].partition(" ")[2] for _, array in self.items())
-
 
 class View(Rows):
     """Rows that are derived from a dataset as they are read. Nothing is copied, and nothing can be written."""
 
     def __init__(self, source: Source) -> None:
+        if not isinstance(source, Source):
+            raise TypeError("A View is not built by hand. Call select(), take() or another method of a dataset.")
         self._source = source
 
     @property
@@ -319,10 +170,3 @@ class View(Rows):
 
     def __repr__(self) -> str:
         return f"<View {self._summary()}>"
-
-
-def shared_prefix(tuples: Sequence[tuple[int | None, ...]]) -> tuple[int, ...]:
-    columns = itertools.takewhile(
-        lambda sizes: len(set(sizes)) == 1 and sizes[0] is not None, zip(*tuples, strict=False)
-    )
-    return tuple(sizes[0] for sizes in columns)

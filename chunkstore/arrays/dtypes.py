@@ -75,10 +75,18 @@ def cast_exactly(value: Any, dtype: DType, what: str) -> Values:
 
 def _as_array(value: Any, dtype: DType) -> Values:
     source = np.asarray(value)
+    if source is not value and _is_masked(value, source.ndim):
+        raise ValueError("some of its values are masked. Choose what to store for them with .filled()")
     # NumPy turns [1, 2**63] and [2**53 + 1, 1.0] into float64, rounding the integers.
     if dtype.kind in "iu" and source.dtype.kind == "f" and isinstance(value, list | tuple):
         return np.asarray(value, object)
     return source
+
+
+def _is_masked(value: Any, ndim: int) -> bool:
+    """Of an array, or a list of them. `np.asarray` would give whatever lies under the mask."""
+    parts = value if ndim > 1 and isinstance(value, list | tuple) else (value,)
+    return any(hasattr(kind, "mask") for kind in set(map(type, parts))) and any(map(np.ma.is_masked, parts))
 
 
 def _is_always_exact(source: DType, target: DType) -> bool:

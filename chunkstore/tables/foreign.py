@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from chunkstore.arrays.chunked import ChunkedArray
-from chunkstore.arrays.chunks import ChunkReader
+from chunkstore.arrays.chunks import ChunkReader, ChunkWriter, Patch, Task
 from chunkstore.arrays.documents import Document, read_document
 from chunkstore.arrays.layout import Layout
 from chunkstore.arrays.remote_reader import reader_for
-from chunkstore.errors import FormatError
+from chunkstore.arrays.types import Shape
+from chunkstore.errors import FormatError, ReadOnlyError
 from chunkstore.storage.base import Storage, checked_key, join
 from chunkstore.support.threads import REMOTE_THREADS, run_all
 from chunkstore.support.warn import warn
@@ -39,13 +40,29 @@ class _UnsupportedError(FormatError):
     """An array that does no harm, but cannot be a component."""
 
 
+class _NoWriter(ChunkWriter):
+    """For a component that was opened apart from its dataset. zarr would delete a shard that holds only `fill`."""
+
+    def __init__(self, url: str) -> None:
+        self._url = url
+
+    def patch(self, shard: Shape, patches: dict[Shape, Patch], guard: Task, kept_rows: int | None = None) -> None:
+        raise ReadOnlyError(
+            f"{self._url} is part of a chunkstore dataset, and can only be read by itself. "
+            "To write, open the dataset: the folder that holds info.json."
+        )
+
+
 def open_foreign(folder: Folder, paths: Mapping[str, str] | None = None) -> Table:
     """The arrays at `paths`, from the storage's root, or else the array or the whole group in `folder`."""
     storage, is_group = folder.storage, False
     if paths is None:
         root = _node(storage, folder.path)
         if root is None:
-            raise FileNotFoundError(f"There is no dataset at {folder.url}: it has no info.json and no Zarr metadata.")
+            raise FileNotFoundError(
+                f"There is no dataset at {folder.url}: it has no info.json and no Zarr metadata. "
+                "Name the folder that holds one of those, or convert() files of another format."
+            )
         is_group = not _is_array(root)
         paths = {name: folder.key(name) for name in _arrays(storage, folder.path, root)} if is_group else None
         paths = {LONE_ARRAY: folder.path} if paths is None else paths
@@ -164,7 +181,7 @@ def _component(storage: Storage, name: str, path: str) -> tuple[Component, int]:
     reader: ChunkReader = reader_for(storage, path, layout, complete=is_own) if layout else chunks
     dims = attrs.pop("_ARRAY_DIMENSIONS", None) or document.get("dimension_names")
     attrs.pop(OWN, None)
-    arrays = {"": ChunkedArray(reader, chunks, shape[1:])}
+    arrays = {"": ChunkedArray(reader, _NoWriter(url) if is_own else chunks, shape[1:])}
     return FixedComponent(name, field, arrays, tuple(dims) if dims else None, attrs, _always), shape[0] if shape else 0
 
 

@@ -113,13 +113,20 @@ def _field_of_numbers(name: str, rows: Iterable[Any], first_row: int) -> Field:
 
 
 def compressed(fields: Mapping[str, Field], compress: Any, level: float | None = None) -> dict[str, Field]:
-    """Apply one codec, or a dict of them by name. None changes nothing, and one image codec changes only images."""
+    """Apply one codec, or a dict of them by name. None changes nothing, and one image codec changes only images.
+
+    A level alone is for the codecs that the fields have, but not those of images, which would lose detail.
+    """
     if isinstance(compress, Mapping):
         if unknown := [name for name in compress if name not in fields]:
             raise ValueError(f"compress names {unknown}, but the components are {list(fields)}.")
         chosen = dict(compress)
-    elif compress is None:
+    elif compress is None and level is None:
         chosen = {}
+    elif compress is None:
+        chosen = {name: one.compress for name, one in fields.items() if one.compress and one.kind != "image"}
+        if not chosen:
+            raise ValueError(f'compresslevel={level!r} needs a codec to apply to. Pass one, such as compress="zstd".')
     elif check_compress(compress) in IMAGE_CODECS:
         chosen = {name: compress for name, field in fields.items() if _could_be_images(field)}
         if not chosen:

@@ -4,7 +4,7 @@ from chunkstore.support.extras import require
 
 require("torch", "torch")
 
-from chunkstore_torch.dataloader import DataLoader  # noqa: E402
-from chunkstore_torch.dataset import TorchDataset, to_pytorch  # noqa: E402
+from chunkstore_torch.dataloader import DataLoader
+from chunkstore_torch.dataset import TorchDataset, to_pytorch
 
 __all__ = ["DataLoader", "TorchDataset", "to_pytorch"]

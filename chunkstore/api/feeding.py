@@ -1,0 +1,81 @@
+"""Feeding a dataset or a view to NumPy or to a framework."""
+
+from typing import Any
+
+from chunkstore.api.indexing import Indexing
+from chunkstore.loading.loader import Loader
+from chunkstore.loading.options import Options
+from chunkstore.support.arguments import byte_size
+from chunkstore.support.extras import require
+
+
+class Feeding(Indexing):
+    """The loader, and the adapters on it, which are imported when they are first used."""
+
+    def loader(
+        self,
+        batch_size: int,
+        *,
+        shuffle: bool = False,
+        seed: int = 0,
+        drop_last: bool = False,
+        epochs: int | None = 1,
+        epoch: int = 0,
+        start: int = 0,
+        rank: int | None = None,
+        world_size: int | None = None,
+        buffer: int | str = "256MiB",
+        threads: int | None = None,
+        pad: Any = None,
+        bucket_by: str | None = None,
+    ) -> Loader:
+        """Batches as dicts of NumPy arrays. docs/loading.md explains the options and the promises."""
+        options = Options(
+            batch_size=batch_size,
+            shuffle=shuffle,
+            seed=seed,
+            drop_last=drop_last,
+            epochs=epochs,
+            epoch=epoch,
+            start=start,
+            rank=rank,
+            world_size=world_size,
+            buffer=byte_size("buffer", buffer),
+            threads=threads,
+            pad=pad,
+            bucket_by=bucket_by,
+        )
+        return Loader(self.source, options)
+
+    def to_pytorch(
+        self,
+        transform: Any = None,
+        *,
+        batch_size: int | None = None,
+        device: Any = None,
+        as_tuple: Any = None,
+        **options: Any,
+    ) -> Any:
+        """A `torch.utils.data.IterableDataset` of batches, or with no `batch_size` of rows."""
+        adapter = require("chunkstore_torch", "torch").to_pytorch
+        return adapter(self, transform, batch_size=batch_size, device=device, as_tuple=as_tuple, **options)
+
+    def to_tensorflow(
+        self, transform: Any = None, *, batch_size: int | None = None, as_tuple: Any = None, **options: Any
+    ) -> Any:
+        """A `tf.data.Dataset` of batches, or with no `batch_size` of rows."""
+        adapter = require("chunkstore_tensorflow", "tensorflow").to_tensorflow
+        return adapter(self, transform, batch_size=batch_size, as_tuple=as_tuple, **options)
+
+    def to_jax(
+        self,
+        transform: Any = None,
+        *,
+        batch_size: int | None = None,
+        sharding: Any = None,
+        as_tuple: Any = None,
+        **options: Any,
+    ) -> Any:
+        """An iterable of device arrays, placed by `sharding` one step ahead."""
+        adapter = require("chunkstore_jax", "jax").to_jax
+        return adapter(self, transform, batch_size=batch_size, sharding=sharding, as_tuple=as_tuple, **options)
