@@ -143,7 +143,7 @@ def _stretches(source: Source, fields: Mapping[str, Field], seed: int, shuffle: 
     row_bytes = max(source.row_bytes, sum(field.row_bytes for field in fields.values()))
     widest = max(fields.values(), key=lambda field: field.row_bytes)
     is_wide = widest.kind == "fixed" and widest.row_bytes * len(fields) >= row_bytes / 2
-    shard = design.grid_for(widest, fields)[1][0] if is_wide else design.rows_in(design.SHARD_BYTES, row_bytes)
+    shard = design.Grids(fields).of(widest)[1][0] if is_wide else design.rows_in(design.SHARD_BYTES, row_bytes)
     least = plan.options.batch_size if source.computes([name for name in fields if name not in encoded]) else shard
     if shuffle:  # each task reads nearly all of the window that it has a part of
         least = max(least, min(total, design.rows_in(plan.options.buffer, source.row_bytes)) // _TASKS_IN_A_WINDOW)

@@ -2,26 +2,30 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
+import numpy as np
+
 from chunkstore.arrays.documents import Document, as_attrs, read_document
-from chunkstore.errors import ChunkstoreError, FormatError
+from chunkstore.errors import ChunkstoreError, ConflictError, FormatError
 from chunkstore.storage.base import Storage
 from chunkstore.support.progress import Progress, reporting
 from chunkstore.tables.appender import packed_slabs
 from chunkstore.tables.catalog import Catalog
 from chunkstore.tables.description import check_fields, describe, group_document
+from chunkstore.tables.design import Grids
 from chunkstore.tables.field import Field
 from chunkstore.tables.folder import METADATA, Folder
 from chunkstore.tables.info import INFO, Info
 from chunkstore.tables.lease import Lease
 from chunkstore.tables.packed import Packed
-from chunkstore.tables.removal import is_scratch, remove_component, remove_unlisted
+from chunkstore.tables.removal import announced, is_scratch, remove_component, remove_unlisted
 from chunkstore.tables.store import Store
 from chunkstore.tables.transaction import Transaction
 
 _CLUTTER = (".DS_Store", "Thumbs.db", "lost+found")
+_EVERYTHING = ["."]
 
 
 def write_table(
@@ -72,8 +76,9 @@ def new_table(
     """
     attrs = as_attrs(attrs or {})
     component_attrs = {name: as_attrs(given) for name, given in (component_attrs or {}).items()}
-    for name in fields:
-        describe(name, name, "", fields)
+    grids = Grids(fields)
+    for name, field in fields.items():
+        describe(name, name, "", field, grids)
     check_destination(folder, overwrite)
 
     def accept(found: Info) -> None:
@@ -81,17 +86,25 @@ def new_table(
             raise _exists(folder)
 
     with Lease(folder, absent=Info(unfinished=True), accept=accept) as lease:
+        if lease.info.removing and not overwrite:
+            raise ConflictError(
+                f"A writer that failed stopped while it was removing its files from {folder.url}, and could yet remove "
+                "new ones. Once it has ended, pass overwrite=True or call delete()."
+            )
         try:
-            _empty(lease)
+            has_leftovers = not overwrite and lease.info.commit > 1
+            with announced(lease, _EVERYTHING) if has_leftovers else nullcontext():
+                _empty(lease)
             transaction = Transaction(Catalog(folder), lease)
             lease.fence.put(folder.key(METADATA), group_document(attrs))
             with transaction.new_components(fields, component_attrs):
                 yield transaction
-            transaction.commit(transaction.info.replace(unfinished=False, attrs=attrs))
+            transaction.commit(transaction.info.replace(unfinished=False, removing=[], attrs=attrs))
         except BaseException:
             with suppress(OSError, ChunkstoreError):
                 if lease.info.unfinished:
-                    _remove(lease)  # whose fence also fails if the commit landed after all
+                    with announced(lease, _EVERYTHING):  # which fails if the commit landed after all
+                        _remove(lease)
             raise
 
 
@@ -107,6 +120,8 @@ def delete_table(folder: Folder) -> None:
 
 def check_destination(folder: Folder, overwrite: bool) -> None:
     """Raise unless a new dataset may be made here."""
+    if not isinstance(overwrite, bool | np.bool_):  # the text "False" is true
+        raise TypeError(f"overwrite must be True or False, not {overwrite!r:.80}.")
     if _holds_dataset(folder):
         if not (overwrite or folder.read_info()[0].unfinished):
             raise _exists(folder)

@@ -33,9 +33,8 @@ def part_shapes(field: Field) -> dict[str, tuple[Shape, DType]]:
     return parts | ({"indices": ((len(field.shape),), int64)} if field.sparse else {})
 
 
-def describe(name: str, path: str, identity: str, fields: dict[str, Field]) -> dict[str, Document]:
-    """The documents of a new and empty component, by their folder in it. `fields` are all of the dataset's."""
-    field = fields[name]
+def describe(name: str, path: str, identity: str, field: Field, grids: design.Grids) -> dict[str, Document]:
+    """The documents of a new and empty component, by their folder in it."""
     own: Document = {
         "id": identity,
         "kind": field.kind,
@@ -55,7 +54,7 @@ def describe(name: str, path: str, identity: str, fields: dict[str, Field]) -> d
             dims = [dims_of(path, field)[0] if part == "index" else f"{path}_value"]
             dims += [f"{path}_{part}_column"] * len(row_shape)
         else:
-            chunk, shard = design.grid_for(field, fields)
+            chunk, shard = grids.of(field)
             dims = list(dims_of(path, field))
         fill = np.zeros((), dtype) if field.fill is None else np.array(field.fill, dtype)
         try:
@@ -89,7 +88,7 @@ def field_from(own: Any) -> Field:
 def check_fields(fields: Any) -> dict[str, Field]:
     """Refuse names and Fields that cannot stand together in one dataset."""
     if not hasattr(fields, "items") or not fields:
-        raise ValueError('A dataset needs a dict with at least one component, such as {"x": Field((3,), "float32")}.')
+        raise ValueError('fields must be a dict with at least one component, such as {"x": Field((3,), "float32")}.')
     lengths: dict[str, tuple[int | None, str]] = {}
     for name, field in fields.items():
         if not isinstance(name, str) or not name:

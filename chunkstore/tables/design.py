@@ -38,44 +38,44 @@ def rows_in(size: float, row_bytes: float) -> int:
     return max(1, int(size // max(row_bytes, 1)))
 
 
-def grid_for(field: Field, others: Mapping[str, Field]) -> tuple[Shape, Shape]:
-    """The chunks and shards of a fixed-shape field, among `others`, which include it."""
-    if field.chunks:
-        return field.chunks, field.shards or field.chunks
-    row = tuple(max(1, n) for n in field.least_shape)
-    if field.shards:
-        inner = _tile(field.shards[1:], field.dtype.itemsize, SHARD_BYTES, exact=True)
-        most = _chunk_rows(field, others)
-        return (next(n for n in range(most, 0, -1) if field.shards[0] % n == 0), *inner), field.shards
-    if field.row_bytes > SHARD_BYTES:
-        tile = _tile(row, field.dtype.itemsize, _TILE_BYTES)
-        counts = _tile(tuple(-(-n // size) for n, size in zip(row, tile, strict=True)), _TILE_BYTES, SHARD_BYTES)
-        return (1, *tile), (1, *(count * size for count, size in zip(counts, tile, strict=True)))
-    rows = _chunk_rows(field, others)
-    return (rows, *row), (rows * chunks_in_a_shard(rows * field.row_bytes, _shard_bytes(field, others)), *row)
-
-
-def _shard_bytes(field: Field, others: Mapping[str, Field]) -> float:
-    """Many components share one shard's size. A writer cannot hold a whole one of each, and would rewrite them."""
-    widths = [other.row_bytes for other in others.values() if other.kind == "fixed"]
-    if len(widths) <= _FEW_COMPONENTS or field.row_bytes * 2 > sum(widths):
-        return SHARD_BYTES
-    return SHARD_BYTES / 2 * max(field.row_bytes / max(sum(widths), 1), 1 / min(len(widths), _MOST_SHARES))
-
-
 def chunks_in_a_shard(chunk_bytes: int, shard_bytes: float | None = None) -> int:
     return min(_CHUNKS_IN_A_SHARD, rows_in(shard_bytes or SHARD_BYTES, chunk_bytes))
 
 
-def _chunk_rows(field: Field, others: Mapping[str, Field]) -> int:
-    """One block of rows, or for a narrow component a few, so that every chunk starts where a block does."""
-    fixed = [other for other in others.values() if other.kind == "fixed"]
-    block = rows_in(BLOCK_BYTES, sum(other.row_bytes for other in fixed))
-    if len(fixed) < len(others):
-        block = min(block, NARROW_ROWS)  # how wide the other rows will be is not known yet
-    narrow = sum(other.row_bytes * block < _NARROW_BYTES for other in fixed)
-    rows = min(NARROW_ROWS, rows_in(_NARROW_BYTES / max(narrow, 1), field.row_bytes))
-    return max(1, rows // block) * block
+class Grids:
+    """The chunks and shards of a dataset's fixed-shape fields, each of which depends on the widths of all."""
+
+    def __init__(self, fields: Mapping[str, Field]) -> None:
+        widths = [field.row_bytes for field in fields.values() if field.kind == "fixed"]
+        self._count, self._row_bytes = len(widths), sum(widths)
+        self._block = rows_in(BLOCK_BYTES, self._row_bytes)
+        if len(widths) < len(fields):
+            self._block = min(self._block, NARROW_ROWS)  # how wide the other rows will be is not known yet
+        self._narrow = sum(width * self._block < _NARROW_BYTES for width in widths)
+
+    def of(self, field: Field) -> tuple[Shape, Shape]:
+        if field.chunks:
+            return field.chunks, field.shards or field.chunks
+        row, rows = tuple(max(1, n) for n in field.least_shape), self._chunk_rows(field)
+        if field.shards:
+            inner = _tile(field.shards[1:], field.dtype.itemsize, SHARD_BYTES, exact=True)
+            return (next(n for n in range(rows, 0, -1) if field.shards[0] % n == 0), *inner), field.shards
+        if field.row_bytes > SHARD_BYTES:
+            tile = _tile(row, field.dtype.itemsize, _TILE_BYTES)
+            counts = _tile(tuple(-(-n // size) for n, size in zip(row, tile, strict=True)), _TILE_BYTES, SHARD_BYTES)
+            return (1, *tile), (1, *(count * size for count, size in zip(counts, tile, strict=True)))
+        return (rows, *row), (rows * chunks_in_a_shard(rows * field.row_bytes, self._shard_bytes(field)), *row)
+
+    def _shard_bytes(self, field: Field) -> float:
+        """Many components share one shard's size. A writer cannot hold a whole one of each, and would rewrite them."""
+        if self._count <= _FEW_COMPONENTS or field.row_bytes * 2 > self._row_bytes:
+            return SHARD_BYTES
+        return SHARD_BYTES / 2 * max(field.row_bytes / max(self._row_bytes, 1), 1 / min(self._count, _MOST_SHARES))
+
+    def _chunk_rows(self, field: Field) -> int:
+        """One block of rows, or for a narrow component a few, so that every chunk starts where a block does."""
+        rows = min(NARROW_ROWS, rows_in(_NARROW_BYTES / max(self._narrow, 1), field.row_bytes))
+        return max(1, rows // self._block) * self._block
 
 
 def _tile(shape: Shape, item_bytes: int, most: int, exact: bool = False) -> Shape:

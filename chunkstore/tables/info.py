@@ -33,6 +33,7 @@ class Info:
     takeovers: int = 0
     evicted: list[str] = field(default_factory=list)
     unfinished: bool = False
+    removing: list[str] = field(default_factory=list)
     unknown: Document = field(default_factory=dict)
 
     def replace(self, **changes: Any) -> "Info":
@@ -43,7 +44,7 @@ class Info:
         return next(iter(self.rows.values()), 0)
 
     def to_document(self) -> Document:
-        known = dict(vars(self))
+        known = {key: value for key, value in vars(self).items() if key != "removing" or value}
         return {"format": FORMAT, **known.pop("unknown"), **known}
 
     @classmethod
@@ -54,6 +55,7 @@ class Info:
                 f"{url} is in format {version}, and this version of chunkstore knows formats up to {FORMAT}. "
                 "Upgrade it: pip install --upgrade chunkstore"
             )
+        document = {"removing": [], **document}
         defaults = {key: value for key, value in vars(cls()).items() if key != "unknown"}
         unknown = {key: value for key, value in document.items() if key not in defaults and key != "format"}
         wrong = [key for key, value in defaults.items() if type(document.get(key)) is not type(value)]
@@ -68,6 +70,7 @@ class Info:
             "values": all(map(_is_count, info.values.values())),
             "block": _is_count(info.block),
             "lease": not info.lease or info.lease.isalnum(),
+            "removing": all(isinstance(path, str) for path in info.removing),
         }
         for key, holds in checks.items():
             if not holds:

@@ -87,13 +87,13 @@ class Lease:
         self._mutex = threading.Lock()
         self._ended = threading.Event()
         self._cleanup = ExitStack()
-        self._held = False
+        self.is_held = False
 
     def __enter__(self) -> "Lease":
         with ExitStack() as cleanup:
             cleanup.enter_context(self.folder.storage.hold(self._lock_key(self._token)))
             self._acquire()
-            self._held = True
+            self.is_held = True
             renewer = threading.Thread(target=self._renew, name="chunkstore-lease", daemon=True)
             renewer.start()
             cleanup.callback(renewer.join)
@@ -103,21 +103,21 @@ class Lease:
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
         with self._cleanup, suppress(OSError, ChunkstoreError):  # a lease that cannot be released expires
-            if self._held:
+            if self.is_held:
                 self.commit(None)
 
     def commit(self, info: Info | None, keep: bool = False) -> Info:
         """Make `info` the dataset's state (None leaves it as it is), and release the lease unless `keep` is set."""
         with self._mutex:
             self._put(info, self._token if keep else "")
-            self._held = keep
+            self.is_held = keep
             return self.info
 
     def delete_info(self) -> None:
         """End the lease by removing the file that records it."""
         with self._mutex:
             self.fence()
-            self._held = False
+            self.is_held = False
             self.folder.storage.delete([self._lock_key(self._token), self.folder.key(INFO)])
 
     def _lock_key(self, token: str) -> str:
@@ -178,7 +178,7 @@ class Lease:
                 self.info, self._version = found, version
                 continue
             # The token is gone. Either this put landed and its reply was lost, or a rival took over and said so.
-            self._held = False
+            self.is_held = False
             if lease or self._token in found.evicted or found.commit < new.commit:
                 raise self.fence.lost()
             if found.takeovers - base.takeovers > len(found.evicted) or found.id != new.id:
@@ -193,5 +193,5 @@ class Lease:
         while not self._ended.wait(EXPIRY_SECONDS / 3):
             # A failure here shows at the writer's next fence, if it has cost the lease.
             with self._mutex, suppress(OSError, ChunkstoreError):
-                if self._held:
+                if self.is_held:
                     self._put(None, self._token)

@@ -1,15 +1,18 @@
 """The only code that deletes. It removes what chunkstore wrote, and leaves a user's own files in the folder alone."""
 
+import errno
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from chunkstore.arrays.documents import read_document
-from chunkstore.errors import FormatError
+from chunkstore.errors import ChunkstoreError, FormatError
 from chunkstore.storage.local import TEMPORARY_PREFIX
 from chunkstore.tables.catalog import Catalog
 from chunkstore.tables.description import OWN
 from chunkstore.tables.folder import METADATA, Folder
 from chunkstore.tables.info import INFO, Info
-from chunkstore.tables.lease import LOCK_PREFIX, Fence
+from chunkstore.tables.lease import LOCK_PREFIX, Fence, Lease
 
 #: The folder, in a dataset, of the temporary parts that an executor's tasks write.
 PARTS = ".parts"
@@ -20,6 +23,26 @@ _STRAY = re.compile(r"((index|values|indices)/)?c(/\d+)+|(index|values|indices)/
 
 def is_scratch(name: str) -> bool:
     return name.startswith((TEMPORARY_PREFIX, LOCK_PREFIX)) or name == PARTS
+
+
+@contextmanager
+def announced(lease: Lease, paths: list[str]) -> Iterator[None]:
+    """Record in info.json that these folders are being emptied, for a removal that other writers may overtake.
+
+    No store can make a delete conditional. So whoever takes the lease over meanwhile finds them, and keeps out.
+    """
+    earlier = lease.info.removing
+    try:
+        lease.commit(lease.info.replace(removing=[*earlier, *paths]), keep=True)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):  # only the removal can mend a full disk
+            raise
+    try:
+        yield
+    finally:
+        with suppress(OSError, ChunkstoreError):
+            if lease.is_held and lease.info.removing != earlier:
+                lease.commit(lease.info.replace(removing=earlier), keep=True)
 
 
 def remove_component(fence: Fence, path: str) -> list[str]:

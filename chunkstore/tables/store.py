@@ -170,7 +170,7 @@ class Store:
         with self.transaction() as transaction:
             info, fence = transaction.info, transaction.fence
             removed = remove_unlisted(fence, info) + remove_uncommitted(fence, transaction.catalog, info)
-            transaction.commit()
+            transaction.commit(info.replace(removing=[]))
         return sorted(removed)
 
     def _adopt(self, info: Info) -> None:

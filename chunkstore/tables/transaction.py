@@ -14,7 +14,7 @@ from chunkstore.tables.field import Field
 from chunkstore.tables.folder import METADATA
 from chunkstore.tables.info import Info, new_id
 from chunkstore.tables.lease import Lease
-from chunkstore.tables.removal import remove_component
+from chunkstore.tables.removal import announced, remove_component
 from chunkstore.tables.table import Table
 
 _BLOCK_DRIFT = 4
@@ -38,11 +38,11 @@ class Transaction:
     ) -> Iterator[dict[str, Component]]:
         """Add components of no rows. If the block fails, their files are removed; commit only after it."""
         folder, components = self.catalog.folder, {}
-        everything = {**Table(self.catalog, self.info).fields, **fields}
+        grids = design.Grids({**Table(self.catalog, self.info).fields, **fields})
         try:
             for name, field in fields.items():
                 path, identity, info = self._free_path(name, field), new_id(), self.info
-                documents = describe(name, path, identity, everything)
+                documents = describe(name, path, identity, field, grids)
                 documents[""]["attributes"] |= (attrs or {}).get(name, {})
                 self.info = info.replace(
                     paths=info.paths | {name: path},
@@ -56,9 +56,10 @@ class Transaction:
                     self.fence.put(folder.key(path, part, METADATA), document)
             yield components
         except BaseException:
-            with suppress(OSError, ChunkstoreError):
-                for name in components:
-                    remove_component(self.fence, self.info.paths[name])
+            paths = [self.info.paths[name] for name in components]
+            with suppress(OSError, ChunkstoreError), announced(self.lease, paths):
+                for path in paths:
+                    remove_component(self.fence, path)
             raise
 
     def commit(self, info: Info | None = None) -> Info:
@@ -77,7 +78,7 @@ class Transaction:
 
     def _free_path(self, name: str, field: Field) -> str:
         """A folder that is empty, or holds only what a killed writer left of a component with the same file names."""
-        folder, taken = self.catalog.folder, list(self.info.paths.values())
+        folder, taken = self.catalog.folder, [*self.info.paths.values(), *self.info.removing]
         while True:
             path = design.folder_for(name, taken)
             try:

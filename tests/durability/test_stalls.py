@@ -1,17 +1,21 @@
 """A writer stalls at each operation in turn. Meanwhile another takes over and commits; then the first goes on."""
 
+import json
 import warnings
+from contextlib import suppress
 
 import pytest
 
 import chunkstore as cs
 from tests.durability.commits import (
     COMMITS,
+    ROWS,
     adding,
     appending,
     assigning,
     check_files,
     creating,
+    make,
     operations,
     outline,
     resizing,
@@ -99,3 +103,65 @@ def test_attributes_that_a_stalled_writer_stored_are_not_overwritten():
 
     COMMITS["component attrs"].act(Bucket(objects, land))
     assert cs.open(Bucket(objects))["x"].attrs == {"late": 1, "note": 1}
+
+
+def overtaken_at_each_delete(act, rival, start):
+    """Yield the files, and what the rival raised, for each delete at which `act` can stall."""
+    unhindered = Bucket(dict(start))
+    with suppress(ZeroDivisionError):
+        act(unhindered)
+    stops = [number for number, (operation, _) in enumerate(unhindered.seen) if operation == "delete"]
+    assert stops
+    for stop in stops:
+        objects, refusals = dict(start), []
+
+        def stall(number, operation, key, stop=stop, objects=objects, refusals=refusals):
+            try:
+                if number == stop:
+                    rival.act(Bucket(objects))
+            except cs.ConflictError as error:
+                refusals.append(str(error))
+
+        with suppress(ZeroDivisionError, cs.ConflictError):
+            act(Bucket(objects, stall))
+        yield objects, refusals
+
+
+class FailingColumn(list):
+    def __getitem__(self, rows):
+        raise ZeroDivisionError
+
+
+def test_a_failed_add_that_stalls_removes_nothing_of_a_rivals_component_of_that_name():
+    (start, old), rival = starting_point("add"), RIVALS["add"]
+
+    def add(storage):
+        cs.open(storage, "r+").add("more", FailingColumn([1] * (1 + n % 2) for n in range(ROWS)))
+
+    for objects, refusals in overtaken_at_each_delete(add, rival, start):
+        assert (state_of(Bucket(objects)), refusals) == (rival.after(old), [])
+        cs.open(Bucket(objects), "r+").cleanup()
+        check_files(objects)
+        assert b"removing" not in objects["info.json"]
+
+
+def failing_create(storage):
+    cs.from_arrays(storage, {"x": [[1, 2]]}, progress=lambda done, total: 1 / 0)
+
+
+def leftovers():
+    objects, _ = starting_point("append")
+    info = json.loads(objects["info.json"]) | {"unfinished": True, "paths": {}, "ids": {}, "rows": {}}
+    return objects | {"info.json": json.dumps(info).encode()}
+
+
+@pytest.mark.parametrize(
+    ("act", "start"), [(failing_create, dict), (make, leftovers)], ids=["failed", "over leftovers"]
+)
+def test_no_dataset_is_made_where_a_stalled_create_is_still_removing_files(act, start):
+    for objects, refusals in overtaken_at_each_delete(act, RIVALS["create"], start()):
+        assert state_of(Bucket(objects)) is None
+        assert "overwrite=True" in refusals[0]
+    RIVALS["overwrite"].act(Bucket(objects))
+    check_files(objects)
+    assert b"removing" not in objects["info.json"]
