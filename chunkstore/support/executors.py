@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -41,6 +41,8 @@ class Tasks:
 
     def drain(self) -> None:
         """Wait, for a limited time, until no task is running."""
+        from concurrent.futures import ProcessPoolExecutor  # which imports multiprocessing, and that is slow
+
         # Others, such as Dask's, report a task as cancelled while it still runs.
         if isinstance(self._executor, ThreadPoolExecutor | ProcessPoolExecutor):
             self._running = {future: number for future, number in self._running.items() if not future.cancel()}

@@ -292,7 +292,8 @@ def test_importing_and_opening_load_no_framework_and_not_zarr(ds):
     script = f"import sys, chunkstore; chunkstore.open({ds.url!r})[0]; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert "numpy" in loaded
-    assert not {"torch", "tensorflow", "jax", "zarr", "boto3", "pyarrow", "dask", "PIL", "rich"} & set(loaded)
+    slow = {"torch", "tensorflow", "jax", "zarr", "boto3", "pyarrow", "dask", "PIL", "rich", "multiprocessing"}
+    assert not slow & set(loaded)
 
 
 def test_a_missing_extra_gives_the_line_that_installs_it():
