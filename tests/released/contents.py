@@ -48,7 +48,7 @@ def row(n):
         "tiled": np.arange(15, dtype="float32").reshape(3, 5) + n,
         "label": n % 2,
         "half": ml_dtypes.bfloat16(n / 2),
-        "when/where": np.datetime64("2020-01-01T00:00:00") + n,
+        "when/where": np.datetime64("2020-01-01T00:00:00") + np.timedelta64(n, "s"),
         "flag": n % 3 == 0,
         "wave": n - 2j,
         "ragged": np.full((n % 7, 2), n, "int16"),
