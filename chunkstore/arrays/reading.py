@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.arrays.chunks import ChunkReader, Decode, Into, Located, Patch, Plan, Spread, Use
+from chunkstore.arrays.chunks import ChunkReader, Decode, Into, LocalTasks, Located, Patch, Plan, Spread, Use
 from chunkstore.arrays.dtypes import raw_bytes
 from chunkstore.arrays.mapped_rows import MappedRows, MappedRuns
 from chunkstore.arrays.runs import bounds_of_equal, expand, offsets_of
 from chunkstore.arrays.selection import Selection
-from chunkstore.arrays.shuffled_rows import Load, ShuffledRows
+from chunkstore.arrays.shuffled_rows import Load, ShuffledPool, ShuffledRows
 from chunkstore.arrays.types import Allocate, Ints, Shape, Values
 
 _LONG_COPY = 32 << 10  # below this many bytes from a chunk, one gather by address beats a Python step for each
@@ -132,14 +132,14 @@ class ReadableArray:
             places[offsets[at : at + step]] = mapped(slice(at, at + step))
         return True
 
-    def read_shuffled(self, rows: ShuffledRows, allocate: Allocate, spread: Spread | None = None) -> Values | None:
-        """Those rows in their shuffled order. None unless they fill much of their chunks, and these are mapped."""
+    def read_shuffled(self, rows: ShuffledRows, allocate: Allocate, spread: Spread | None) -> ShuffledPool | None:
+        """Those rows, half shuffled. None unless they fill much of their chunks, and these are mapped."""
         chunks = rows.in_chunks(self.chunk[0]) if self._whole_rows and self.row_bytes else None
         if chunks is None or not (load := self._loader(chunks.numbers, spread)):
             return None
-        out = allocate((len(rows), *self.row_shape), self.dtype)
-        (spread or self.reader.spread)(chunks.tasks(load, out))
-        return out
+        pool = ShuffledPool(chunks.lanes, self.row_shape, self.dtype, allocate)
+        (spread or self.reader.spread)(pool.tasks(chunks, load))
+        return pool
 
     def _loader(self, numbers: Ints, spread: Spread | None) -> Load | None:
         if located := self._located(numbers, spread):

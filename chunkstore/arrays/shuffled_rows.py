@@ -1,60 +1,59 @@
-"""Reading short rows in an order that is shuffled only locally, so that the shuffling happens in the processor's cache.
+"""Shuffling short rows in two steps, each of which streams through main memory and permutes in the processor's cache.
 
 A short row fetched at random from main memory costs several times what it does as part of a stream.
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from chunkstore.arrays.chunks import Task
 from chunkstore.arrays.runs import bounds_of_equal
-from chunkstore.arrays.types import Ints, Values
+from chunkstore.arrays.types import Allocate, DType, Ints, Shape, Values
 
 #: The rows of some chunks, from one place among them up to another, end to end.
 Load: TypeAlias = Callable[[int, int], Values]
 
 _SLAB_BYTES = 2 << 20
-_MOST_SLAB_ROWS = 1 << 16
+_TILE_BYTES = 1 << 20
+_LEAST_ROW_BYTES = 32  # a row's indices share the cache with it
 _LEAST_USE = 1 / 4  # of the chunks' rows, below which loading them whole does not pay
 
 
+class Lanes(NamedTuple):
+    """An order of `length` places. In each turn, the lanes give one place each, in the order of `visits`.
+
+    Each line of `places` is a lane, and draws on a short stretch. Their number is a power of two.
+    """
+
+    places: Values
+    visits: Ints
+    length: int
+
+    def dealt(self) -> Values:
+        return self.places[self.visits].T.reshape(-1)[: self.length]
+
+
 class InChunks(NamedTuple):
-    """Chunks by number, and for each row of each lane its place among their rows, were they laid end to end."""
+    """Chunks by number, and lanes of places among their rows, were they laid end to end."""
 
     numbers: Ints
     size: int
-    lanes: Values
-
-    def tasks(self, load: Load, out: Values) -> list[Task]:
-        """Tasks that fill `out` with the lanes, each from a few megabytes of chunks."""
-        count, length = self.lanes.shape
-        step = max(1, min(_MOST_SLAB_ROWS, _SLAB_BYTES // out[:1].nbytes) // length)
-
-        def fill(first: int) -> None:
-            places = self.lanes[first : first + step].reshape(-1)
-            low, high = int(places.min()) // self.size, int(places.max()) // self.size + 1
-            picks = np.subtract(places, low * self.size, dtype=np.intp)
-            load(low, high).take(picks, axis=0, out=out[first * length :][: len(picks)], mode="clip")
-
-        return [partial(fill, first) for first in range(0, count, step)]
+    lanes: Lanes
 
 
 class ShuffledRows:
-    """The rows `rows[lanes]`, flat. Each lane is a line of `lanes`, and draws on a short stretch of `rows`."""
+    """`rows`, in the order that `lanes` deals."""
 
-    def __init__(self, rows: Ints, lanes: Values) -> None:
+    def __init__(self, rows: Ints, lanes: Lanes) -> None:
         self.rows, self.lanes = rows, lanes
         self._in_chunks: dict[int, InChunks | None] = {}
 
-    def __len__(self) -> int:
-        return self.lanes.size
-
-    def places(self, picks: Ints) -> Ints:
-        """Where those of the shuffled rows stand in `rows`."""
-        return self.lanes.reshape(-1).take(picks).astype(np.int64)
+    @cached_property
+    def places(self) -> Values:
+        return self.lanes.dealt()
 
     def in_chunks(self, size: int) -> InChunks | None:
         """None if the rows are too few of those in their chunks. Components with chunks of one size share the work."""
@@ -77,4 +76,50 @@ class ShuffledRows:
             return None
         places = np.repeat((np.arange(len(numbers)) - numbers) * size, np.diff(bounds))
         places += self.rows
-        return InChunks(numbers, size, places[self.lanes])
+        return InChunks(numbers, size, self.lanes._replace(places=places.take(self.lanes.places)))
+
+
+class ShuffledPool:
+    """Rows in slabs of neighbouring lanes, each slab turn by turn. So a few turns are one stretch of each slab."""
+
+    def __init__(self, lanes: Lanes, row_shape: Shape, dtype: DType, allocate: Allocate) -> None:
+        count, turns = lanes.places.shape
+        row_bytes = max(_LEAST_ROW_BYTES, int(np.prod(row_shape)) * dtype.itemsize)
+        self._width = width = min(count, 1 << max(1, _SLAB_BYTES // (turns * row_bytes)).bit_length() - 1)
+        self._tile_turns = max(1, _TILE_BYTES // (count * row_bytes))
+        self._slabs = allocate((count // width, turns * width, *row_shape), dtype)
+        self._slab_of_visit, self._place_of_visit = np.divmod(lanes.visits, width)
+
+    def tasks(self, chunks: InChunks, load: Load) -> list[Task]:
+        """Tasks that fill one slab each."""
+
+        def fill(slab: int) -> None:
+            places = chunks.lanes.places[slab * self._width :][: self._width]
+            low, high = int(places.min()) // chunks.size, int(places.max()) // chunks.size + 1
+            picks = np.subtract(places.T, low * chunks.size, dtype=np.intp, order="C")
+            load(low, high).take(picks.reshape(-1), axis=0, out=self._slabs[slab], mode="clip")
+
+        return [partial(fill, slab) for slab in range(len(self._slabs))]
+
+    def __call__(self, picks: Ints, allocate: Allocate | None) -> Values:
+        slabs, count, width = self._slabs, len(self._slab_of_visit), self._width
+        out = (allocate or np.empty)((len(picks), *slabs.shape[2:]), slabs.dtype)
+        if len(picks) < 2 * count or (picks[1:] - picks[:-1] != 1).any():
+            turns, visits = np.divmod(picks, count)
+            places = self._slab_of_visit[visits] * slabs.shape[1] + turns * width + self._place_of_visit[visits]
+            return slabs.reshape(-1, *slabs.shape[2:]).take(places, axis=0, out=out, mode="clip")
+        first, stop = int(picks[0]), int(picks[-1]) + 1
+        tile, places = np.empty((len(slabs), self._tile_turns * width, *slabs.shape[2:]), slabs.dtype), self._in_tile
+        rows = tile.reshape(-1, *slabs.shape[2:])
+        for start in range(first - first % count, stop, len(places)):
+            low, high = max(start, first), min(start + len(places), stop)
+            part = slabs[:, start // count * width : -(-high // count) * width]
+            tile[:, : part.shape[1]] = part
+            rows.take(places[low - start : high - start], axis=0, out=out[low - first : high - first], mode="clip")
+        return out
+
+    @cached_property
+    def _in_tile(self) -> Ints:
+        """Where the rows of a few whole turns lie, once those turns of each slab are copied side by side."""
+        firsts = self._slab_of_visit * (self._tile_turns * self._width) + self._place_of_visit
+        return (np.arange(self._tile_turns)[:, None] * self._width + firsts).reshape(-1)

@@ -13,9 +13,9 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from chunkstore.arrays.chunks import Task
+from chunkstore.arrays.chunks import LocalTasks, Task
 from chunkstore.arrays.shuffled_rows import ShuffledRows
-from chunkstore.arrays.types import Allocate, Values
+from chunkstore.arrays.types import Allocate, Ints, Values
 from chunkstore.loading.order import Window
 from chunkstore.loading.plan import Epoch, Plan
 from chunkstore.loading.prefetch import Prefetcher
@@ -48,7 +48,7 @@ class Group(NamedTuple):
 class _Staged(NamedTuple):
     epoch: Epoch
     stage: Stage
-    picks: Values
+    picks: Values | range
 
 
 def read_groups(
@@ -92,6 +92,7 @@ class _Engine(Generic[T]):
         fitting = int(min(_GROUP_BYTES, options.buffer / 16) / max(1, source.gathered_bytes * options.batch_size))
         self._group_batches = 1 if computes else max(1, min(most_batches, fitting))
         is_remote = any(table.folder.storage.remote for table in self._tables)
+        self._threads = threads
         self._filler_count = 2 * REMOTE_THREADS if is_remote else threads
         self._fillers = ThreadPoolExecutor(self._filler_count, _THREAD_PREFIX)
         self._stager = ThreadPoolExecutor(1, _THREAD_PREFIX)
@@ -120,7 +121,7 @@ class _Engine(Generic[T]):
         if os.getpid() != self._process or sys.is_finalizing():
             return  # the threads are gone already
         self._stopped.set()
-        pools = (*self._prefetcher.pools, self._fillers, self._gatherers, self._stager)
+        pools = (self._prefetcher.pool, self._fillers, self._gatherers, self._stager)
         for pool in pools:
             pool.shutdown(wait=False, cancel_futures=True)
         self._room.release()
@@ -164,7 +165,7 @@ class _Engine(Generic[T]):
                 picks = staged.picks[at : at + wanted]
                 at, wanted = at + len(picks), wanted - len(picks)
                 if wanted:
-                    parts.append(staged.stage.gather(picks))
+                    parts.append(staged.stage.gather(_listed(picks)))
                     continue
                 self._room.acquire()
                 result = self._gatherers.submit(self._gather, parts, staged.stage, picks, group)
@@ -188,7 +189,7 @@ class _Engine(Generic[T]):
         while running:
             with suppress(BaseException):
                 running.pop().exception()
-        picks = np.arange(len(window.rows)) if window.picks is None else window.picks
+        picks = range(len(window.rows)) if window.picks is None else window.picks
         if window.lanes is not None:
             rows = ShuffledRows(window.rows, window.lanes)
             return _Staged(epoch, epoch.source.stage_shuffled(rows, self._names, self._reading), picks)
@@ -219,11 +220,16 @@ class _Engine(Generic[T]):
             finally:
                 deque(waiting, maxlen=0)  # after an error, the others stop too
 
-        helpers = [self._fillers.submit(work) for _ in range(min(self._filler_count, len(tasks)) - 1)]
+        threads = self._threads if isinstance(tasks, LocalTasks) else self._filler_count
+        helpers = [self._fillers.submit(work) for _ in range(min(threads, len(tasks)) - 1)]
         work()
         for helper in helpers:
             helper.result()
 
-    def _gather(self, parts: list[Batch], stage: Stage, picks: Values, sizes: list[int]) -> T:
-        last = stage.gather(picks.astype(np.int64, copy=False), None if parts else self._allocate)
+    def _gather(self, parts: list[Batch], stage: Stage, picks: Values | range, sizes: list[int]) -> T:
+        last = stage.gather(_listed(picks), None if parts else self._allocate)
         return self._finish(Group(join_batches([*parts, last], self._allocate), sizes))
+
+
+def _listed(picks: Values | range) -> Ints:
+    return np.arange(picks.start, picks.stop) if isinstance(picks, range) else picks.astype(np.int64, copy=False)

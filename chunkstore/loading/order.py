@@ -13,6 +13,7 @@ import numpy as np
 
 from chunkstore.arrays.noise import key_of, noise, permutation, permutations
 from chunkstore.arrays.runs import offsets_of
+from chunkstore.arrays.shuffled_rows import Lanes
 from chunkstore.arrays.types import Ints, Values
 from chunkstore.tables.blocks import Blocks
 
@@ -29,21 +30,19 @@ _TURN, _SHIFT, _STRATA, _ROWS, _PHASE, _BUCKETS = range(6)
 
 
 class Window(NamedTuple):
-    """The rows to stage, and for each position its place among them. No `picks` means that they are in order.
-
-    With `lanes`, the rows are first shuffled as `ShuffledRows` are, and `picks` are places in the result.
-    """
+    """The rows to stage, and for each position its place among them: `picks`, what `lanes` deals, or its own."""
 
     rows: Ints
     picks: Values | None = None
-    lanes: Values | None = None
+    lanes: Lanes | None = None
 
     def plain(self) -> "Window":
         """The same order, with no `lanes`."""
-        return self if self.lanes is None else Window(self.rows, self.lanes.reshape(-1).take(self.picks))
+        return self if self.lanes is None else Window(self.rows, self.lanes.dealt())
 
     def in_order(self) -> Ints:
-        return self.rows if self.picks is None else self.rows[self.plain().picks]
+        picks = self.plain().picks
+        return self.rows if picks is None else self.rows[picks]
 
     def only(self, places: Ints | slice) -> "Window":
         """The window for some of its positions, staging no row that they do not need."""
@@ -136,8 +135,7 @@ class WindowedOrder(Order):
         if places is None:
             slots = self._slots(number, sizes, firsts, longest, 0, count)
             np.minimum(slots[:, -1], stop - start - 1, out=slots[:, -1])  # a short lane's last place is never picked
-            picks = np.arange(longest, dtype=slots.dtype)[:, None] + (visits * longest).astype(slots.dtype)
-            return Window(self._blocks.members(blocks), picks.reshape(-1)[: stop - start], slots)
+            return Window(self._blocks.members(blocks), lanes=Lanes(slots, visits, stop - start))
         # A rank needs a few neighbouring lanes, and only those are worked out.
         turns, lanes = places // count, visits[places % count]
         low, high = int(lanes.min()), int(lanes.max()) + 1
@@ -152,7 +150,7 @@ class WindowedOrder(Order):
     def _slots(self, number: int, sizes: Ints, firsts: Ints, longest: int, low: int, high: int) -> Values:
         """For each lane from `low` to `high`, the places of its rows in the window, permuted."""
         key, step = key_of(self._key, _ROWS, number), max(1, _SLAB // longest)
-        slots = np.empty((high - low, longest), np.int32 if firsts[high] < 2**30 else np.int64)
+        slots = np.empty((high - low, longest), np.int32 if firsts[high] < 2**31 else np.int64)
         for at in range(low, high, step):
             lanes = slice(at, min(at + step, high))
             shuffled = permutations(key, longest, at, sizes[lanes] < longest)

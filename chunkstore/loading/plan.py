@@ -68,7 +68,7 @@ class Epoch:
 
     def _shuffles_lanes(self, window: Window) -> bool:
         """Whether the rows are short and many enough that it pays to shuffle each lane while staging it."""
-        return self.row_bytes < _SHORT_ROW and window.lanes is not None and window.lanes.shape[1] >= _LONG_LANE
+        return self.row_bytes < _SHORT_ROW and window.lanes is not None and window.lanes.places.shape[1] >= _LONG_LANE
 
 
 @dataclass(frozen=True)

@@ -53,8 +53,8 @@ class Component(ABC):
     def stage(self, rows: Ints, reading: Reading) -> Gather: ...
 
     def stage_shuffled(self, rows: ShuffledRows, reading: Reading) -> Gather:
-        gather = self.stage(rows.rows, reading)
-        return lambda picks, allocate: gather(rows.places(picks), allocate)
+        gather, places = self.stage(rows.rows, reading), rows.places
+        return lambda picks, allocate: gather(places[picks].astype(np.int64), allocate)
 
     def drop_held(self) -> None:
         """Forget the assignments that are being held in memory."""
@@ -124,7 +124,7 @@ class FixedComponent(Component):
 
     def stage_shuffled(self, rows: ShuffledRows, reading: Reading) -> Gather:
         pool = None if self._is_text else self.array.read_shuffled(rows, reading.allocate, reading.spread)
-        return super().stage_shuffled(rows, reading) if pool is None else partial(self._taken, pool)
+        return pool or super().stage_shuffled(rows, reading)
 
     @property
     def _is_text(self) -> bool:

@@ -103,7 +103,7 @@ class Source(ABC):
 
     def stage_shuffled(self, rows: ShuffledRows, names: Sequence[str], reading: Reading) -> Stage:
         """As `stage` of the rows in their shuffled order. Tables shuffle as they read, so that gathering is faster."""
-        return PickedStage(self.stage(rows.rows, names, reading), rows.lanes.reshape(-1))
+        return PickedStage(self.stage(rows.rows, names, reading), rows.places)
 
     @property
     def names(self) -> list[str]:

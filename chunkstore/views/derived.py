@@ -197,7 +197,7 @@ class WithIndex(Derived):
 
     def stage_shuffled(self, rows: ShuffledRows, names: Sequence[str], reading: Reading) -> Stage:
         inner = self.parent.stage_shuffled(rows, self._inherited(names), reading)
-        return self._beside(inner, names, lambda picks: rows.rows[rows.places(picks)])
+        return self._beside(inner, names, lambda picks: rows.rows[rows.places[picks]])
 
     def _beside(self, inner: Stage, names: Sequence[str], index: Callable[[Ints], Ints]) -> Stage:
         return ExtendedStage(inner, names, self._name, lambda picks, _: index(picks)) if self._name in names else inner
