@@ -131,8 +131,8 @@ def dense_slices(folder: Path) -> Iterator[Figure]:
 
     ratio, detail = times_in_graph(square_rows, lambda: square.to_tensorflow(epochs=EPOCHS, as_tuple="x"), elements, 21)
     yield Figure("Rows of a 100x100 array: time over `from_tensor_slices`", ratio, at_most=1.5, detail=detail)
-    ratio, detail = times_in_graph(square_rows, lambda: square.to_tensorflow(as_tuple="x").repeat(EPOCHS), elements, 5)
-    yield Figure("The same with `.repeat()`, which starts a pass for each epoch", ratio, detail=detail)
+    ratio, detail = times_in_graph(square_rows, lambda: square.to_tensorflow(as_tuple="x").repeat(EPOCHS), elements, 21)
+    yield Figure("The same with `.repeat()` in place of `epochs=`", ratio, detail=detail)
 
     ratio, detail = times_in_graph(
         lambda: slices(values).batch(100).cache().repeat(EPOCHS),

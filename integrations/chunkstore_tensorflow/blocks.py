@@ -1,7 +1,6 @@
 """Blocks of equal steps. Each crosses from Python in one call, which costs as much as fifty steps do."""
 
 import itertools
-from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,7 +11,7 @@ from chunkstore.arrays.types import Values
 from chunkstore.loading.engine import Group
 from chunkstore.loading.typed import TypedItems
 from chunkstore.tables.batches import Batch
-from chunkstore_tensorflow.carriers import DenseCarrier, ReshapingCarrier, carrier_of
+from chunkstore_tensorflow.carriers import ReshapingCarrier, carrier_of
 
 #: The number of elements and the rows in each, and then what every carrier packed.
 Block: TypeAlias = list[Values]
@@ -29,7 +28,7 @@ class BlockFormat:
             name: carrier_of(field, self._batch, name in padding.values) for name, field in padding.fields.items()
         }
         self.specs = [tf.TensorSpec((2,), tf.int64), *(spec for one in self._carriers.values() for spec in one.specs)]
-        self.is_dense = all(isinstance(carrier, DenseCarrier) for carrier in self._carriers.values())
+        self._needs_finish = any(isinstance(carrier, ReshapingCarrier) for carrier in self._carriers.values())
 
     def pack(self, group: Group) -> list[Block]:
         if not self._batch:
@@ -38,22 +37,15 @@ class BlockFormat:
         parts = Group(group.columns, [count * size for count, size in runs]).batches()
         return [self._block(self._padded(part, *run), run) for part, run in zip(parts, runs, strict=True)]
 
-    def elements(self, *tensors: Any) -> Any:
-        columns = self._columns(tensors)
-        if any(isinstance(carrier, ReshapingCarrier) for carrier in self._carriers.values()):
-            finished = tf.autograph.experimental.do_not_convert(self._finished)
-            return tf.data.Dataset.from_tensor_slices(columns).map(finished)
-        return tf.data.Dataset.from_tensor_slices(self._items.arranged(columns))
-
-    def whole(self, count: int, *tensors: Any) -> Any:
-        """A dense block of `count` elements as a dataset of one, for `unbatch`."""
-        columns = {name: tf.ensure_shape(one, [count, *one.shape[1:]]) for name, one in self._columns(tensors).items()}
-        return tf.data.Dataset.from_tensors(self._items.arranged(columns))
-
-    def _columns(self, tensors: Sequence[Any]) -> Batch:
+    def slices(self, *tensors: Any) -> Any:
+        """A block as a dataset, whose elements still need to be `finished`."""
         lead, *parts = tensors
         sizes, rest = [lead[0], *(size or lead[1] for size in self._batch)], iter(parts)
-        return {name: one.unpack([next(rest) for _ in one.specs], sizes) for name, one in self._carriers.items()}
+        columns = {name: one.unpack([next(rest) for _ in one.specs], sizes) for name, one in self._carriers.items()}
+        return tf.data.Dataset.from_tensor_slices(columns if self._needs_finish else self._items.arranged(columns))
+
+    def finished(self, slices: Any) -> Any:
+        return slices.map(tf.autograph.experimental.do_not_convert(self._finished)) if self._needs_finish else slices
 
     def _finished(self, element: Batch) -> Any:
         return self._items.arranged({name: carrier.finish(element[name]) for name, carrier in self._carriers.items()})

@@ -1,6 +1,7 @@
 """`to_tensorflow`: the loader as a tf.data.Dataset."""
 
 import dataclasses
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -15,7 +16,7 @@ from chunkstore.loading.plan import Plan
 from chunkstore.loading.typed import TypedItems
 from chunkstore.support.threads import usable_cores
 from chunkstore_tensorflow.blocks import BlockFormat
-from chunkstore_tensorflow.graph import FromOp, blocks_of, flat_map, unbatch
+from chunkstore_tensorflow.graph import FromOp, blocks_of, counted, flat_map, repeated_slices
 from chunkstore_tensorflow.passes import Passes
 
 _REPEATED_BYTES = 4 << 20
@@ -45,27 +46,39 @@ def to_tensorflow(
     loader = Loader(items.source, items.options, ranks)
     plan = loader.next_plan()
     steps = len(plan.epoch_steps) if is_batched or options.batch_size == 1 else -(-len(source) // plan.world_size)
-    is_repeated = transform is None and _is_worth_repeating(plan, is_batched) and options.pad is None
-    if is_repeated:
+    is_whole = transform is None and options.pad is None and _is_one_constant_block(plan, is_batched)
+    if is_whole:
         loader = Loader(items.source, dataclasses.replace(items.options, epochs=1), ranks)
     form = BlockFormat(items, is_batched)
-    passes = Passes(loader, items, form, replicas, is_whole=is_repeated)
-    dataset = _elements(blocks_of(passes, form.specs), form, options, replicas * steps, is_repeated)
-    if ranks()[1] > 1:
-        unsharded = tf.data.Options()
-        unsharded.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
-        dataset = dataset.with_options(unsharded)
-    return LoaderDataset(dataset, passes, steps)
+    passes = Passes(loader, items, form, replicas, is_whole)
+    blocks, each = blocks_of(passes, form.specs), replicas * steps
+
+    def repeated(count: int | None) -> Any:
+        epochs = count and options.epochs and count * options.epochs
+        return _unsharded(form.finished(repeated_slices(blocks, form.slices, each, epochs)), plan.world_size)
+
+    if is_whole:
+        return LoaderDataset(repeated(1), passes, steps, repeated)
+    elements = flat_map(blocks, lambda *block: form.finished(form.slices(*block)))
+    return LoaderDataset(_unsharded(_with_length(elements, options, each), plan.world_size), passes, steps)
 
 
 class LoaderDataset(FromOp):
     """What `to_tensorflow` returns. Each iterator over it, or over a dataset made from it, is the next pass."""
 
-    def __init__(self, elements: Any, passes: Passes, steps_per_epoch: int) -> None:
-        self._passes = passes
+    def __init__(
+        self, elements: Any, passes: Passes, steps_per_epoch: int, repeated: Callable[[int | None], Any] | None = None
+    ) -> None:
+        self._passes, self._repeated = passes, repeated
         #: What Keras's `fit` needs to be told when `epochs` is None.
         self.steps_per_epoch = steps_per_epoch
         super().__init__(tf.data.experimental.to_variant(elements), elements.element_spec, [elements])
+
+    def repeat(self, count: Any = None, name: str | None = None) -> Any:
+        """As for any dataset. Like `epochs`, it reads a small one only once if every epoch is the same."""
+        if self._repeated and name is None and (count is None or (type(count) is int and count != 0 and count >= -1)):
+            return self._repeated(None if count == -1 else count)
+        return super().repeat(count, name)
 
     def set_epoch(self, epoch: int) -> None:
         """Have the next pass begin with this epoch."""
@@ -109,34 +122,29 @@ def _for_pipeline(options: Options, context: Any, is_batched: bool) -> tuple[Opt
     return dataclasses.replace(options, rank=first, world_size=pipelines * replicas, threads=threads), replicas
 
 
-def _elements(blocks: Any, form: BlockFormat, options: Options, each: int, is_repeated: bool) -> Any:
-    """The blocks cut up, with `each` elements an epoch. If `is_repeated`, one block stands for every epoch."""
-    epochs = options.epochs
-    if is_repeated and form.is_dense:  # the fewest steps for TensorFlow to take for each element
-        return unbatch(_counted(flat_map(blocks, lambda *block: form.whole(each, *block).repeat(epochs)), epochs))
-    elements = flat_map(
-        blocks, lambda *block: form.elements(*block).repeat(epochs) if is_repeated else form.elements(*block)
-    )
-    if epochs is None:
-        return _counted(elements, None if each else 0)
-    return elements if options.start else _counted(elements, each * epochs)  # `start` shortens the first pass alone
+def _with_length(elements: Any, options: Options, each: int) -> Any:
+    """Tell TensorFlow the length of a pass that has `each` elements an epoch."""
+    if options.epochs is None:
+        return counted(elements, None if each else 0)
+    # `start` shortens the first pass alone.
+    return elements if options.start else counted(elements, each * options.epochs)
 
 
-def _counted(dataset: Any, count: int | None) -> Any:
-    return dataset.apply(
-        tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY if count is None else count)
-    )
+def _unsharded(dataset: Any, world_size: int) -> Any:
+    if world_size == 1:
+        return dataset
+    options = tf.data.Options()
+    options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
+    return dataset.with_options(options)
 
 
-def _is_worth_repeating(plan: Plan, is_batched: bool) -> bool:
+def _is_one_constant_block(plan: Plan, is_batched: bool) -> bool:
     """Whether every epoch is the same small block, which TensorFlow can repeat with no trip through Python."""
     source, options, steps = plan.source, plan.options, plan.epoch_steps
     differ = options.shuffle or options.start or source.at(options.seed, options.epoch) is not source
-    is_small = len(source) * source.row_bytes <= min(_REPEATED_BYTES, options.buffer) and not source.computes(
-        source.names
-    )
+    is_small = len(source) * max(source.row_bytes, source.gathered_bytes) <= min(_REPEATED_BYTES, options.buffer)
     is_one_block = len(steps) > 0 and not (is_batched and steps.last_steps)
-    return options.epochs != 1 and is_small and is_one_block and not differ
+    return is_small and is_one_block and not differ and not source.computes(source.names)
 
 
 def _to_numpy(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Three of tf.data's transformations, built from their ops so that an iterator starts ten times sooner.
+"""A few of tf.data's transformations, built from their ops so that an iterator starts ten times sooner.
 
 Each new iterator runs the graph optimiser over every function in its pipeline, for milliseconds each, unless the
 function is marked for one device. `Dataset`'s own methods have no way to mark theirs.
@@ -69,15 +69,33 @@ def flat_map(dataset: Any, make: Callable[..., Any]) -> FromOp:
     return FromOp(variant, spec, [dataset], [function])
 
 
-def unbatch(dataset: Any) -> FromOp:
-    """As `dataset.unbatch()`, for dense tensors."""
-    spec = tf.nest.map_structure(lambda one: tf.TensorSpec(one.shape[1:], one.dtype), dataset.element_spec)
+def repeated_slices(blocks: Any, slices_of: Callable[..., Any], size: int, count: int | None) -> FromOp:
+    """As `flat_map(blocks, slices_of).repeat(count)` for one block of `size` slices, which is fetched only once.
+
+    An element costs about half a microsecond in each op that it passes, so here the last op alone sees elements.
+    """
+    specs = []
+
+    def whole(*block: Any) -> Any:
+        slices = slices_of(*block)
+        specs.append(slices.element_spec)
+        columns = tf.data.experimental.to_variant(slices).op.inputs  # ragged and sparse ones are encoded by now
+        sized = tuple(tf.ensure_shape(one, [size, *one.shape[1:]]) for one in columns)
+        return tf.data.Dataset.from_tensors(sized).repeat(count)
+
+    wholes = counted(flat_map(blocks, whole), count)
     variant = tf.raw_ops.UnbatchDataset(
-        input_dataset=tf.data.experimental.to_variant(dataset),
-        output_types=[one.dtype for one in tf.nest.flatten(spec)],
-        output_shapes=[one.shape for one in tf.nest.flatten(spec)],
+        input_dataset=tf.data.experimental.to_variant(wholes),
+        output_types=[one.dtype for one in wholes.element_spec],
+        output_shapes=[one.shape[1:] for one in wholes.element_spec],
     )
-    return FromOp(variant, spec, [dataset])
+    return FromOp(variant, specs[0], [wholes])
+
+
+def counted(dataset: Any, count: int | None) -> Any:
+    """The dataset with a known length. None is endless."""
+    length = tf.data.INFINITE_CARDINALITY if count is None else count
+    return dataset.apply(tf.data.experimental.assert_cardinality(length))
 
 
 def _traced(function: Callable[..., Any], *specs: Any) -> Any:

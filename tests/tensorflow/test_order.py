@@ -1,4 +1,6 @@
 import itertools
+import tracemalloc
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import chunkstore as cs
+from chunkstore_tensorflow import passes
 from tests.tensorflow.data import flat, ids, numbered, varied
 
 pytestmark = pytest.mark.filterwarnings("ignore:This loader repeats the order")
@@ -90,6 +93,47 @@ def test_sparse_rows_repeat_endlessly():
     ds, columns = varied()
     rows = ds.to_tensorflow(epochs=None, as_tuple="counts").take(3 * len(ds))
     np.testing.assert_array_equal([tf.sparse.to_dense(row) for row in rows], [*columns["counts"]] * 3)
+
+
+@pytest.mark.parametrize("batch_size", [None, 4])
+def test_repeated_epochs_of_every_kind_of_component_equal_the_first(batch_size):
+    def plain(value):
+        if isinstance(value, tf.RaggedTensor):
+            return value.to_list()
+        return np.asarray(tf.sparse.to_dense(value) if isinstance(value, tf.SparseTensor) else value).tolist()
+
+    ds = varied(12)[0].select("tokens", "frames", "stereo", "text", "counts")
+    once, thrice = ds.to_tensorflow(dict, batch_size=batch_size), ds.to_tensorflow(batch_size=batch_size, epochs=3)
+    assert (thrice.element_spec, len(thrice)) == (once.element_spec, 3 * len(once))
+    assert tf.nest.map_structure(plain, list(thrice)) == tf.nest.map_structure(plain, list(once)) * 3
+
+
+@pytest.mark.parametrize("count", [None, -1, 0, 1, 3, np.int64(2)])
+@pytest.mark.parametrize("epochs", [1, 2, None])
+def test_repeat_of_a_small_dataset_gives_what_that_of_slices_does(count, epochs):
+    ds = cs.from_arrays(cs.MemoryStorage(), {"n": np.arange(5)})
+    ours = ds.to_tensorflow(epochs=epochs, as_tuple="n").repeat(count)
+    theirs = tf.data.Dataset.from_tensor_slices(np.arange(5)).repeat(epochs).repeat(count)
+    assert ours.cardinality() == theirs.cardinality()
+    assert list(ours.take(40).as_numpy_iterator()) == list(theirs.take(40).as_numpy_iterator())
+
+
+def test_repeat_reads_a_small_dataset_once_and_in_a_tf_function_too():
+    dataset = cs.from_arrays(cs.MemoryStorage(), {"n": np.arange(5)}).to_tensorflow(as_tuple="n")
+    total = tf.function(lambda: dataset.repeat(4).reduce(np.int64(0), tf.add), autograph=False)
+    with mock.patch.object(passes, "read_groups", wraps=passes.read_groups) as reads:
+        assert (int(total()), reads.call_count) == (40, 1)
+
+
+def test_overlapping_windows_of_a_small_dataset_are_not_gathered_all_at_once():
+    windows = cs.from_arrays(cs.MemoryStorage(), {"n": np.arange(20_000)}).windows(1000)
+    dataset = windows.to_tensorflow(epochs=2, threads=2, as_tuple="n")
+    tracemalloc.start()
+    try:
+        assert next(iter(dataset)).numpy().tolist() == list(range(1000))
+        assert tracemalloc.get_traced_memory()[1] < 100e6  # of 152 MB
+    finally:
+        tracemalloc.stop()
 
 
 def test_a_random_map_draws_anew_in_each_epoch_of_a_pass():
