@@ -138,7 +138,7 @@ class ReadableArray:
         if chunks is None or not (load := self._loader(chunks.numbers, spread)):
             return None
         pool = ShuffledPool(chunks.lanes, self.row_shape, self.dtype, allocate)
-        (spread or self.reader.spread)(pool.tasks(chunks, load))
+        (spread or self.reader.spread)(LocalTasks(pool.tasks(chunks, load)))
         return pool
 
     def _loader(self, numbers: Ints, spread: Spread | None) -> Load | None:
