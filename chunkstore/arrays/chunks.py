@@ -11,16 +11,25 @@ from chunkstore.arrays.types import Ints, Shape, Values
 from chunkstore.support.threads import REMOTE_THREADS, run_all, usable_cores
 
 Task: TypeAlias = Callable[[], None]
-#: Works out, perhaps with a request, the tasks that bring some chunks into the disk cache.
-Plan: TypeAlias = Callable[[], list[Task]]
+#: Is told how many more bytes have come, and returns whether to go on.
+Progress: TypeAlias = Callable[[int], bool]
+#: Works out, perhaps with a request, the downloads that bring some chunks into the disk cache.
+Plan: TypeAlias = Callable[[], list["Download"]]
 #: Runs the tasks, perhaps side by side, and returns when all have ended.
 Spread: TypeAlias = Callable[[Sequence[Task]], Any]
 #: Takes the number of a requested chunk and its values, which are read-only and valid only during the call.
 Use: TypeAlias = Callable[[int, Values], None]
-#: Memory of a whole chunk's shape into which that chunk may be decoded, in place of a call to `Use`.
-Into: TypeAlias = Callable[[int], Values | None]
 #: Decodes chunks that were fetched, given their numbers, end to end into contiguous memory.
 Decode: TypeAlias = Callable[[Sequence[int], Values], None]
+
+
+class LocalTasks(list[Task]):
+    """Tasks that wait on no server, even where storage is remote, and so want no more threads than there are cores."""
+
+
+class Download(NamedTuple):
+    size: int
+    run: Callable[[Progress], None]
 
 
 class ShardDamageError(Exception):
@@ -40,6 +49,13 @@ class Patch:
 
     def over(self, old: Values) -> Values:
         return self.values if self.mask is None else np.where(self.mask, self.values, old)
+
+
+class Into(NamedTuple):
+    """Bytes into which each requested chunk may be decoded, in place of a call to `Use`, unless its offset is -1."""
+
+    memory: Values
+    offsets: Ints
 
 
 class Located(NamedTuple):
@@ -70,6 +86,10 @@ class ChunkReader(ABC):
         """Check the chunks and find them in memory. None unless they are mapped and uncompressed."""
         return None
 
+    def locate_decoded(self, chunks: Ints) -> Located | None:
+        """The same for tiny compressed chunks, which are kept decoded for a while: their other rows are soon wanted."""
+        return None
+
     def plans(self, chunks: Ints) -> list[Plan]:
         """How to fetch the chunks ahead of their use. Empty where there is no cache to keep them in."""
         return []
@@ -87,7 +107,8 @@ class ChunkReader(ABC):
 
     def spread(self, tasks: Sequence[Task]) -> None:
         """The `Spread` for callers that have no threads of their own. A few local tasks do not pay for any."""
-        run_all(tasks, REMOTE_THREADS if self.remote else min(usable_cores(), 8, len(tasks) // 4))
+        waits = self.remote and not isinstance(tasks, LocalTasks)
+        run_all(tasks, REMOTE_THREADS if waits else min(usable_cores(), 8, len(tasks) // 4))
 
 
 class ChunkWriter(ABC):

@@ -2,21 +2,36 @@
 
 import weakref
 from collections.abc import Callable
+from concurrent.futures import CancelledError
 from contextlib import suppress
 from functools import partial
 
 import numpy as np
 
 from chunkstore.arrays import shard_format
-from chunkstore.arrays.chunks import Located, Plan, ShardDamageError, Spread, Task
+from chunkstore.arrays.chunks import (
+    Decode,
+    Download,
+    Into,
+    LocalTasks,
+    Located,
+    Plan,
+    Progress,
+    ShardDamageError,
+    Spread,
+    Task,
+    Use,
+)
 from chunkstore.arrays.layout import Layout
 from chunkstore.arrays.shard_copy import ShardCopy, group_of
 from chunkstore.arrays.shard_reader import JOINED_GAP, OpenShard, ShardReader, joined
 from chunkstore.arrays.types import Ints, Shape, Values
-from chunkstore.storage.base import Blob, Storage, VersionMismatchError
-from chunkstore.support.threads import Lock, run_all
+from chunkstore.storage.base import Blob, Storage, Take, VersionMismatchError
+from chunkstore.support.threads import Lock
 
-_RANGE_BYTES = 4 << 20
+# A request costs the client and the server as much as a few megabytes, but one connection is slower than the link.
+_RANGES_WANTED = 64
+_RANGE_BYTES = (4 << 20, 16 << 20)
 
 _openings: "weakref.WeakValueDictionary[tuple[ShardReader, Shape], Lock]" = weakref.WeakValueDictionary()
 _lock = Lock()
@@ -40,44 +55,56 @@ class RemoteShardReader(ShardReader):
             known = self._trusted(shard)
             return known if known and known is not stale else super().open(shard, stale)
 
+    def tasks(self, chunks: Ints, use: Use, into: Into | None = None) -> list[Task]:
+        tasks = super().tasks(chunks, use, into)
+        return LocalTasks(tasks) if self._are_cached(chunks) else tasks
+
+    def fetch(self, chunks: Ints, spread: Spread) -> Decode | None:
+        return super().fetch(chunks, lambda tasks: spread(LocalTasks(tasks) if self._are_cached(chunks) else tasks))
+
     def plans(self, chunks: Ints) -> list[Plan]:
         if not self.storage.cache:
             return []
-        return [partial(self._plan, shard, entries) for shard, _, entries in self._by_shard(chunks)]
+        longest = int(np.clip(len(chunks) * self.layout.chunk_bytes // _RANGES_WANTED, *_RANGE_BYTES))
+        return [partial(self._plan, shard, entries, longest) for shard, _, entries in self._by_shard(chunks)]
 
     def locate(self, chunks: Ints, spread: Spread) -> Located | None:
         if self.layout.compressor or not self.storage.cache:
             return None
-        wanted = []
+        located, unchecked = Located(np.empty(len(chunks), np.int64), []), []
+
+        def place(copy: ShardCopy, places: Ints, entries: Ints) -> bool:
+            if found := copy.locate(entries):
+                located.addresses[places] = found.addresses
+                located.owners.extend(found.owners)
+            return found is not None
+
         for shard, places, entries in self._by_shard(chunks):
-            opened = self._trusted(shard)
-            if opened is None or opened.copy is None:
+            if not (copy := self._copy(shard)):
                 return None
-            wanted.append((opened.copy, places, entries))
-        located = Located(np.empty(len(chunks), np.int64), [])
-
-        def place(copy: ShardCopy, places: Ints, entries: Ints) -> None:
-            pieces, offsets = copy.find(entries)
-            found = [piece for piece in pieces if piece]
-            located.owners.extend(piece.data for piece in found)
-            if len(found) == len(pieces):
-                located.addresses[places] = offsets + [piece.address for piece in found]
-
-        tasks = [partial(place, *one) for one in wanted]
-        if all(copy.is_checked(entries) for copy, _, entries in wanted):
-            run_all(tasks, 1)
-        else:
-            spread(tasks)
-        return located if len(located.owners) == len(chunks) else None
+            if not place(copy, places, entries):
+                unchecked.append((copy, places, entries))
+        spread(LocalTasks(partial(copy.check, entries) for copy, _, entries in unchecked))
+        return located if all(place(*one) for one in unchecked) else None
 
     def _trusted(self, shard: Shape) -> OpenShard | None:
         known = self._known(shard)
         return known if known and known.generation == self._generation else None
 
+    def _copy(self, shard: Shape) -> ShardCopy | None:
+        opened = self._trusted(shard)
+        return opened.copy if opened else None
+
+    def _holds(self, shard: Shape, entries: Ints) -> bool:
+        copy = self._copy(shard)
+        return copy is not None and not copy.lacks(entries).any()
+
+    def _are_cached(self, chunks: Ints) -> bool:
+        return all(self._holds(shard, entries) for shard, _, entries in self._by_shard(chunks))
+
     def _stretches(self, shard: Shape, entries: Ints) -> list[int]:
         """Each range is a task of its own, so that their delays overlap."""
-        opened = self._trusted(shard)
-        if opened and opened.copy and not opened.copy.lacks(entries).any():
+        if self._holds(shard, entries):
             return [0, len(entries)]
         apart = (np.diff(entries) - 1) * self.layout.chunk_bytes > JOINED_GAP
         return [0, *(np.flatnonzero(apart) + 1).tolist(), len(entries)]
@@ -129,10 +156,8 @@ class RemoteShardReader(ShardReader):
             return super()._fetch(shard, opened, entries)
         if copy.lacks(entries).any():
             copy.look()
-        pieces, offsets = copy.find(entries)
-        spans = zip(pieces, offsets.tolist(), opened.index[entries, 1].tolist(), strict=True)
-        found = [piece.data[at : at + size] if piece else None for piece, at, size in spans]
-        if lacking := [place for place, piece in enumerate(pieces) if not piece]:
+        found = copy.find(entries)
+        if lacking := [place for place, stored in enumerate(found) if stored is None]:
             for place, stored in zip(lacking, super()._fetch(shard, opened, entries[lacking]), strict=True):
                 found[place] = stored
         return found
@@ -143,7 +168,7 @@ class RemoteShardReader(ShardReader):
             opened.copy.store(start, data)
         return data
 
-    def _plan(self, shard: Shape, entries: Ints) -> list[Task]:
+    def _plan(self, shard: Shape, entries: Ints, longest: int) -> list[Download]:
         """Damage is passed over here: the read that needs the chunk meets it again, and can name the rows."""
         with suppress(ShardDamageError):
             if self._is_new_chunk_file(shard):
@@ -155,15 +180,29 @@ class RemoteShardReader(ShardReader):
                 copy.touch(entries)
                 lacking = copy.lacks(entries)
                 # Cut regardless of what is cached, so that processes which want the same chunks make the same claims.
-                ranges = joined(opened.index[entries].tolist(), _RANGE_BYTES) if lacking.any() else []
-                download = partial(self._download, shard, opened, copy, opened.index)
-                return [partial(download, start, entries[part]) for start, _, part in ranges if lacking[part].any()]
+                ranges = joined(opened.index[entries].tolist(), longest) if lacking.any() else []
+                download = partial(self._download, shard, opened.version or "", copy, opened.index)
+                return [
+                    Download(stop - start, partial(download, start, entries[part]))
+                    for start, stop, part in ranges
+                    if lacking[part].any()
+                ]
         return []
 
-    def _download(self, shard: Shape, opened: OpenShard, copy: ShardCopy, index: Ints, at: int, entries: Ints) -> None:
-        if not copy.cache.writable:
-            return
-        with suppress(VersionMismatchError, FileNotFoundError), copy.claim(at):
-            copy.look()
-            for start, stop, _ in joined(index[entries[copy.lacks(entries)]].tolist()):
-                copy.store(start, super()._get(shard, opened, start, stop))
+    def _download(
+        self, shard: Shape, version: str, copy: ShardCopy, index: Ints, at: int, entries: Ints, progress: Progress
+    ) -> None:
+        def take(keep: Take, part: bytes) -> None:
+            keep(part)
+            if not progress(len(part)):
+                raise CancelledError
+
+        with suppress(VersionMismatchError, FileNotFoundError, CancelledError):
+            with copy.claim(at):
+                copy.look()
+                for start, stop, _ in joined(index[entries[copy.lacks(entries)]].tolist()):
+                    if not (copy.cache.writable and progress(0)):
+                        return
+                    with copy.receiving(start, stop) as keep:
+                        self.storage.stream(self.key(shard), start, stop, version, partial(take, keep))
+            copy.check(entries)  # now, while other threads wait for the server

@@ -3,17 +3,21 @@
 import hashlib
 import re
 import weakref
-from collections.abc import Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache
 from typing import NamedTuple
 
+import google_crc32c
 import numpy as np
 
+from chunkstore.arrays.chunks import Located
 from chunkstore.arrays.layout import Layout
-from chunkstore.arrays.shard_format import EMPTY, check_chunk, crc32c
+from chunkstore.arrays.runs import joined_runs
+from chunkstore.arrays.shard_format import EMPTY, check_chunk
 from chunkstore.arrays.types import Ints, Values
 from chunkstore.storage import mapping
+from chunkstore.storage.base import Take
 from chunkstore.storage.cache import Cache, MappedPiece
 from chunkstore.support.threads import Lock
 
@@ -54,6 +58,10 @@ def _piece(name: str) -> Piece | None:
     return found and Piece(int(found[1], 16), int(found[2], 16), name)
 
 
+def _suffix(checksum: int) -> str:
+    return f"-{checksum.to_bytes(4, 'little').hex()}"
+
+
 def group_of(url: str) -> str:
     return hashlib.sha256(url.encode(errors="surrogatepass")).hexdigest()[:32]
 
@@ -73,6 +81,7 @@ class ShardCopy:
         # By the piece's start: the map in which the chunks that name that start were found sound.
         self._maps: dict[int, weakref.ref[MappedPiece]] = {}
         self._checked_in = np.full(len(index), -1)
+        self._addresses = np.zeros(len(index), np.int64)  # in those maps
 
     def look(self) -> None:
         """See what any process has stored or evicted."""
@@ -80,13 +89,32 @@ class ShardCopy:
             names = self.cache.names(self._group)
             self._listing = _Listing.of(filter(None, (_piece(name) for name in names if name.startswith(self._tag))))
 
+    @contextmanager
+    def receiving(self, start: int, stop: int) -> Iterator[Take]:
+        """Take that range in parts. What has come is kept, even if the rest never does."""
+        draft, reached, checksum = self.cache.draft(self._group, stop - start), start, 0
+
+        def take(part: bytes) -> None:
+            nonlocal reached, checksum
+            draft.write(part)
+            reached += len(part)
+            if not self._layout.checksum:
+                checksum = google_crc32c.extend(checksum, part)
+
+        try:
+            yield take
+        finally:
+            if reached == start:
+                draft.discard()
+            else:
+                name = f"{self._tag}-{start:x}-{reached:x}" + ("" if self._layout.checksum else _suffix(checksum))
+                draft.keep(name)
+                with self._lock:
+                    self._listing = _Listing.of([*self._listing.pieces, Piece(start, reached, name)])
+
     def store(self, start: int, data: bytes) -> None:
-        name = f"{self._tag}-{start:x}-{start + len(data):x}"
-        if not self._layout.checksum:
-            name += f"-{crc32c(np.frombuffer(data, np.uint8)).hex()}"
-        self.cache.store(self._group, name, data)
-        with self._lock:
-            self._listing = _Listing.of([*self._listing.pieces, Piece(start, start + len(data), name)])
+        with self.receiving(start, start + len(data)) as take:
+            take(data)
 
     def claim(self, start: int) -> AbstractContextManager[None]:
         return self.cache.claim(self._group, f"{self._tag}-{start:x}")
@@ -102,47 +130,72 @@ class ShardCopy:
         for number in set(listing.holders(self._index[entries]).tolist()) - {-1}:
             self.cache.touch(self._group, listing.pieces[number].name)
 
-    def is_checked(self, entries: Ints) -> bool:
-        """Whether `find` is likely to have no bytes to read."""
-        return bool((self._checked_in[entries] >= 0).all())
-
-    def find(self, entries: Ints) -> tuple[list[MappedPiece | None], Ints]:
-        """For each entry, the piece that holds a sound copy of it, if any, and where it starts in that."""
-        listing, spans = self._listing, self._index[entries]
-        holders = listing.holders(spans)
-        numbers, starts = holders.tolist(), np.append(listing.starts, -1)[holders]
+    def locate(self, entries: Ints) -> Located | None:
+        """Where those entries are, if all have been checked and are still mapped. It reads nothing."""
         with self._lock:
-            maps = {number: self._map(listing.pieces[number]) if number >= 0 else None for number in set(numbers)}
-            unchecked = [
-                (numbers[place], entries[place], mapped, int(spans[place, 0] - starts[place]), int(spans[place, 1]))
-                for place in np.flatnonzero(self._checked_in[entries] != starts).tolist()
-                if (mapped := maps[numbers[place]])
-            ]
-            for _, _, mapped, at, size in unchecked:
-                mapping.start_reading(mapped.address + at, size)
-            for number, entry, mapped, at, size in unchecked:
-                mapping.finish_reading(mapped.address + at, size)
-                try:
-                    check_chunk(self._layout, mapped.data[at : at + size])
-                    self._checked_in[entry] = listing.pieces[number].start
-                except ValueError:
-                    self._drop(listing.pieces[number])
-                    maps[number] = None
-        return [maps[number] for number in numbers], spans[:, 0] - starts
+            maps, addresses = self._maps_of(entries), self._addresses[entries]
+        owners = [mapped.data for mapped in maps.values() if mapped]
+        return Located(addresses, owners) if len(owners) == len(maps) else None
 
-    def _map(self, piece: Piece) -> MappedPiece | None:
-        known = self._maps.get(piece.start)
+    def find(self, entries: Ints) -> list[Values | None]:
+        """The checked bytes of each entry, or None where there is no sound copy."""
+        with self._lock:
+            maps = self.check(entries)
+            spans = zip(self._checked_in[entries].tolist(), self._index[entries].tolist(), strict=True)
+        return [
+            mapped.data[offset - start : offset - start + size] if (mapped := maps.get(start)) else None
+            for start, (offset, size) in spans
+        ]
+
+    def check(self, entries: Ints) -> dict[int, MappedPiece | None]:
+        """Map and check what is here of those entries. Return their maps, by the start of the piece."""
+        with self._lock:
+            maps = self._maps_of(entries)
+            if all(maps.values()):
+                return maps
+            listing = self._listing
+            holders = listing.holders(self._index[entries])
+            for number in set(holders.tolist()) - {-1}:
+                piece = listing.pieces[number]
+                maps[piece.start] = self._checked(piece, entries[holders == number])
+            return maps
+
+    def _maps_of(self, entries: Ints) -> dict[int, MappedPiece | None]:
+        return {start: self._mapped(start) for start in set(self._checked_in[entries].tolist())}
+
+    def _mapped(self, start: int) -> MappedPiece | None:
+        known = self._maps.get(start)
+        return known() if known else None
+
+    def _checked(self, piece: Piece, entries: Ints) -> MappedPiece | None:
         mapped = self.cache.map(self._group, piece.name, self._reader)
-        if mapped and known and known() is mapped:
-            return mapped
-        self._checked_in[self._checked_in == piece.start] = -1
-        is_whole = mapped and len(mapped.data) == piece.stop - piece.start
-        if mapped and is_whole and (self._layout.checksum or piece.name.endswith(f"-{crc32c(mapped.data).hex()}")):
+        if mapped is None or mapped is not self._mapped(piece.start):
+            self._checked_in[self._checked_in == piece.start] = -1
+            if mapped is None or not self._is_whole(piece, mapped.data):
+                self._drop(piece)
+                return None
             self._maps[piece.start] = weakref.ref(mapped)
-            return mapped
-        self._drop(piece)
-        return None
+        entries = entries[self._checked_in[entries] != piece.start]
+        if len(entries):
+            offsets, sizes = self._index[entries, 0] - piece.start, self._index[entries, 1]
+            addresses = offsets + mapped.address
+            if ranges := list(zip(*(each.tolist() for each in joined_runs(addresses, sizes)), strict=True)):
+                mapping.read_ranges(ranges)
+            try:
+                for offset, size in zip(offsets.tolist(), sizes.tolist(), strict=True):
+                    check_chunk(self._layout, mapped.data[offset : offset + size])
+            except ValueError:
+                self._drop(piece)
+                return None
+            self._checked_in[entries], self._addresses[entries] = piece.start, addresses
+        return mapped
+
+    def _is_whole(self, piece: Piece, data: Values) -> bool:
+        if len(data) != piece.stop - piece.start:
+            return False
+        return self._layout.checksum or piece.name.endswith(_suffix(google_crc32c.value(data)))
 
     def _drop(self, piece: Piece) -> None:
         self.cache.discard(self._group, piece.name, self._reader)
+        self._maps.pop(piece.start, None)
         self._listing = _Listing.of(other for other in self._listing.pieces if other != piece)

@@ -3,9 +3,9 @@
 import math
 import threading
 import time
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from typing import TypeVar
@@ -13,24 +13,37 @@ from typing import TypeVar
 import numpy as np
 
 from chunkstore.arrays.chunked import ChunkedArray
-from chunkstore.arrays.chunks import ShardDamageError, Task
+from chunkstore.arrays.chunks import Download, ShardDamageError
 from chunkstore.arrays.types import Ints
 from chunkstore.errors import CorruptionError
 from chunkstore.loading.order import BucketedOrder, WindowedOrder
 from chunkstore.loading.plan import Epoch
 from chunkstore.storage.cache import Cache
-from chunkstore.support.threads import REMOTE_THREADS
+from chunkstore.support.threads import REMOTE_THREADS, run_all
 from chunkstore.tables.component import Component
 from chunkstore.tables.source import NotReadError, Reading, Source
 from chunkstore.tables.varying import VaryingComponent
 
 T = TypeVar("T")
 
-_HEAD_START_SECONDS = 2.2
-_GRACE_SECONDS, _SLOWEST_SECONDS = 0.5, 4.0  # it ends sooner if it falls behind a pace that would finish in this time
-_HEAD_START_THREADS = 16  # few, since on a slow link the first batch waits for all that are in flight
+_GRACE_SECONDS, _PACE_SECONDS = 1.0, 3.0
+_BYTES_IN_FLIGHT = 128 << 20  # a few long ranges fill a link as well as many short ones
 _RANKS_ON_A_MACHINE = 16
 _SHARE_OF_CACHE = 0.4  # one stretch is read while the next arrives, and eviction clears a little more than it must
+
+
+class _Pace:
+    """Says to go on until, after a grace, `total` bytes come too slowly to be there in `_PACE_SECONDS`."""
+
+    def __init__(self, total: int, grace: float) -> None:
+        self.is_kept = True
+        self._total, self._due, self._lock = total, time.monotonic() + grace, threading.Lock()
+
+    def count(self, size: int) -> bool:
+        with self._lock:
+            self._due += _PACE_SECONDS * size / self._total
+            self.is_kept &= time.monotonic() < self._due
+            return self.is_kept
 
 
 class Prefetcher:
@@ -40,12 +53,10 @@ class Prefetcher:
     """
 
     def __init__(self, source: Source, thread_name: str, stopped: threading.Event) -> None:
-        self._stopped = stopped
+        self._thread_name, self._stopped = thread_name, stopped
         self._caches = [cache for table in source.tables() if (cache := table.folder.storage.cache)]
-        self._planner = ThreadPoolExecutor(1, thread_name)
-        self._fetchers = ThreadPoolExecutor(2 * REMOTE_THREADS, thread_name)
         #: For the owner to shut down.
-        self.pools = (self._fetchers, self._planner)
+        self.pool = ThreadPoolExecutor(1, thread_name)
         self._epoch: Epoch | None = None
         self._fetched = 0  # windows before this one need no more fetching
         self._upcoming: tuple[range, Future[bool]] | None = None
@@ -60,7 +71,7 @@ class Prefetcher:
         while window >= self._fetched and self._upcoming:
             stretch, fetching = self._upcoming
             if fetching.done() and fetching.exception():  # the server may have come back since
-                fetching = self._planner.submit(self._fetch, epoch, stretch)
+                fetching = self.pool.submit(self._fetch, epoch, stretch)
             fetching.result()
             self._fetched = stretch.stop
             self._start_next(epoch)
@@ -68,38 +79,47 @@ class Prefetcher:
     def _begin(self, epoch: Epoch, window: int) -> int:
         """Fetch an epoch's first window, and return the first one that is still to be fetched.
 
-        Whole ranges are cheapest, but the first window has a block in every one of them. So they get a head start, and
-        then the blocks that it still lacks are fetched singly.
+        It has a block in every range of its stretch. Those ranges cost a server hardly more than the single blocks, so
+        they come first; but if the link proves too slow for that, the blocks that are still lacking come singly.
         """
-        stretch, first = _stretch(epoch, window, self._caches), range(window, window + 1)
+        stretch = _stretch(epoch, window, self._caches)
         if not stretch:
             return window
-        deadline = time.monotonic() + _HEAD_START_SECONDS
-        is_cold = len(stretch) > 1 and any(self._downloads(epoch, first))
-        if is_cold and self._fetch(epoch, stretch, deadline):
+        if len(stretch) > 1 and self._fetch(epoch, stretch, _GRACE_SECONDS):
             return stretch.stop
-        if is_cold or len(stretch) == 1:
-            self._fetch(epoch, first)
-        return first.stop
+        self._fetch(epoch, range(window, window + 1))
+        return window + 1
 
     def _start_next(self, epoch: Epoch) -> None:
         stretch = _stretch(epoch, self._fetched, self._caches)
-        self._upcoming = (stretch, self._planner.submit(self._fetch, epoch, stretch)) if stretch else None
+        self._upcoming = (stretch, self.pool.submit(self._fetch, epoch, stretch)) if stretch else None
 
-    def _fetch(self, epoch: Epoch, windows: range, deadline: float = math.inf) -> bool:
-        """Return whether all was fetched before the deadline."""
-        # Long ranges need fewer threads, and each holds memory. One window's bytes are bounded anyway.
-        threads = _HEAD_START_THREADS if deadline < math.inf else REMOTE_THREADS * (2 if len(windows) == 1 else 1)
-        for tasks in self._downloads(epoch, windows):
-            left = deque(tasks)
-            may_go_on = partial(_is_on_pace, left, len(left), time.monotonic(), deadline)
-            self._run([partial(self._work, left, may_go_on)] * min(threads, len(left)))
-            if left:
+    def _fetch(self, epoch: Epoch, windows: range, grace: float = math.inf) -> bool:
+        """Return whether all was fetched, which with a `grace` it is only if it keeps pace."""
+        most = REMOTE_THREADS * (2 if len(windows) == 1 else 1)  # each holds memory, but one window's is bounded anyway
+        for downloads in filter(None, self._downloads(epoch, windows)):
+            sizes = [download.size for download in downloads]
+            pace = _Pace(max(1, sum(sizes)), grace)
+            threads = min(most, max(REMOTE_THREADS // 2, _BYTES_IN_FLIGHT // max(1, *sizes)))
+            self._run([partial(self._download, download, pace) for download in downloads], threads)
+            if not pace.is_kept:
                 return False
         return True
 
-    def _downloads(self, epoch: Epoch, windows: range) -> Iterator[list[Task]]:
-        """Tasks for the chunks that the rows alone tell of and, once those have run, for the values of varying rows."""
+    def _download(self, download: Download, pace: _Pace) -> None:
+        left = download.size
+
+        def progress(size: int) -> bool:
+            nonlocal left
+            left -= size
+            return pace.count(size) and not self._stopped.is_set()
+
+        if progress(0):
+            download.run(progress)
+            progress(left)  # which was in the cache, or another process has fetched
+
+    def _downloads(self, epoch: Epoch, windows: range) -> Iterator[list[Download]]:
+        """Those of the chunks that the rows alone tell of and, once those have run, for the values of varying rows."""
         wanted: dict[ChunkedArray, list[Ints]] = defaultdict(list)
         has_values = False
 
@@ -124,40 +144,15 @@ class Prefetcher:
                     epoch.source.stage(_rows_of(epoch, window), epoch.source.names, Reading(note=note))
             plans = [plan for array, parts in wanted.items() for plan in array.plans(np.concatenate(parts))]
             wanted.clear()
-            yield [task for tasks in self._run(plans) for task in tasks]
+            yield [download for downloads in self._run(plans) for download in downloads]
 
-    def _work(self, tasks: deque[Task], may_go_on: Callable[[], bool]) -> None:
-        while may_go_on() and not self._stopped.is_set():
-            try:
-                task = tasks.popleft()
-            except IndexError:
-                return
-            try:
-                task()
-            except BaseException:
-                tasks.clear()
-                raise
-
-    def _run(self, tasks: Sequence[Callable[[], T]]) -> list[T]:
-        """After a failure no other task starts, since each would wait out its own time limit."""
-        errors: list[BaseException] = []
-
+    def _run(self, tasks: Sequence[Callable[[], T]], threads: int = 2 * REMOTE_THREADS) -> list[T]:
         def run(task: Callable[[], T]) -> T:
-            if errors:
-                raise errors[0]
-            try:
-                return task()
-            except BaseException as error:
-                errors.append(error)
-                raise
+            if self._stopped.is_set():
+                raise CancelledError
+            return task()
 
-        futures = [self._fetchers.submit(run, task) for task in tasks]
-        return [future.result() for future in futures]
-
-
-def _is_on_pace(left: deque[Task], total: int, began: float, deadline: float) -> bool:
-    due = began + _GRACE_SECONDS + _SLOWEST_SECONDS * (1 - len(left) / total)
-    return deadline == math.inf or time.monotonic() < min(due, deadline)
+        return run_all([partial(run, task) for task in tasks], threads, self._thread_name)
 
 
 def _stretch(epoch: Epoch, first: int, caches: Sequence[Cache]) -> range:

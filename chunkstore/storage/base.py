@@ -4,7 +4,7 @@ import copy
 import enum
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
@@ -16,6 +16,11 @@ from chunkstore.storage.cache import Cache
 Bytes: TypeAlias = bytes | bytearray | memoryview | NDArray[np.uint8]
 #: A cache or its folder; False for none; None for a temporary one.
 CacheOption: TypeAlias = Cache | str | os.PathLike[str] | Literal[False] | None
+#: Is given the next part of a range.
+Take: TypeAlias = Callable[[bytes], None]
+
+#: What `stream` asks for at once where a reply has to be held whole.
+LONGEST_GET = 4 << 20
 
 
 class Expect(enum.Enum):
@@ -96,6 +101,15 @@ class Storage(ABC):
     @abstractmethod
     def delete(self, keys: Iterable[str]) -> None:
         """Remove the objects. Missing ones are passed over."""
+
+    def stream(self, key: str, start: int, stop: int, version: str, take: Take) -> None:
+        """Give `take` that version's `object[start:stop]`, in order and a few megabytes at a time.
+
+        Any other version raises VersionMismatchError. An error in `take` ends the transfer, and is passed on.
+        """
+        for at in range(start, stop, LONGEST_GET):
+            if data := self.get(key, at, min(at + LONGEST_GET, stop), version=version).data:
+                take(data)
 
     def children(self, folder: str = "") -> Iterator[str]:
         """Yield the name of each object and folder directly inside `folder`."""

@@ -3,21 +3,20 @@
 A piece is written once, appears by a rename and is never edited, so a map of it stays valid even after it is evicted.
 """
 
-import fcntl
 import os
-import re
 import secrets
 import struct
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
-from chunkstore.storage.locks import try_lock
+from chunkstore.storage.eviction import cost_of, evict
+from chunkstore.storage.locks import unlock_and_close, wait_for_lock
 from chunkstore.storage.mapping import map_file
 from chunkstore.support.arguments import byte_size
 from chunkstore.support.lru import LruCache
@@ -25,8 +24,6 @@ from chunkstore.support.threads import Lock
 from chunkstore.support.warn import warn
 
 _LEDGER = struct.Struct("<qq")  # the bytes in use, and how many times pieces have been evicted
-_GROUP, _PIECE = re.compile(r"[0-9a-f]{32}"), re.compile(r"[0-9a-f-]+\.(piece|partial|claim)")
-_DISK_BLOCK = 4096
 _KEPT_BY_EVICTION = 0.9
 _LOCK_SECONDS = 10
 
@@ -103,25 +100,12 @@ class Cache:
         with suppress(OSError):
             os.unlink(self._path(group, name))
 
-    def store(self, group: str, name: str, data: bytes) -> None:
-        """Keep a piece, if it fits. There is no fsync, as readers check what they find."""
-        if _cost(len(data)) > self.size * _KEPT_BY_EVICTION:
-            return
-        partial = f"{self.folder}/{group}/{secrets.token_hex(8)}.partial"
-        try:
-            with open(self._reserve(partial, len(data)), "wb") as file:
-                file.write(data)
-            os.rename(partial, self._path(group, name))
-            self.writable = True
-        except FileNotFoundError:
-            pass  # evicted, or the folder was deleted, meanwhile
-        except OSError as error:
-            with suppress(OSError):
-                os.unlink(partial)
-            with self._lock:
-                was_writable, self.writable = self.writable, False
-            if was_writable:
-                warn(f"Cannot write to the cache in {self.folder} ({error.strerror}), so reads will be slower.")
+    def draft(self, group: str, size: int) -> "Draft":
+        """Make room for a piece of up to `size` bytes. If there can be none, the draft drops what it is given."""
+        draft = Draft(f"{self.folder}/{group}", self._note_write)
+        if cost_of(size) <= self.size * _KEPT_BY_EVICTION:
+            draft.open(partial(self._reserve, size=size))
+        return draft
 
     @contextmanager
     def claim(self, group: str, name: str) -> Iterator[None]:
@@ -129,14 +113,20 @@ class Cache:
         path, descriptor = f"{self.folder}/{group}/{name}.claim", None
         with suppress(OSError):
             descriptor = self._open(path)
-            _wait_for_lock(descriptor, _LOCK_SECONDS, 0.01)
+            wait_for_lock(descriptor, _LOCK_SECONDS, 0.01)
         try:
             yield
         finally:
             if descriptor is not None:
                 with suppress(OSError):
                     os.unlink(path)
-                _unlock_and_close(descriptor)
+                unlock_and_close(descriptor)
+
+    def _note_write(self, error: OSError | None) -> None:
+        with self._lock:
+            was_writable, self.writable = self.writable, error is None
+        if error and was_writable:
+            warn(f"Cannot write to the cache in {self.folder} ({error.strerror}), so reads will be slower.")
 
     def _path(self, group: str, name: str) -> str:
         return f"{self.folder}/{group}/{name}.piece"
@@ -158,9 +148,10 @@ class Cache:
         with self._lock, self._ledger() as ledger:
             entry = os.pread(ledger, _LEDGER.size, 0)
             used, evictions = _LEDGER.unpack(entry) if len(entry) == _LEDGER.size else (-1, 0)
-            if not 0 <= used <= self.size - _cost(size):
-                used, evictions = self._evict(int(self.size * _KEPT_BY_EVICTION) - _cost(size)), evictions + 1
-            os.pwrite(ledger, _LEDGER.pack(used + _cost(size), evictions % 2**62), 0)
+            if not 0 <= used <= self.size - cost_of(size):
+                used = evict(self.folder, int(self.size * _KEPT_BY_EVICTION) - cost_of(size))
+                evictions += 1
+            os.pwrite(ledger, _LEDGER.pack(used + cost_of(size), evictions % 2**62), 0)
             descriptor = self._open(path, os.O_EXCL)
             try:
                 os.ftruncate(descriptor, size)
@@ -176,56 +167,56 @@ class Cache:
     def _ledger(self) -> Iterator[int]:
         descriptor = self._open(f"{self.folder}/chunkstore.ledger")
         try:
-            _wait_for_lock(descriptor, _LOCK_SECONDS * self.writable, 0.001)  # a stopped process is waited for once
+            wait_for_lock(descriptor, _LOCK_SECONDS * self.writable, 0.001)  # a stopped process is waited for once
             yield descriptor
         finally:
-            _unlock_and_close(descriptor)
+            unlock_and_close(descriptor)
 
-    def _evict(self, target: int) -> int:
-        """Count the files afresh and delete the oldest, down to `target` bytes. Return the bytes left."""
-        groups = [f"{self.folder}/{name}" for name in os.listdir(self.folder) if _GROUP.fullmatch(name)]
-        files = sorted(file for group in groups for file in _files_in(group))
-        used = sum(cost for _, cost, _ in files)
-        for _, cost, path in files:
-            if used <= target:
-                break
-            with suppress(FileNotFoundError):
-                os.unlink(path)
-            used -= cost
-        for group in groups:
+
+class Draft:
+    """A piece that is being written. A fault of the disk loses it, and goes to `report` instead of being raised."""
+
+    def __init__(self, folder: str, report: Callable[[OSError | None], None]) -> None:
+        self._folder, self._report = folder, report
+        self._path = f"{folder}/{secrets.token_hex(8)}.partial"
+        self._file: BinaryIO | None = None
+
+    def open(self, create: Callable[[str], int]) -> None:
+        with self._guarded():
+            self._file = os.fdopen(create(self._path), "wb")
+
+    def write(self, data: bytes) -> None:
+        if self._file:
+            with self._guarded():
+                self._file.write(data)
+
+    def keep(self, name: str) -> None:
+        """Publish what has been written. There is no fsync, as readers check what they find."""
+        if self._file:
+            with self._guarded():
+                self._file.truncate()
+                self._file.close()
+                os.rename(self._path, f"{self._folder}/{name}.piece")
+                self._report(None)
+
+    def discard(self) -> None:
+        file, self._file = self._file, None
+        with suppress(OSError):
+            os.unlink(self._path)
+        if file:
             with suppress(OSError):
-                os.rmdir(group)
-        return used
+                file.close()
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.discard()
+            if not isinstance(error, FileNotFoundError):  # evicted, or the folder was deleted, meanwhile
+                self._report(error)
 
 
 def unmap_evicted() -> None:
     """The disk gets a deleted file's space back only when its maps are dropped."""
     _maps.discard_if(lambda key: not os.path.exists(key[0]))
-
-
-def _wait_for_lock(descriptor: int, seconds: float, pause: float) -> None:
-    deadline = time.monotonic() + seconds
-    while not try_lock(descriptor):
-        if time.monotonic() > deadline:
-            raise TimeoutError(0, "another process keeps it locked")
-        time.sleep(pause)
-
-
-def _unlock_and_close(descriptor: int) -> None:
-    with suppress(OSError):
-        fcntl.flock(descriptor, fcntl.LOCK_UN)  # a forked child may share the descriptor
-    os.close(descriptor)
-
-
-def _cost(size: int) -> int:
-    """Whole blocks, and one more for the folder."""
-    return (-(-size // _DISK_BLOCK) + 1) * _DISK_BLOCK
-
-
-def _files_in(group: str) -> Iterator[tuple[int, int, str]]:
-    with suppress(FileNotFoundError, NotADirectoryError), os.scandir(group) as entries:
-        for entry in entries:
-            if _PIECE.fullmatch(entry.name):
-                with suppress(FileNotFoundError):
-                    found = entry.stat()
-                    yield found.st_mtime_ns, _cost(found.st_size), entry.path

@@ -15,6 +15,7 @@ from chunkstore.storage.base import (
     Mapped,
     Stat,
     Storage,
+    Take,
     check_expectation,
     checked_key,
     join,
@@ -64,6 +65,19 @@ class RemoteStorage(Storage):
             blob = self._retry(key, partial(self._service.get, self._path(key), start, stop, version))
         check_expectation(self.url(key), version or Expect.ANYTHING, blob.version)
         return blob
+
+    def stream(self, key: str, start: int, stop: int, version: str, take: Take) -> None:
+        def count(part: bytes) -> None:
+            nonlocal start
+            start += len(part)  # a try that follows a failure asks only for the rest
+            take(part)
+
+        while start < stop:
+            blob = self._retry(key, lambda: self._service.stream(self._path(key), start, stop, version, count))
+            check_expectation(self.url(key), version or Expect.ANYTHING, blob.version)
+            if blob.data:
+                count(blob.data)
+            stop = min(stop, blob.size)
 
     def stat(self, key: str) -> Stat:
         return self._retry(key, partial(self._service.stat, self._path(key)))

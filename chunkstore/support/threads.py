@@ -4,7 +4,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -44,12 +44,26 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def run_all(tasks: Sequence[Callable[[], T]], threads: int) -> list[T]:
-    """Run the tasks and return their results in order. No thread outlives the call, even after an error."""
+def run_all(tasks: Sequence[Callable[[], T]], threads: int, name: str = "chunkstore") -> list[T]:
+    """Run the tasks and return their results in order. No thread outlives the call, even after an error.
+
+    Once a task has failed no later one starts, since each might wait out a time limit of its own.
+    """
     if threads <= 1 or len(tasks) <= 1:
         return [task() for task in tasks]
-    pool = ThreadPoolExecutor(threads, "chunkstore")
+    failed: list[int] = []
+
+    def run(number: int) -> T:
+        if failed and number > failed[0]:
+            raise CancelledError  # never seen, as the failure comes first
+        try:
+            return tasks[number]()
+        except BaseException:
+            failed.append(number)
+            raise
+
+    pool = ThreadPoolExecutor(threads, name)
     try:
-        return [future.result() for future in [pool.submit(task) for task in tasks]]
+        return [future.result() for future in [pool.submit(run, number) for number in range(len(tasks))]]
     finally:
         pool.shutdown(cancel_futures=True)

@@ -29,6 +29,12 @@ def bytes_in(folder):
     return total
 
 
+def store(cache, group, name, data):
+    draft = cache.draft(group, len(data))
+    draft.write(data)
+    draft.keep(name)
+
+
 def in_child(function, *arguments):
     child = multiprocessing.get_context("fork").Process(target=function, args=arguments)
     child.start()
@@ -41,38 +47,50 @@ def test_the_least_recently_used_pieces_go_first_and_other_files_stay(tmp_path):
     for other in ("notes.piece", f"{GROUP}/notes.txt"):
         (tmp_path / other).write_text("mine")
     for number in range(5):
-        cache.store(GROUP, str(number), PIECE)
+        store(cache, GROUP, str(number), PIECE)
         os.utime(tmp_path / GROUP / f"{number}.piece", (number, number))
     cache.touch(GROUP, "0")
-    cache.store(GROUP, "5", PIECE)
+    store(cache, GROUP, "5", PIECE)
     assert sorted(cache.names(GROUP)) == ["0", "2", "3", "4", "5"]
     assert (tmp_path / "notes.piece").read_text() == (tmp_path / GROUP / "notes.txt").read_text() == "mine"
 
 
 def test_an_evicted_piece_stays_readable_to_its_holder_but_is_not_kept_mapped(tmp_path):
     cache = Cache(tmp_path, size=2 * len(PIECE))
-    cache.store(GROUP, "0", PIECE)
+    store(cache, GROUP, "0", PIECE)
     held = cache.map(GROUP, "0", "reader")
-    cache.store(GROUP, "1", PIECE[::-1])
+    store(cache, GROUP, "1", PIECE[::-1])
     assert held.data.tobytes() == PIECE
     assert cache.map(GROUP, "0", "reader") is None
 
 
 def test_a_piece_larger_than_the_cache_evicts_nothing(tmp_path):
     cache = Cache(tmp_path, size=len(PIECE))
-    cache.store(GROUP, "0", b"x")
-    cache.store(GROUP, "1", PIECE)
+    store(cache, GROUP, "0", b"x")
+    store(cache, GROUP, "1", PIECE)
     assert cache.names(GROUP) == ["0"]
+
+
+def test_a_draft_is_unseen_until_it_is_kept_and_then_holds_just_what_was_written(tmp_path):
+    cache = Cache(tmp_path)
+    kept, discarded = (cache.draft(GROUP, len(PIECE)) for _ in range(2))
+    for draft in (kept, discarded):
+        draft.write(PIECE[:10])
+        draft.write(PIECE[10:30])
+    assert cache.names(GROUP) == []
+    kept.keep("0")
+    discarded.discard()
+    assert [path.read_bytes() for path in (tmp_path / GROUP).iterdir()] == [PIECE[:30]]
 
 
 def _fill(cache, mark):
     for number in range(150):
-        cache.store(f"{number % 3:032x}", f"{mark}-{number}", PIECE)
+        store(cache, f"{number % 3:032x}", f"{mark}-{number}", PIECE)
 
 
 def _die_before_the_rename(cache):
     os.rename = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
-    cache.store(GROUP, "0", PIECE)
+    store(cache, GROUP, "0", PIECE)
 
 
 def test_processes_together_keep_to_the_size_and_clear_what_a_killed_one_left(tmp_path):
@@ -94,17 +112,17 @@ def test_a_damaged_count_is_made_again(tmp_path, ledger):
     _fill(cache, 0)
     (tmp_path / "chunkstore.ledger").write_bytes(ledger)
     for number in range(5):
-        cache.store(GROUP, str(number), PIECE)
+        store(cache, GROUP, str(number), PIECE)
         assert bytes_in(tmp_path) <= cache.size
     assert "4" in cache.names(GROUP)
 
 
 def test_the_folder_may_be_deleted_at_any_time(tmp_path):
     cache = Cache(tmp_path / "cache")
-    cache.store(GROUP, "0", PIECE)
+    store(cache, GROUP, "0", PIECE)
     shutil.rmtree(cache.folder)
     assert cache.map(GROUP, "0", "reader") is None
-    cache.store(GROUP, "1", PIECE)
+    store(cache, GROUP, "1", PIECE)
     assert cache.names(GROUP) == ["1"]
 
 
@@ -124,7 +142,7 @@ def test_a_bad_folder_or_size_is_refused(folder, size):
 
 def _store_and_die(token):
     cache = temporary_cache(token)
-    cache.store(GROUP, "0", PIECE)
+    store(cache, GROUP, "0", PIECE)
     os.kill(os.getpid(), signal.SIGKILL)
 
 
@@ -133,7 +151,7 @@ def test_a_temporary_cache_goes_with_its_last_user_or_is_swept_up_by_the_next(tm
     in_child(_store_and_die, "1" * 16).join()
     assert [path.name[-1] for path in tmp_path.iterdir()] == ["1"]
     first, second = temporary_cache("2" * 16), temporary_cache("3" * 16)
-    first.store(GROUP, "0", PIECE)
+    store(first, GROUP, "0", PIECE)
     assert pickle.loads(pickle.dumps(second)) is second
     assert sorted(tmp_path.iterdir()) == [Path(first.folder), Path(second.folder)]
     del first, second

@@ -62,6 +62,20 @@ def filled(request, tmp_path):
         yield fill
 
 
+def test_a_stream_gives_a_slice_of_the_version_that_it_names_or_nothing(filled, monkeypatch):
+    for name in ("base.LONGEST_GET", "services.base.LONGEST_GET", "services.transport._PIECE"):
+        monkeypatch.setattr(f"chunkstore.storage.{name}", 400)
+    storage = filled({"a": DATA})
+    version = storage.stat("a").version
+    for start, stop in [(0, 1000), (10, 20), (150, 2000), (1500, 1600), (5, 5)]:
+        parts = []
+        storage.stream("a", start, stop, version, parts.append)
+        assert b"".join(parts) == DATA[start:stop]
+    filled({"a": DATA[1:]})
+    with pytest.raises(VersionMismatchError):
+        storage.stream("a", 0, 1000, version, pytest.fail)
+
+
 def test_a_get_gives_what_a_slice_gives(filled):
     storage = filled({"a/b": DATA, "empty": b""})
     spans = [(0, None), (0, 1), (10, 20), (999, None), (990, 2000), (1000, None), (1500, 1600), (5, 5), (9, 3)]

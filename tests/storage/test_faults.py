@@ -31,6 +31,30 @@ def test_a_get_rides_out_every_kind_of_fault(proxied):
     assert storage.get("a").data == DATA
 
 
+@on_every_client
+def test_a_stream_gives_each_byte_once_through_every_kind_of_fault(proxied, monkeypatch):
+    monkeypatch.setattr(transport, "_PIECE", 7000)
+    proxied.direct.storage().put("a", DATA)
+    storage = proxied.place.storage(timeout=3)
+    version = storage.stat("a").version
+    for fault in FAULTS:
+        proxied.proxy.fault, parts = in_turn([fault]), []
+        storage.stream("a", 10, 200_000, version, parts.append)
+        assert b"".join(parts) == DATA[10:200_000]
+
+
+@pytest.mark.parametrize("proxied", ["moto", "http"], indirect=True)
+def test_a_broken_stream_asks_only_for_the_rest(proxied, monkeypatch):
+    monkeypatch.setattr(transport, "_PIECE", 7000)
+    proxied.direct.storage().put("a", DATA)
+    storage = proxied.place.storage()
+    version = storage.stat("a").version
+    proxied.proxy.take()
+    proxied.proxy.fault = in_turn(["short"])
+    storage.stream("a", 0, len(DATA), version, len)
+    assert sum(request.fetched for request in proxied.proxy.take()) <= len(DATA) + 7000
+
+
 @on_every_cloud
 def test_puts_listings_and_deletes_ride_out_faults(proxied):
     storage, direct = proxied.place.storage(timeout=20), proxied.direct.storage()

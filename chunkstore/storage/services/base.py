@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from chunkstore.errors import ReadOnlyError
-from chunkstore.storage.base import Blob, Expect, Mapped, Stat, check_expectation
+from chunkstore.storage.base import LONGEST_GET, Blob, Expect, Mapped, Stat, Take, check_expectation
 from chunkstore.support.lru import LruCache
 from chunkstore.support.threads import Lock
 
@@ -43,6 +43,10 @@ class Service(ABC):
     @abstractmethod
     def get(self, path: str, start: int, stop: int | None, version: str | None) -> Blob:
         """The range is never empty. `version` may be ignored: the caller compares it with the one returned."""
+
+    def stream(self, path: str, start: int, stop: int, version: str, take: Take) -> Blob:
+        """Get the range, or its first part. What is known to be of `version` may go to `take`, and not be returned."""
+        return self.get(path, start, min(start + LONGEST_GET, stop), version)
 
     def stat(self, path: str) -> Stat:
         # Unlike the reply to a HEAD, that to a GET tells a missing object from a missing bucket.

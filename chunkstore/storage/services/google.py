@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 from urllib.parse import quote, urlencode
 
-from chunkstore.storage.base import Blob, Expect, Stat, VersionMismatchError
+from chunkstore.storage.base import Blob, Expect, Stat, Take, VersionMismatchError
 from chunkstore.storage.services.base import Page, PerProcess, Service, TransientError, failure, missing_bucket
 from chunkstore.storage.services.transport import Reply, Transport
 from chunkstore.support.extras import require
@@ -41,9 +41,9 @@ class GoogleService(Service):
     def url(self, path: str) -> str:
         return f"gs://{self._bucket}/{path}".removesuffix("/")
 
-    def get(self, path: str, start: int, stop: int | None, version: str | None) -> Blob:
+    def get(self, path: str, start: int, stop: int | None, version: str | None, take: Take | None = None) -> Blob:
         address = self._address("/download", _object(path), alt="media")
-        found = self._transport().get(address, self._headers(), start, stop, version, _version_of)
+        found = self._transport().get(address, self._headers(), start, stop, version, _version_of, take)
         if not isinstance(found, Blob):
             raise self._failure(path, found)
         if found.version:
@@ -56,6 +56,8 @@ class GoogleService(Service):
         if found.version != current:
             raise TransientError("the object keeps changing")
         return found
+
+    stream = get
 
     def stat(self, path: str) -> Stat:
         found = self._call("GET", path, self._address("", _object(path)))

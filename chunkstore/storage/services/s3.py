@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-from chunkstore.storage.base import Blob, Expect, VersionMismatchError
+from chunkstore.storage.base import Blob, Expect, Take, VersionMismatchError
 from chunkstore.storage.services.base import (
     Page,
     PerProcess,
@@ -84,15 +84,17 @@ class S3Service(Service):
     def url(self, path: str) -> str:
         return f"s3://{self._bucket}/{path}".removesuffix("/")
 
-    def get(self, path: str, start: int, stop: int | None, version: str | None) -> Blob:
+    def get(self, path: str, start: int, stop: int | None, version: str | None, take: Take | None = None) -> Blob:
         connection = self._connection()
         signed = self._sign(path)
         headers = signed.headers | ({"If-Match": version} if version else {})
-        found = connection.transport.get(signed.url, headers, start, stop, version, _version_of)
+        found = connection.transport.get(signed.url, headers, start, stop, version, _version_of, take)
         if isinstance(found, Blob):
             return found
         self._follow_region(found, connection.client.meta.region_name)
         raise self._failure(path, found.status, _element(found, "Code"), _element(found, "Message"))
+
+    stream = get
 
     def put(self, path: str, data: bytes, expect: str | Expect) -> str:
         if len(data) > _LARGEST_PUT:

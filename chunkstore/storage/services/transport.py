@@ -10,14 +10,14 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urljoin, urlsplit
 
-from chunkstore.storage.base import Blob, VersionMismatchError
+from chunkstore.storage.base import Blob, Take, VersionMismatchError
 from chunkstore.storage.services.base import TransientError
 from chunkstore.support.extras import require
 from chunkstore.support.lru import LruCache
 
 _CONNECTIONS = 128
 _REDIRECTS = 10
-_PIECE = 1 << 20
+_PIECE = 2 << 20  # written to a file, this fills a huge page, which is the fastest kind to map
 _LONGEST_MESSAGE = 1 << 16
 _LARGEST_KEPT = 128 << 20
 
@@ -57,8 +57,12 @@ class Transport:
         stop: int | None,
         version: str | None,
         version_of: Callable[[Mapping[str, str]], str],
+        take: Take | None = None,
     ) -> Blob | Reply:
-        """Return `object[start:stop]`, whether or not the server honours ranges, or the reply that refused it."""
+        """Return `object[start:stop]`, whether or not the server honours ranges, or the reply that refused it.
+
+        The bytes of a partial reply that names `version` go to `take` instead, if it is given, as they arrive.
+        """
         if start or stop is not None:
             span = str(start) if start < 0 else f"{start}-{'' if stop is None else stop - 1}"
             headers = {**headers, "Range": f"bytes={span}"}
@@ -70,7 +74,7 @@ class Transport:
                 if version and current and current != version:
                     raise VersionMismatchError(urlsplit(url).path)
                 if response.status == 206:
-                    return _part(response, start, stop, current)
+                    return _part(response, start, stop, current, take if version == current else None)
                 return _cut_from_whole(response, url, start, stop, current, may_reuse=version == current)
         if refusal.status != 416:
             return refusal
@@ -140,12 +144,17 @@ class Transport:
         return context
 
 
-def _part(response: Any, start: int, stop: int | None, version: str) -> Blob:
+def _part(response: Any, start: int, stop: int | None, version: str, take: Take | None) -> Blob:
     given = re.fullmatch(r"bytes (\d+)-(-?\d+)/(\d+)", response.headers.get("Content-Range", ""))
     if not given:
         raise TransientError("a partial reply with no valid Content-Range")
-    data, size = response.read(), int(given[3])
+    size = int(given[3])
     wanted = range(size)[start:stop]
+    if take and wanted and (int(given[1]), response.length_remaining) == (wanted.start, len(wanted)):
+        while response.length_remaining:  # urllib3 raises an error if the reply ends early
+            take(response.read(_PIECE))
+        return Blob(b"", version, size)
+    data = response.read()
     if len(data) != len(wanted) or (wanted and int(given[1]) != wanted.start):
         raise TransientError(f"{len(data)} bytes from {given[1]} came instead of {len(wanted)} from {wanted.start}")
     return Blob(data, version, size)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import partial
 from urllib.parse import quote, unquote, urlsplit
 
-from chunkstore.storage.base import Blob
+from chunkstore.storage.base import Blob, Take
 from chunkstore.storage.services.base import Page, PerProcess, Service, failure
 from chunkstore.storage.services.transport import Transport
 
@@ -30,11 +30,14 @@ class WebService(Service):
     def url(self, path: str) -> str:
         return f"{self._origin}/{quote(path)}"
 
-    def get(self, path: str, start: int, stop: int | None, version: str | None) -> Blob:
-        found = self._transport().get(self.url(path) + self._query, self._headers, start, stop, version, _version_of)
+    def get(self, path: str, start: int, stop: int | None, version: str | None, take: Take | None = None) -> Blob:
+        address = self.url(path) + self._query
+        found = self._transport().get(address, self._headers, start, stop, version, _version_of, take)
         if isinstance(found, Blob):
             return found
         raise failure(self.url(path), found.status)
+
+    stream = get
 
     def page(self, prefix: str, shallow: bool, token: str | None) -> Page:
         raise OSError(f"Cannot list {self.url(prefix)}: web servers have no standard listing. Name each file or array.")
