@@ -5,7 +5,7 @@ import importlib
 import lzma
 import struct
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -99,15 +99,36 @@ class Compressor:
 
     @cached_property
     def _decompress(self) -> Any:
-        """Given memoryviews, Blosc's own function skips checks that hold the GIL as long as a chunk takes."""
+        """Blosc's own function skips checks that hold the GIL as long as a chunk takes."""
         decode = self.codec.decode
         return importlib.import_module("numcodecs.blosc").decompress if self.config["id"] == "blosc" else decode
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Compressor, (self.config,)
 
-    def decode_into(self, data: memoryview, out: memoryview) -> None:
-        """Fill the bytes `out` from the bytes `data`, or raise a ValueError if they hold more or fewer."""
+    def decoder(self, size: int, trailer: int) -> Callable[[Values, Values], None]:
+        """The function that fills `size` bytes from encoded ones, of which the last `trailer` are something else.
+
+        It raises a ValueError if they hold more or fewer.
+        """
+
+        def decode(data: Values, out: Values) -> None:
+            self._decode_into(data.data[: len(data) - trailer], out.data)
+
+        def decode_blosc(data: Values, out: Values) -> None:
+            """Each Python step here holds the GIL, so a sound frame takes few. Any other is left to `decode`."""
+            try:
+                if sizes_of(data) == (size, len(data) - trailer):
+                    decompress(data, out)
+                    return
+            except (RuntimeError, struct.error):
+                pass
+            decode(data, out)
+
+        decompress, sizes_of = self._decompress, _BLOSC_SIZES.unpack_from
+        return decode_blosc if self.config["id"] == "blosc" else decode
+
+    def _decode_into(self, data: memoryview, out: memoryview) -> None:
         name = self.config["id"]
         try:
             if name in ("blosc", "lz4", "zstd"):

@@ -16,7 +16,6 @@ from chunkstore.arrays.types import Allocate, Ints, Shape, Values
 
 _LONG_COPY = 32 << 10  # below this many bytes from a chunk, one gather by address beats a Python step for each
 _LONG_RUN = 256  # rows, from which on a Python step for each run beats any work for each row
-_DECODED_BYTES = 16 << 20
 _FEW_ROWS = 4
 _MANY_CHUNKS = 16
 _CACHED_BYTES = 512 << 10
@@ -72,16 +71,13 @@ class ReadableArray:
             return
         numbers = rows // size
         bounds = bounds_of_equal(numbers)
-        if out.nbytes < _LONG_COPY * (len(bounds) - 1) and (mapped := self._locate(rows, numbers, bounds, spread)):
-            out[...] = mapped(slice(None))
-            return
-        if size * self.row_bytes < _LONG_COPY and len(bounds) * size * self.row_bytes <= _DECODED_BYTES:
-            # Short chunks are cheaper to decode whole, side by side, and then pick from in one call.
-            chunks, which = np.unique(numbers[bounds[:-1]], return_inverse=True)
-            whole = np.empty((len(chunks) * size, *self.row_shape), self.dtype)
-            self.read_runs(chunks * size, np.full(len(chunks), size), whole, spread)
-            whole.take(rows + (np.repeat(which, np.diff(bounds)) - numbers) * size, axis=0, out=out, mode="clip")
-            return
+        if out.nbytes < _LONG_COPY * (len(bounds) - 1) and not self._held:
+            chunks = self._coordinates(numbers[bounds[:-1]])
+            if located := self.reader.locate(chunks, spread or self.reader.spread) or self.reader.locate_decoded(
+                chunks
+            ):
+                out[...] = self._rows_at(located, rows, chunks[:, 0], bounds)(slice(None))
+                return
         chunks, stretches = _grouped(numbers[bounds[:-1]])
         starts, counts, edges, inside = bounds[:-1], np.diff(bounds), bounds.tolist(), rows - numbers * size
 
@@ -112,10 +108,11 @@ class ReadableArray:
             for low, high, start, stop in map(cuts.__getitem__, groups[place]):
                 out[start:stop] = values[low:high]
 
-        def into(place: int) -> Values | None:
-            _, _, start, stop = cuts[groups[place][0]]
-            return out[start:stop] if stop - start == size and len(groups[place]) == 1 else None
-
+        into = None
+        if out.flags.c_contiguous and self.dtype.kind != "O" and len(chunks):
+            firsts = np.array([group[0] if len(group) == 1 else -1 for group in groups])
+            is_direct = (firsts >= 0) & (highs[firsts] - lows[firsts] == size)
+            into = Into(raw_bytes(out), np.where(is_direct, offsets[firsts] * self.row_bytes, -1))
         self._visit(self._coordinates(chunks), use, into, spread)
 
     def _copy_mapped(self, numbers: Ints, offsets: Ints, out: Values, spread: Spread | None) -> bool:
@@ -163,7 +160,9 @@ class ReadableArray:
         if not self._whole_rows or not len(rows):
             return None
         numbers = rows // self.chunk[0]
-        return self._locate(rows, numbers, bounds_of_equal(numbers), spread)
+        bounds = bounds_of_equal(numbers)
+        chunks = numbers[bounds[:-1]]
+        return self._rows_at(located, rows, chunks, bounds) if (located := self._located(chunks, spread)) else None
 
     def fetch_rows(self, rows: Ints, spread: Spread | None = None) -> Decode | None:
         """Fetch rows that are each one long, compressed chunk, to be decoded later straight into a batch."""
@@ -195,10 +194,8 @@ class ReadableArray:
         chunks = np.stack(np.meshgrid(np.unique(numbers), *across, indexing="ij"), axis=-1)
         return self.reader.plans(chunks.reshape(-1, len(self.chunk)))
 
-    def _locate(self, rows: Ints, numbers: Ints, bounds: Ints, spread: Spread | None) -> MappedRows | None:
-        chunks = numbers[bounds[:-1]]
-        if not (located := self._located(chunks, spread)):
-            return None
+    def _rows_at(self, located: Located, rows: Ints, chunks: Ints, bounds: Ints) -> MappedRows:
+        """The rows between each two `bounds` lie in the next of `chunks`."""
         addresses = np.repeat(located.addresses - chunks * (self.chunk[0] * self.row_bytes), np.diff(bounds))
         addresses += rows * self.row_bytes
         return MappedRows(addresses, located.owners, self.row_shape, self.dtype)

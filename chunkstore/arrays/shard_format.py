@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import google_crc32c
 import numpy as np
@@ -49,18 +49,19 @@ def check_chunk(layout: Layout, stored: Values) -> None:
         raise ValueError(f"a chunk does not have the {layout.chunk_bytes} bytes that it should")
 
 
-def decode_chunk(layout: Layout, stored: Values, out: Values | None = None) -> Values:
-    """The values of a checked chunk: in `out` or new memory if it is compressed, and otherwise a view of `stored`."""
+def decode_chunk(layout: Layout, stored: Values) -> Values:
+    """The values of a checked chunk: in new memory if it is compressed, and otherwise a view of `stored`."""
     if layout.compressor is None:
         return stored[: layout.chunk_bytes].view(layout.dtype).reshape(layout.chunk)
-    chunk = np.empty(layout.chunk, layout.dtype) if out is None else out
-    decompress_chunk(layout, stored, raw_bytes(chunk).data)
+    chunk = np.empty(layout.chunk, layout.dtype)
+    decompressor(layout)(stored, raw_bytes(chunk))
     return chunk
 
 
-def decompress_chunk(layout: Layout, stored: Values, out: memoryview) -> None:
+def decompressor(layout: Layout) -> Callable[[Values, Values], None]:
+    """The function that fills a chunk's bytes from its checked, compressed ones. Damage is a ValueError."""
     assert layout.compressor
-    layout.compressor.decode_into(stored.data[:-_CHECKSUM_BYTES] if layout.checksum else stored.data, out)
+    return layout.compressor.decoder(layout.chunk_bytes, layout.checksum * _CHECKSUM_BYTES)
 
 
 def encode_chunk(layout: Layout, values: Values) -> list[Bytes]:

@@ -3,7 +3,6 @@
 import secrets
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any
@@ -14,8 +13,8 @@ from chunkstore.arrays import shard_format
 from chunkstore.arrays.chunks import ChunkReader, Decode, Into, Located, ShardDamageError, Spread, Task, Use
 from chunkstore.arrays.dtypes import raw_bytes
 from chunkstore.arrays.layout import Layout
+from chunkstore.arrays.open_shard import OpenShard, address_of
 from chunkstore.arrays.runs import bounds_of_equal
-from chunkstore.arrays.shard_copy import ShardCopy
 from chunkstore.arrays.shard_format import EMPTY
 from chunkstore.arrays.types import Ints, Shape, Values
 from chunkstore.errors import ConflictError
@@ -23,30 +22,11 @@ from chunkstore.storage import mapping
 from chunkstore.storage.base import Storage, VersionMismatchError, join
 from chunkstore.support.lru import LruCache
 
-_TASK_BYTES = 2 << 20
+_TASK_BYTES = 4 << 20
 _TINY_CHUNK = 8 << 10  # threads that share such chunks spend longer handing over the GIL than decoding
 JOINED_GAP = 8 << 10
 _ATTEMPTS = 50
 _FIRST = np.zeros(1, np.int64)
-
-
-@dataclass
-class OpenShard:
-    """One version of a shard. `index` is None for an absent one, and `data` for one that is not mapped."""
-
-    version: str | None
-    index: Ints | None
-    data: Values | None
-    generation: int
-    copy: ShardCopy | None = None
-    checked: Values = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.checked = np.zeros(0, bool) if self.index is None else self.index[:, 0] == EMPTY
-
-    @cached_property
-    def address(self) -> int:
-        return 0 if self.data is None else _address(self.data)
 
 
 # One cache for the process. Each shard costs at least 16 KiB, which holds the maps to 4,096.
@@ -95,13 +75,10 @@ class ShardReader(ChunkReader):
         if opened is None or opened.data is None or opened.index is None or opened.index[entry, 0] == EMPTY:
             self._read(shard, _FIRST, np.array([entry]), use, None)
             return
-        offset, size = opened.index[entry].tolist()
-        stored = opened.data[offset : offset + size]
         if not opened.checked[entry]:
-            mapping.finish_reading(opened.address + offset, size)
-            self._checked(shard, stored)
-            opened.checked[entry] = True
-        use(0, self._decoded(shard, stored))
+            self._check(shard, opened, np.array([entry]))
+        offset, size = opened.index[entry].tolist()
+        use(0, self._decoded(shard, opened.data[offset : offset + size]))
 
     def fetch(self, chunks: Ints, spread: Spread) -> Decode | None:
         layout = self.layout
@@ -109,17 +86,18 @@ class ShardReader(ChunkReader):
         if not (layout.compressor and layout.checksum):
             return None
 
+        decompress = self._decompress
+
         def fetch(shard: Shape, places: Ints, entries: Ints) -> None:
             found.update(zip(places.tolist(), self._stored(shard, entries), strict=True))
 
         def decode(places: Sequence[int], out: Values) -> None:
-            memory, size = raw_bytes(out).data, layout.chunk_bytes
-            for at, place in enumerate(places):
+            for place, memory in zip(places, raw_bytes(out).reshape(-1, layout.chunk_bytes), strict=True):
                 if (stored := found[place]) is None:
-                    out.reshape(len(places), -1)[at] = self.fill
+                    memory.view(layout.dtype)[...] = self.fill
                     continue
                 try:
-                    shard_format.decompress_chunk(layout, stored, memory[at * size : (at + 1) * size])
+                    decompress(stored, memory)
                 except ValueError as error:
                     raise self.damage(layout.place_of(tuple(chunks[place].tolist()))[0], str(error)) from None
 
@@ -143,7 +121,7 @@ class ShardReader(ChunkReader):
         if self.layout.compressor:
             return None
         located, checks = Located(np.empty(len(chunks), np.int64), []), []
-        most = max(1, 4 * _TASK_BYTES // self.layout.chunk_bytes)
+        most = max(1, 2 * _TASK_BYTES // self.layout.chunk_bytes)
         for shard, places, entries in self._by_shard(chunks):
             opened = self.open(shard)
             if opened.index is None or opened.data is None:
@@ -152,13 +130,28 @@ class ShardReader(ChunkReader):
             located.addresses[places] = offsets + opened.address
             located.owners.append(opened.data)
             if offsets.min() == EMPTY:
-                located.addresses[places[offsets == EMPTY]] = _address(self._blank)
+                located.addresses[places[offsets == EMPTY]] = address_of(self._blank)
                 located.owners.append(self._blank)
             if len(unchecked := entries[~opened.checked[entries]]):
                 unchecked = unchecked[bounds_of_equal(unchecked)[:-1]]
                 parts = (unchecked[at : at + most] for at in range(0, len(unchecked), most))
                 checks += [partial(self._check, shard, opened, part) for part in parts]
         spread(checks)
+        return located
+
+    def locate_decoded(self, chunks: Ints) -> Located | None:
+        layout = self.layout
+        if not layout.compressor or layout.chunk_bytes > _TINY_CHUNK or not self.is_mapped(tuple(chunks[0].tolist())):
+            return None
+        located = Located(np.empty(len(chunks), np.int64), [])
+        for shard, places, entries in self._by_shard(chunks):
+            if (opened := self.open(shard)).index is None or not (kept := opened.decoded(layout)):
+                return None
+            if len(new := np.unique(entries[~kept.known[entries]])):
+                self._read(shard, new, new, kept.chunks.__setitem__, None)
+                kept.known[new] = True
+            located.addresses[places] = address_of(kept.chunks) + entries * layout.chunk_bytes
+            located.owners.append(kept.chunks)
         return located
 
     def open(self, shard: Shape, stale: OpenShard | None = None) -> OpenShard:
@@ -197,7 +190,7 @@ class ShardReader(ChunkReader):
     def _open_anew(self, key: str, generation: int) -> OpenShard:
         layout = self.layout
         if mapped := self.storage.map(key):
-            address, size = _address(mapped.data), len(mapped.data)
+            address, size = address_of(mapped.data), len(mapped.data)
             tail = min(size, shard_format.index_size(layout))
             mapping.start_reading(address + size - tail, tail)  # a plain fault would read megabytes around it
             return OpenShard(
@@ -225,21 +218,28 @@ class ShardReader(ChunkReader):
                 yield tuple(shards[places[0]].tolist()), places, entries[places]
 
     def _read(self, shard: Shape, places: Ints, entries: Ints, use: Use, into: Into | None) -> None:
-        layout = self.layout
-        for place, stored in zip(places.tolist(), self._stored(shard, entries), strict=True):
+        size = self.layout.chunk_bytes
+        offsets = into.offsets[places].tolist() if into and self.layout.compressor else [-1] * len(places)
+        for place, offset, stored in zip(places.tolist(), offsets, self._stored(shard, entries), strict=True):
             if stored is None:
                 use(place, np.broadcast_to(self.fill, self.chunk))
-                continue
-            out = into(place) if into and layout.compressor else None
-            values = self._decoded(shard, stored, out)
-            if out is None:
-                use(place, values)
+            elif into is None or offset < 0:
+                use(place, self._decoded(shard, stored))
+            else:
+                try:
+                    self._decompress(stored, into.memory[offset : offset + size])
+                except ValueError as error:
+                    raise self.damage(shard, str(error)) from None
 
-    def _decoded(self, shard: Shape, stored: Values, out: Values | None = None) -> Values:
+    def _decoded(self, shard: Shape, stored: Values) -> Values:
         try:
-            return shard_format.decode_chunk(self.layout, stored, out)
+            return shard_format.decode_chunk(self.layout, stored)
         except ValueError as error:
             raise self.damage(shard, str(error)) from None
+
+    @cached_property
+    def _decompress(self) -> Callable[[Values, Values], None]:
+        return shard_format.decompressor(self.layout)
 
     def _stored(self, shard: Shape, entries: Ints) -> list[Values | None]:
         """The checked bytes of each entry, or None for an empty one."""
@@ -296,10 +296,6 @@ class ShardReader(ChunkReader):
 def _in_turn(tasks: list[Task]) -> None:
     for task in tasks:
         task()
-
-
-def _address(values: Values) -> int:
-    return int(values.__array_interface__["data"][0])
 
 
 def joined(spans: list[list[int]], longest: int = sys.maxsize) -> list[tuple[int, int, list[int]]]:
