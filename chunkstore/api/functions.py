@@ -78,7 +78,8 @@ def from_arrays(
     if not isinstance(arrays, Mapping) or not arrays:
         raise ValueError(
             'from_arrays() takes a path and then a dict with at least one array, such as {"x": x}, '
-            f"not this {type(arrays).__name__}. For a list of dicts, use from_rows()."
+            f"not this {type(arrays).__name__}. "
+            "For a DataFrame, pass dict(frame); for a list of dicts, use from_rows()."
         )
     storage = storage_at(url, storage_options)
     lazy = {name: column for name, column in arrays.items() if hasattr(column, "numblocks")}

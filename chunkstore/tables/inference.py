@@ -11,7 +11,7 @@ from chunkstore.arrays.images import is_picture, pixels_of
 from chunkstore.arrays.ragged import Ragged
 from chunkstore.arrays.types import DType, Values
 from chunkstore.tables.field import Field
-from chunkstore.tables.packed import is_sparse, length_of, picture_as_row
+from chunkstore.tables.packed import frame_rows, is_frame, is_sparse, length_of, picture_as_row
 
 _PLAIN_MODES = ("1", "L", "RGB", "RGBA", "I;16", "I", "F")  # Pillow images that are arrays as they stand
 
@@ -27,6 +27,8 @@ def field_of_column(name: str, column: Any) -> Field:
         return _field(name, same if None in same else [None, *same[1:]], column.dtype)
     if is_sparse(column):
         return _field(name, column.shape[1:], column.dtype, sparse=True)
+    if is_frame(column):
+        column = frame_rows(column)
     dtype = getattr(column, "dtype", None)
     if isinstance(dtype, np.dtype) and dtype.kind != "O":
         return _field(name, column.shape[1:], dtype)

@@ -129,7 +129,18 @@ def rows_between(column: Any, start: int, stop: int, field: Field | None = None)
         return Ragged.from_rows(np.frombuffer(data, np.uint8) for data in column.encoded[start:stop])
     if hasattr(column, "tocsr"):
         return (column.tocsr() if column.ndim == 2 else Sparse.of(column))[start:stop]
-    return getattr(column, "iloc", column)[start:stop]
+    part = getattr(column, "iloc", column)[start:stop]
+    return frame_rows(part) if is_frame(part) else part
+
+
+def is_frame(value: Any) -> bool:
+    return hasattr(value, "iloc") and value.ndim == 2
+
+
+def frame_rows(frame: Any) -> Any:
+    """The rows of a pandas DataFrame, which would iterate as the names of its columns."""
+    values = np.asarray(frame)
+    return values.tolist() if values.dtype == object else values
 
 
 def is_sparse(value: Any) -> bool:

@@ -72,3 +72,13 @@ def test_datasets_can_be_joined_one_at_a_time_past_the_recursion_limit(ds):
     for number in range(1, 400):
         joined = cs.concat([joined, ds.take([number % 10])])
     assert next(iter(joined.loader(400)))["label"].tolist() == LABELS.tolist() * 40
+
+
+@pytest.mark.parametrize("dtype", ["float32", "Int64"])
+@pytest.mark.parametrize("names", [["a", "b"], [0, 1]])
+def test_a_data_frame_as_one_component_gives_its_rows_and_not_the_names_of_its_columns(dtype, names):
+    values = [[5, 6], [7, 8]]
+    frame = pytest.importorskip("pandas").DataFrame(values, index=[9, 3], columns=names, dtype=dtype)
+    ds = cs.from_arrays(cs.MemoryStorage(), {"x": frame})
+    ds.extend({"x": frame})
+    assert ds["x"][:].tolist() == 2 * values
