@@ -170,3 +170,10 @@ class View(Rows):
 
     def __repr__(self) -> str:
         return f"<View {self._summary()}>"
+
+
+def source_of(data: Rows) -> Source:
+    """For the adapters, which users may call with anything."""
+    if not isinstance(data, Rows):
+        raise TypeError(f"Expected a chunkstore Dataset or View, such as chunkstore.open() gives, not {data!r:.80}.")
+    return data.source

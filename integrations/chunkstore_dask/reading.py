@@ -36,6 +36,8 @@ def to_dask(array: ViewArray, chunks: Any = None) -> Any:
 
     Text and bytes become objects, and sparse rows dense. Rows whose shape varies are a ValueError.
     """
+    if not isinstance(array, ViewArray):
+        raise TypeError(f'to_dask() takes one component, such as ds["x"], not {array!r:.80}.')
     if None in array.shape:
         raise ValueError(
             f"A Dask array needs rows of one shape, but those of {array.name!r} are {array.field.shape}. "

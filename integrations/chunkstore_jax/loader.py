@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from chunkstore.api.rows import Rows
+from chunkstore.api.rows import Rows, source_of
 from chunkstore.loading.adapting import adapter_options, find_ranks
 from chunkstore.loading.engine import Group, read_groups
 from chunkstore.loading.loader import Loader
@@ -34,10 +34,11 @@ def to_jax(
     `sharding` is a Sharding or a Device, or a dict or tuple of them in the form of a batch. `batch_size` is for one
     process. `transform` is tried on a few rows now, to learn the shapes and types of its results.
     """
-    options = adapter_options(data.source, batch_size, loader_options)
+    source = source_of(data)
+    options = adapter_options(source, batch_size, loader_options)
     if batch_size is None:
         options = dataclasses.replace(options, batch_size=1)  # so that the state counts single rows
-    items = TypedItems(data.source, options, transform, as_tuple, _to_numpy)
+    items = TypedItems(source, options, transform, as_tuple, _to_numpy)
     return DeviceLoader(items, Placement(sharding, items, batch_size), batch_size is not None)
 
 

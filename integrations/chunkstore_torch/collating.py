@@ -26,6 +26,8 @@ class Collator:
     def __call__(self, results: list[Any], numbers: list[int]) -> Any:
         """`numbers` are those of the rows, for errors."""
         first = results[0]
+        if first is None:
+            raise TypeError(f"The transform returned None for row {numbers[0]}. It must return the new row.")
         if not self._pads:
             return self._joined(results, numbers, "its result")
         if not isinstance(first, Mapping):

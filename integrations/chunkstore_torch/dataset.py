@@ -4,12 +4,12 @@ import copy
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
-from chunkstore.api.rows import Rows
+from chunkstore.api.rows import Rows, source_of
 from chunkstore.loading.adapting import adapter_options
 from chunkstore.loading.loader import Loader
 from chunkstore.loading.order import Order
@@ -47,11 +47,9 @@ class TorchDataset(IterableDataset[Any]):
         as_tuple: Any = None,
         **options: Any,
     ) -> None:
-        if not isinstance(data, Rows):
-            raise TypeError(
-                f"Expected a chunkstore Dataset or View, such as chunkstore.open() gives, not {data!r:.80}."
-            )
-        source = data.source
+        source = source_of(data)
+        if misplaced := sorted(options.keys() & {"num_workers", "collate_fn", "pin_memory"}):
+            raise TypeError(f"to_pytorch() takes no {misplaced[0]}. Pass it to chunkstore_torch.DataLoader instead.")
         self._device = None if device is None else torch.device(device)
         self._yields_rows = batch_size is None
         self._reader = reader = Reader(source, adapter_options(source, batch_size, options), transform, as_tuple)
@@ -64,6 +62,9 @@ class TorchDataset(IterableDataset[Any]):
         if not self._yields_rows or loader.options.epochs is None:
             return len(loader)
         return loader.options.epochs * _rows_an_epoch(loader.next_plan())
+
+    def __getitem__(self, index: Any) -> NoReturn:
+        raise TypeError("What to_pytorch() returns can only be iterated. Index or split() the dataset itself.")
 
     @property
     def steps_per_epoch(self) -> int:

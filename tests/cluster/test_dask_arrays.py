@@ -9,6 +9,7 @@ from tests.durability.stores import Bucket
 
 dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")
+chunkstore_dask = pytest.importorskip("chunkstore_dask")
 writing = pytest.importorskip("chunkstore_dask.writing")
 
 
@@ -40,6 +41,11 @@ def test_to_dask_reads_nothing_until_computed_and_cuts_only_between_stored_chunk
 def test_to_dask_refuses_rows_whose_shape_varies():
     with pytest.raises(ValueError, match=r"'tokens' are \(None,\)"):
         everything(cs.MemoryStorage(), 3)["tokens"].to_dask()
+
+
+def test_to_dask_refuses_a_whole_dataset():
+    with pytest.raises(TypeError, match="one component"):
+        chunkstore_dask.to_dask(everything(cs.MemoryStorage(), 3))
 
 
 def test_from_arrays_computes_each_chunk_once_and_few_at_a_time(monkeypatch):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import chunkstore as cs
+import chunkstore_jax
 from tests.tensorflow.data import extremes, ids, numbered, padded, varied
 
 
@@ -94,3 +95,8 @@ def test_earlier_batches_stay_intact_and_one_can_be_donated(tmp_path):
     first, *rest = ds.to_jax(batch_size=16, **options)
     jax.jit(jnp.negative, donate_argnums=0)(first["x"]).block_until_ready()
     assert ids(rest) == ids(ds.loader(16, threads=1, **options))[1:]
+
+
+def test_a_path_in_place_of_a_dataset_is_named():
+    with pytest.raises(TypeError, match=r"chunkstore.open\(\).*'digits'"):
+        chunkstore_jax.to_jax("digits", batch_size=2)
