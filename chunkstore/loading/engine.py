@@ -177,6 +177,7 @@ class _Engine(Generic[T]):
 
     def _checked(self, epochs: Iterator[Epoch]) -> Iterator[Epoch]:
         for epoch in epochs:
+            self._prefetcher.start(epoch)  # meanwhile, since a remote check takes a request
             for table in self._tables:
                 table.check_current()
             yield epoch

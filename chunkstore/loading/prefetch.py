@@ -57,42 +57,39 @@ class Prefetcher:
         self._caches = [cache for table in source.tables() if (cache := table.folder.storage.cache)]
         #: For the owner to shut down.
         self.pool = ThreadPoolExecutor(1, thread_name)
-        self._epoch: Epoch | None = None
         self._fetched = 0  # windows before this one need no more fetching
-        self._upcoming: tuple[range, Future[bool]] | None = None
+        self._upcoming: tuple[Callable[[], int], Future[int]] | None = None
+
+    def start(self, epoch: Epoch) -> None:
+        """Begin to fetch an epoch, and return at once."""
+        if self._caches:
+            self._fetched = max(0, int(epoch.order.starts.searchsorted(epoch.position, "right")) - 1)
+            self._start_next(epoch, _GRACE_SECONDS)
 
     def wait_for(self, epoch: Epoch, window: int) -> None:
-        """Return when that window is in the cache. An epoch's windows must be asked for in rising order."""
-        if not self._caches:
-            return
-        if epoch is not self._epoch:
-            self._epoch, self._fetched = epoch, self._begin(epoch, window)
-            self._start_next(epoch)
+        """Return when that window of the epoch last started is in the cache. Ask for windows in rising order."""
         while window >= self._fetched and self._upcoming:
-            stretch, fetching = self._upcoming
+            fetch, fetching = self._upcoming
             if fetching.done() and fetching.exception():  # the server may have come back since
-                fetching = self.pool.submit(self._fetch, epoch, stretch)
-            fetching.result()
-            self._fetched = stretch.stop
-            self._start_next(epoch)
+                fetching = self.pool.submit(fetch)
+            self._fetched = fetching.result()
+            self._start_next(epoch, math.inf)
 
-    def _begin(self, epoch: Epoch, window: int) -> int:
-        """Fetch an epoch's first window, and return the first one that is still to be fetched.
-
-        It has a block in every range of its stretch. Those ranges cost a server hardly more than the single blocks, so
-        they come first; but if the link proves too slow for that, the blocks that are still lacking come singly.
-        """
-        stretch = _stretch(epoch, window, self._caches)
-        if not stretch:
-            return window
-        if len(stretch) > 1 and self._fetch(epoch, stretch, _GRACE_SECONDS):
-            return stretch.stop
-        self._fetch(epoch, range(window, window + 1))
-        return window + 1
-
-    def _start_next(self, epoch: Epoch) -> None:
+    def _start_next(self, epoch: Epoch, grace: float) -> None:
         stretch = _stretch(epoch, self._fetched, self._caches)
-        self._upcoming = (stretch, self.pool.submit(self._fetch, epoch, stretch)) if stretch else None
+        fetch = partial(self._fetch_stretch, epoch, stretch, grace)
+        self._upcoming = (fetch, self.pool.submit(fetch)) if stretch else None
+
+    def _fetch_stretch(self, epoch: Epoch, stretch: range, grace: float) -> int:
+        """Fetch at least the first window, and return the first that is still to be fetched.
+
+        A window has a block in every range of its stretch. On a fast link the ranges cost hardly more than the single
+        blocks, so they come first. If they fall behind, the blocks that the window still lacks come singly.
+        """
+        if len(stretch) > 1 and self._fetch(epoch, stretch, grace):
+            return stretch.stop
+        self._fetch(epoch, stretch[:1])
+        return stretch.start + 1
 
     def _fetch(self, epoch: Epoch, windows: range, grace: float = math.inf) -> bool:
         """Return whether all was fetched, which with a `grace` it is only if it keeps pace."""

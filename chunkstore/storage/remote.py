@@ -72,8 +72,11 @@ class RemoteStorage(Storage):
             start += len(part)  # a try that follows a failure asks only for the rest
             take(part)
 
+        def attempt() -> Blob:
+            return self._service.stream(self._path(key), start, stop, version, count)
+
         while start < stop:
-            blob = self._retry(key, lambda: self._service.stream(self._path(key), start, stop, version, count))
+            blob = self._retry(key, attempt)
             check_expectation(self.url(key), version or Expect.ANYTHING, blob.version)
             if blob.data:
                 count(blob.data)
