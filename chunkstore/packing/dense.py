@@ -7,10 +7,10 @@ import numpy as np
 
 from chunkstore.api.rows import Rows, View
 from chunkstore.arrays.runs import expand, offsets_of
-from chunkstore.arrays.types import Ints, Values
+from chunkstore.arrays.types import Ints
 from chunkstore.packing.histories import Names, id_dtype, read_ids, read_lists, source_of
 from chunkstore.packing.lines import Lines, lines_for
-from chunkstore.packing.shapes import COUNT, OWNERS, Shapes, filler
+from chunkstore.packing.shapes import OWNERS, Shapes, filler
 from chunkstore.support.warn import warn
 from chunkstore.tables.batches import Batch
 from chunkstore.tables.source import Reading, Source, Stage
@@ -18,7 +18,7 @@ from chunkstore.views.derived import digest
 from chunkstore.views.pieces import changed_length, sequence_lengths
 from chunkstore.views.regrouped import Regrouped, StageOf
 
-_PLANNED_TOGETHER = 1 << 16
+_PLANNED_TOGETHER = 1 << 18
 
 
 def dense_batches(
@@ -120,24 +120,24 @@ class DenseBatches(Regrouped):
             return self.parent.stage(histories, [*lists.values(), *[self._row_id] * ("row_ids" in names)], reading)
         lines, each = {}, {}
         for array, name in lists.items():
-            lines[array] = Lines(read_lists(self.parent, name, histories, reading), firsts, shapes.seq_len)
+            pieces = read_lists(self.parent, name, histories, reading)
+            lines[array] = Lines(pieces, firsts, shapes.lines[array], shapes.seq_len)
             if (is_over := lines[array].used > shapes.lines[array]).any():
                 raise changed_length(name, int(histories[firsts[is_over.argmax()]]))
         if "row_ids" in names:
             each["row_ids"] = read_ids(self.parent, self._row_id, histories, reading)
         if "item_lengths" in names:
-            each["item_lengths"] = lines["batch"].lengths.astype(COUNT)
+            each["item_lengths"] = lines["batch"].lengths
+        is_held = np.arange(shapes.num_rows_per_batch) < counts[:, None]
+        slots = {name: np.full(is_held.shape, filler(name), self._fields[name].dtype) for name in each}
+        for name, values in each.items():
+            slots[name][is_held] = values
 
         def gather(picks: Ints) -> Batch:
             chosen = (picks[:, None] * len(devices) + devices).reshape(-1)
-            is_held = np.arange(shapes.num_rows_per_batch) < counts[chosen, None]
-            members = expand(firsts[chosen], counts[chosen])
-            made: dict[str, Values] = {}
-            for name, values in each.items():
-                made[name] = np.full(is_held.shape, filler(name), values.dtype)
-                made[name][is_held] = values.take(members)
+            made = {name: values[chosen] for name, values in slots.items()}
             for array, cut in lines.items():
-                made[array], made[OWNERS[array]] = cut.batches(chosen, shapes.lines[array])
+                made[array], made[OWNERS[array]] = cut.batches(chosen)
             return {name: made[name].reshape(len(picks), *self._fields[name].least_shape) for name in names}
 
         return StageOf(gather)

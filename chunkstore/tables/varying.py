@@ -78,7 +78,8 @@ class VaryingComponent(Component):
             if size is not None:  # an entry that was never written is all zeros
                 shapes[:, axis] = size
         axes = list(shapes.T)  # NumPy is slow to multiply along a short axis
-        ends = starts + math.prod(axes, start=np.float64(1))  # floats cannot wrap round
+        ends = math.prod(axes[1:], start=axes[0].astype(np.float64))  # floats cannot wrap round
+        ends += starts
         if (reach := ends.max(initial=0)) > self.known_values:
             self.know_values(self.committed_values())  # another writer has replaced a row since
         if table.min(initial=0) < 0 or reach > self.known_values:

@@ -29,6 +29,15 @@ def test_batches_are_those_of_a_plain_loop(data, lines, width, slots, held_out, 
         np.testing.assert_array_equal(view[name, ::-1], view[:][name][::-1], strict=True)
 
 
+@pytest.mark.parametrize("width", [128, 129, 300])
+def test_long_lines_are_those_of_a_plain_loop_in_any_order_of_batches(width):
+    rows = random_rows([0, 700, 1, 0, width, 2 * width + 1, 299, 0, 3, 1, 2])
+    sizes = {"batch_size": 6, "seq_len": width, "num_rows_per_batch": 2}
+    view, order = dense_batches(dataset_of(rows), **sizes), [5, 0, 5, 3, 4]
+    assert device_batches(view.take(order)) == [plain_batches(rows, **sizes)[0][at] for at in order]
+    assert view["batch", :0].shape == (0, 1, 6, width)
+
+
 def test_a_worked_example():
     ds = stored({"user": [7, 8, 9], "seen": [[1, 2, 3, 4], [], [5, 6, 7]]})
     row = dense_batches(ds, **SIZES | {"num_rows_per_batch": 4}, row_id="user", history="seen")[0]
