@@ -87,6 +87,9 @@ def random_reads(workload: Workload, scratch: Path, compress: str | None) -> Fig
     import zarr
 
     dataset = workload.dataset(scratch, compress)
+    for path in Path(dataset.url).rglob("*"):  # the kernel may have dropped its pages since it was last read
+        if path.is_file():
+            path.read_bytes()
     array, rng, count = zarr.open_array(f"{dataset.url}/x", mode="r"), np.random.default_rng(0), 200
     theirs, ours = median_seconds(
         lambda: [array[row] for row in rng.integers(workload.rows, size=count).tolist()],

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from chunkstore.arrays.types import Ints, Shape, Values
 from chunkstore.support.threads import REMOTE_THREADS, run_all, usable_cores
 
-Task: TypeAlias = Callable[[], None]
+Task: TypeAlias = Callable[[], object]
 #: Is told how many more bytes have come, and returns whether to go on.
 Progress: TypeAlias = Callable[[int], bool]
 #: Works out, perhaps with a request, the downloads that bring some chunks into the disk cache.
@@ -21,6 +22,14 @@ Spread: TypeAlias = Callable[[Sequence[Task]], Any]
 Use: TypeAlias = Callable[[int, Values], None]
 #: Decodes chunks that were fetched, given their numbers, end to end into contiguous memory.
 Decode: TypeAlias = Callable[[Sequence[int], Values], None]
+
+
+TINY_CHUNK = 8 << 10  # threads that share such chunks spend longer handing over the GIL than decoding
+
+
+def in_turn(tasks: list[Task]) -> list[Task]:
+    """The same work as one task."""
+    return [partial(run_all, tasks, 1)] if len(tasks) > 1 else tasks
 
 
 class LocalTasks(list[Task]):
@@ -116,5 +125,6 @@ class ChunkWriter(ABC):
     def patch(self, shard: Shape, patches: dict[Shape, Patch], guard: Task, kept_rows: int | None = None) -> None:
         """Apply patches, keyed by chunk, to one shard. `guard` runs after the old shard is read and before the put.
 
-        With `kept_rows`, chunks that start at or past that row are emptied first.
+        With `kept_rows`, chunks that start at or past that row are emptied first, and a patch with no mask may go on
+        through further whole chunks along the first axis.
         """

@@ -6,7 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.arrays.chunks import ChunkReader, Decode, Into, LocalTasks, Located, Patch, Plan, Spread, Use
+from chunkstore.arrays.chunks import (
+    TINY_CHUNK,
+    ChunkReader,
+    Decode,
+    Into,
+    LocalTasks,
+    Located,
+    Patch,
+    Plan,
+    Spread,
+    Use,
+    in_turn,
+)
 from chunkstore.arrays.dtypes import raw_bytes
 from chunkstore.arrays.mapped_rows import MappedRows, MappedRuns
 from chunkstore.arrays.runs import bounds_of_equal, expand, offsets_of
@@ -51,9 +63,12 @@ class ReadableArray:
             return None
         number, inside = divmod(row, self.chunk[0])
         found = []
-        self.reader.read_one(
-            (number, *[0] * len(self.row_shape)), lambda _, values: found.append(values[inside : inside + 1].copy())
-        )
+
+        def use(_: int, values: Values) -> None:
+            is_own = len(values) == 1 and values.flags.owndata  # just decoded
+            found.append(values if is_own else values[inside : inside + 1].copy())
+
+        self.reader.read_one((number, *[0] * len(self.row_shape)), use)
         return found[0][0]
 
     def read_rows(self, rows: Ints, out: Values, spread: Spread | None = None) -> None:
@@ -73,9 +88,8 @@ class ReadableArray:
         bounds = bounds_of_equal(numbers)
         if out.nbytes < _LONG_COPY * (len(bounds) - 1) and not self._held:
             chunks = self._coordinates(numbers[bounds[:-1]])
-            if located := self.reader.locate(chunks, spread or self.reader.spread) or self.reader.locate_decoded(
-                chunks
-            ):
+            located = self.reader.locate(chunks, spread or self.reader.spread) or self.reader.locate_decoded(chunks)
+            if located:
                 out[...] = self._rows_at(located, rows, chunks[:, 0], bounds)(slice(None))
                 return
         chunks, stretches = _grouped(numbers[bounds[:-1]])
@@ -135,7 +149,9 @@ class ReadableArray:
         if chunks is None or not (load := self._loader(chunks.numbers, spread)):
             return None
         pool = ShuffledPool(chunks.lanes, self.row_shape, self.dtype, allocate)
-        (spread or self.reader.spread)(LocalTasks(pool.tasks(chunks, load)))
+        tasks = pool.tasks(chunks, load)
+        is_tiny = self.chunk[0] * self.row_bytes <= TINY_CHUNK
+        (spread or self.reader.spread)(LocalTasks(in_turn(tasks) if is_tiny else tasks))
         return pool
 
     def _loader(self, numbers: Ints, spread: Spread | None) -> Load | None:

@@ -13,10 +13,8 @@ import numpy as np
 
 from chunkstore.arrays.chunks import Located
 from chunkstore.arrays.layout import Layout
-from chunkstore.arrays.runs import joined_runs
-from chunkstore.arrays.shard_format import EMPTY, check_chunk
+from chunkstore.arrays.shard_format import EMPTY, check_mapped
 from chunkstore.arrays.types import Ints, Values
-from chunkstore.storage import mapping
 from chunkstore.storage.base import Take
 from chunkstore.storage.cache import Cache, MappedPiece
 from chunkstore.support.threads import Lock
@@ -179,11 +177,8 @@ class ShardCopy:
         if len(entries):
             offsets, sizes = self._index[entries, 0] - piece.start, self._index[entries, 1]
             addresses = offsets + mapped.address
-            if ranges := list(zip(*(each.tolist() for each in joined_runs(addresses, sizes)), strict=True)):
-                mapping.read_ranges(ranges)
             try:
-                for offset, size in zip(offsets.tolist(), sizes.tolist(), strict=True):
-                    check_chunk(self._layout, mapped.data[offset : offset + size])
+                check_mapped(self._layout, mapped.data, offsets, sizes)
             except ValueError:
                 self._drop(piece)
                 return None

@@ -10,6 +10,7 @@ import numpy as np
 from chunkstore.arrays.dtypes import raw_bytes
 from chunkstore.arrays.layout import Layout
 from chunkstore.arrays.types import Ints, Values
+from chunkstore.storage import mapping
 from chunkstore.storage.base import Bytes
 
 EMPTY = -1
@@ -49,6 +50,14 @@ def check_chunk(layout: Layout, stored: Values) -> None:
         raise ValueError(f"a chunk does not have the {layout.chunk_bytes} bytes that it should")
 
 
+def check_mapped(layout: Layout, data: Values, offsets: Ints, sizes: Ints) -> None:
+    """The same for chunks of a mapped file, which are read meanwhile."""
+    spans = list(zip(offsets.tolist(), (offsets + sizes).tolist(), strict=True))
+    for part in mapping.as_read(offsets + data.ctypes.data, sizes) if spans else ():
+        for start, stop in spans[part]:
+            check_chunk(layout, data[start:stop])
+
+
 def decode_chunk(layout: Layout, stored: Values) -> Values:
     """The values of a checked chunk: in new memory if it is compressed, and otherwise a view of `stored`."""
     if layout.compressor is None:
@@ -64,12 +73,12 @@ def decompressor(layout: Layout) -> Callable[[Values, Values], None]:
     return layout.compressor.decoder(layout.chunk_bytes, layout.checksum * _CHECKSUM_BYTES)
 
 
-def encode_chunk(layout: Layout, values: Values) -> list[Bytes]:
-    """The parts of a stored chunk. Uncompressed, they share memory with `values`."""
-    data = raw_bytes(np.ascontiguousarray(values))
+def encode_chunks(layout: Layout, values: Values) -> list[list[Bytes]]:
+    """The parts of each stored chunk, for whole chunks end to end. Uncompressed, they share memory with `values`."""
+    chunks = list(raw_bytes(np.ascontiguousarray(values)).reshape(-1, layout.chunk_bytes))
     if layout.compressor:
-        data = np.frombuffer(layout.compressor.encode(data), np.uint8)
-    return [data, crc32c(data)]
+        chunks = [np.frombuffer(layout.compressor.encode(data), np.uint8) for data in chunks]
+    return [[data, crc32c(data)] for data in chunks]
 
 
 def assemble_shard(layout: Layout, chunks: Mapping[int, Sequence[Bytes]]) -> list[Bytes]:

@@ -10,7 +10,18 @@ from typing import Any
 import numpy as np
 
 from chunkstore.arrays import shard_format
-from chunkstore.arrays.chunks import ChunkReader, Decode, Into, Located, ShardDamageError, Spread, Task, Use
+from chunkstore.arrays.chunks import (
+    TINY_CHUNK,
+    ChunkReader,
+    Decode,
+    Into,
+    Located,
+    ShardDamageError,
+    Spread,
+    Task,
+    Use,
+    in_turn,
+)
 from chunkstore.arrays.dtypes import raw_bytes
 from chunkstore.arrays.layout import Layout
 from chunkstore.arrays.open_shard import OpenShard, address_of
@@ -23,7 +34,6 @@ from chunkstore.storage.base import Storage, VersionMismatchError, join
 from chunkstore.support.lru import LruCache
 
 _TASK_BYTES = 4 << 20
-_TINY_CHUNK = 8 << 10  # threads that share such chunks spend longer handing over the GIL than decoding
 JOINED_GAP = 8 << 10
 _ATTEMPTS = 50
 _FIRST = np.zeros(1, np.int64)
@@ -66,8 +76,7 @@ class ShardReader(ChunkReader):
 
     def tasks(self, chunks: Ints, use: Use, into: Into | None = None) -> list[Task]:
         tasks: list[Task] = [partial(self._read, *part, use, into) for part in self._parts(chunks)]
-        is_serial = self.layout.chunk_bytes <= _TINY_CHUNK and not self.remote
-        return [partial(_in_turn, tasks)] if is_serial and len(tasks) > 1 else tasks
+        return in_turn(tasks) if self.layout.chunk_bytes <= TINY_CHUNK and not self.remote else tasks
 
     def read_one(self, chunk: Shape, use: Use) -> None:
         shard, entry = self.layout.place_of(chunk)
@@ -75,10 +84,13 @@ class ShardReader(ChunkReader):
         if opened is None or opened.data is None or opened.index is None or opened.index[entry, 0] == EMPTY:
             self._read(shard, _FIRST, np.array([entry]), use, None)
             return
-        if not opened.checked[entry]:
-            self._check(shard, opened, np.array([entry]))
         offset, size = opened.index[entry].tolist()
-        use(0, self._decoded(shard, opened.data[offset : offset + size]))
+        stored = opened.data[offset : offset + size]
+        if not opened.checked[entry]:  # as `_check` does, whose planning would cost as much as this whole read
+            mapping.finish_reading(opened.address + offset, size)
+            self._checked(shard, stored)
+            opened.checked[entry] = True
+        use(0, self._decoded(shard, stored))
 
     def fetch(self, chunks: Ints, spread: Spread) -> Decode | None:
         layout = self.layout
@@ -141,7 +153,7 @@ class ShardReader(ChunkReader):
 
     def locate_decoded(self, chunks: Ints) -> Located | None:
         layout = self.layout
-        if not layout.compressor or layout.chunk_bytes > _TINY_CHUNK or not self.is_mapped(tuple(chunks[0].tolist())):
+        if not layout.compressor or layout.chunk_bytes > TINY_CHUNK or not self.is_mapped(tuple(chunks[0].tolist())):
             return None
         located = Located(np.empty(len(chunks), np.int64), [])
         for shard, places, entries in self._by_shard(chunks):
@@ -275,10 +287,10 @@ class ShardReader(ChunkReader):
         """Check mapped chunks on their first touch."""
         if not len(entries) or opened.index is None or opened.data is None:
             return
-        spans, address = opened.index[entries].tolist(), opened.address
-        mapping.read_ranges([(address + start, stop - start) for start, stop, _ in joined(spans)])
-        for offset, size in spans:
-            self._checked(shard, opened.data[offset : offset + size])
+        try:
+            shard_format.check_mapped(self.layout, opened.data, *opened.index[entries].T)
+        except ValueError as error:
+            raise self.damage(shard, str(error)) from None
         opened.checked[entries] = True
 
     def _checked(self, shard: Shape, stored: Values) -> Values:
@@ -291,11 +303,6 @@ class ShardReader(ChunkReader):
     @cached_property
     def _blank(self) -> Values:
         return np.full(self.chunk, self.fill)
-
-
-def _in_turn(tasks: list[Task]) -> None:
-    for task in tasks:
-        task()
 
 
 def joined(spans: list[list[int]], longest: int = sys.maxsize) -> list[tuple[int, int, list[int]]]:

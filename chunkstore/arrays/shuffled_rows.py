@@ -63,10 +63,9 @@ class ShuffledRows:
 
     def _whole_chunks(self, size: int) -> InChunks | None:
         firsts = self.rows[::size]
-        if len(self.rows) % size or (firsts % size).any():
+        if len(self.rows) % size or (firsts % size).any() or not _are_consecutive(self.rows.reshape(-1, size)):
             return None
-        is_whole = (self.rows.reshape(-1, size) == firsts[:, None] + np.arange(size)).all()
-        return InChunks(firsts // size, size, self.lanes) if is_whole else None
+        return InChunks(firsts // size, size, self.lanes)
 
     def _parts_of_chunks(self, size: int) -> InChunks | None:
         numbers = self.rows // size
@@ -96,7 +95,7 @@ class ShuffledPool:
         def fill(slab: int) -> None:
             places = chunks.lanes.places[slab * self._width :][: self._width]
             low, high = int(places.min()) // chunks.size, int(places.max()) // chunks.size + 1
-            picks = np.subtract(places.T, low * chunks.size, dtype=np.intp, order="C")
+            picks = (places - low * chunks.size).T.astype(np.intp, order="C")
             load(low, high).take(picks.reshape(-1), axis=0, out=self._slabs[slab], mode="clip")
 
         return [partial(fill, slab) for slab in range(len(self._slabs))]
@@ -104,7 +103,7 @@ class ShuffledPool:
     def __call__(self, picks: Ints, allocate: Allocate | None) -> Values:
         slabs, count, width = self._slabs, len(self._slab_of_visit), self._width
         out = (allocate or np.empty)((len(picks), *slabs.shape[2:]), slabs.dtype)
-        if len(picks) < 2 * count or (picks[1:] - picks[:-1] != 1).any():
+        if len(picks) < 2 * count or not _are_consecutive(picks):
             turns, visits = np.divmod(picks, count)
             places = self._slab_of_visit[visits] * slabs.shape[1] + turns * width + self._place_of_visit[visits]
             return slabs.reshape(-1, *slabs.shape[2:]).take(places, axis=0, out=out, mode="clip")
@@ -123,3 +122,9 @@ class ShuffledPool:
         """Where the rows of a few whole turns lie, once those turns of each slab are copied side by side."""
         firsts = self._slab_of_visit * (self._tile_turns * self._width) + self._place_of_visit
         return (np.arange(self._tile_turns)[:, None] * self._width + firsts).reshape(-1)
+
+
+def _are_consecutive(numbers: Ints) -> bool:
+    """Along the last axis."""
+    spans_fit = (numbers[..., -1] - numbers[..., 0] == numbers.shape[-1] - 1).all()
+    return bool(spans_fit and (numbers[..., 1:] > numbers[..., :-1]).all())

@@ -5,9 +5,10 @@ Python's own `mmap` keeps a duplicate of the descriptor before 3.13, hence the C
 
 import ctypes
 import mmap
+import sys
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,9 +18,10 @@ _libc.mmap.restype = ctypes.c_void_p
 _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long]
 _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 _libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
-_CACHED_SECONDS, _CACHED_BYTES_A_SECOND = 50e-6, 4e9  # mapping pages that are in memory is faster than this
+_CACHED_SECONDS, _CACHED_SECONDS_A_PAGE = 50e-6, 1e-6  # mapping pages that are in memory is faster than this
 _FAILED = ctypes.c_void_p(-1).value
-_TOUCHED_TOGETHER = 16
+_POPULATE_READ = 22  # Linux 5.14; older kernels refuse it, which does no harm
+_PAGES_TOGETHER = (2 << 20) // mmap.PAGESIZE
 
 
 class _Bytes:
@@ -45,31 +47,41 @@ def start_reading(address: int, size: int) -> None:
     _advise(address, size, mmap.MADV_WILLNEED)
 
 
-def read_ranges(ranges: Sequence[tuple[int, int]]) -> None:
-    """Wait for each mapped address and size here, without the GIL, rather than in a page fault that holds it.
+def finish_reading(address: int, size: int) -> None:
+    """Wait for these mapped bytes here, where the GIL is released, rather than in a page fault that holds it."""
+    if sys.platform == "linux":
+        _advise(address, size, _POPULATE_READ)
+
+
+def as_read(addresses: NDArray[np.int64], sizes: NDArray[np.int64]) -> Iterator[slice]:
+    """The same for one range or more. Yields which have come, a few megabytes at a time.
 
     Only once one is slow are the rest started together, which costs a call each.
     """
-    start_reading(*ranges[0])
-    done, is_started = 0, len(ranges) == 1
-    while done < len(ranges):
-        part = ranges[done : done + (_TOUCHED_TOGETHER if done else 1)]
-        done += len(part)
-        if _touch(part) > _CACHED_SECONDS + sum(size for _, size in part) / _CACHED_BYTES_A_SECOND and not is_started:
-            for later in ranges[done:]:
-                start_reading(*later)
+    firsts = addresses // mmap.PAGESIZE
+    counts = np.where(sizes > 0, (addresses + sizes - 1) // mmap.PAGESIZE + 1 - firsts, 0)
+    edges, low = np.append(0, counts.cumsum()), int(firsts.min())
+    places = (np.repeat(firsts - low - edges[:-1], counts) + np.arange(edges[-1])) * mmap.PAGESIZE
+    memory = np.asarray(_Bytes(low * mmap.PAGESIZE, int(places.max(initial=0)) + 1))
+    start_reading(int(addresses[0]), int(sizes[0]))
+    start, is_started = 0, False
+    while start < len(addresses):
+        stop = max(start + 1, int(edges.searchsorted(edges[start] + _PAGES_TOGETHER * bool(start), "right")) - 1)
+        touched, began = places[edges[start] : edges[stop]], time.perf_counter()
+        memory.take(touched, mode="clip")  # a byte of each page: half the cost of asking the kernel to map them
+        if not is_started and time.perf_counter() - began > _CACHED_SECONDS + len(touched) * _CACHED_SECONDS_A_PAGE:
+            _start_all(addresses[stop:], sizes[stop:])
             is_started = True
+        yield slice(start, stop)
+        start = stop
 
 
-def _touch(ranges: Sequence[tuple[int, int]]) -> float:
-    """Read a byte of each page, which costs half of what asking the kernel to map them does. Returns the seconds."""
-    page = mmap.PAGESIZE
-    low, high = min(ranges)[0], max(at + size for at, size in ranges)
-    low -= low % page
-    places = np.concatenate([np.arange(at - at % page - low, at + size - low, page) for at, size in ranges])
-    memory, began = np.asarray(_Bytes(low, high - low)), time.perf_counter()
-    memory.take(places, mode="clip")
-    return time.perf_counter() - began
+def _start_all(addresses: NDArray[np.int64], sizes: NDArray[np.int64]) -> None:
+    stops = addresses + sizes
+    is_first = np.ones(len(addresses), bool)
+    is_first[1:] = addresses[1:] != stops[:-1]
+    for start, stop in zip(addresses[is_first].tolist(), stops[np.roll(is_first, -1)].tolist(), strict=True):
+        start_reading(start, stop - start)
 
 
 def _advise(address: int, size: int, advice: int) -> None:
