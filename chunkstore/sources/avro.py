@@ -9,12 +9,13 @@ from typing import Any
 from chunkstore.errors import FormatError
 from chunkstore.sources.arrow_arrays import number_dtype, pa
 from chunkstore.sources.arrow_layout import Layout, traits_of
+from chunkstore.sources.avro_floats import FloatRuns
 from chunkstore.sources.base import BATCH_BYTES, Part, Request, Source, listed
 from chunkstore.sources.files import File, blamed_on
-from chunkstore.sources.objects import AS_JSON, AS_STR, json_members_note, members_of, record_batch
+from chunkstore.sources.objects import AS_JSON, AS_STR, Records, json_members_note, members_of
 from chunkstore.sources.recordio import AvroFile
 
-_RECORDS_AT_ONCE = 256  # few enough to reach Arrow while they are still in the processor's cache
+_ENCODED_BYTES = BATCH_BYTES // 4  # of a batch, in which a number of one byte may take eight
 _PRIMITIVES = {
     "null": pa.null(),
     "boolean": pa.bool_(),
@@ -60,28 +61,22 @@ def open_source(files: Sequence[File], request: Request, *, reader_schema: Any =
 
 def _arrow_batches(file: File, reader_schema: Any, kind: Any, is_record: bool) -> Iterator[Any]:
     """Batches start small and double, so that the first one, which is read twice, costs little."""
-    pieces, size, limit = [], 0, 1 << 16
     with file.open() as stream, blamed_on(file, "Avro", pa.ArrowException, OverflowError):
-        for records in _gathered(AvroFile(stream, file.url, reader_schema).blocks()):
-            pieces.append(record_batch(records if is_record else [{"data": each} for each in records], kind))
-            size += pieces[-1].get_total_buffer_size() + len(records)
-            if size >= limit:
-                yield from pa.Table.from_batches(pieces).combine_chunks().to_batches()
-                pieces, size, limit = [], 0, min(2 * limit, BATCH_BYTES)
-    if pieces:
-        yield from pa.Table.from_batches(pieces).combine_chunks().to_batches()
-
-
-def _gathered(blocks: Iterator[list[Any]]) -> Iterator[list[Any]]:
-    """Joins small blocks. Large records come in blocks of one or two, which are left alone."""
-    records: list[Any] = []
-    for block in blocks:
-        records += block
-        if records and (len(records) >= _RECORDS_AT_ONCE or len(block) < 16):
-            yield records
-            records = []
-    if records:
-        yield records
+        avro = AvroFile(stream, file.url, reader_schema)
+        runs = FloatRuns(avro.schema if is_record and reader_schema is None else None, kind)
+        if runs.joined_schema:
+            avro.read_as(runs.joined_schema)
+        held, width = Records(runs.joined_kind), len(list(members_of(kind)))
+        values, start, limit = 0, 0, 1 << 16
+        for records in avro.blocks():
+            held.add(records if is_record else [{"data": each} for each in records])
+            values += width * len(records)  # which count too, since a null or a default may take no bytes
+            records.clear()  # so that the next ones reuse their memory while it is in the processor's cache
+            if values and max(values, avro.bytes_decoded - start) >= limit:
+                yield runs.batch(held.take())
+                values, start, limit = 0, avro.bytes_decoded, min(2 * limit, _ENCODED_BYTES)
+        if values:
+            yield runs.batch(held.take())
 
 
 def _arrow_type(schema: Any, named: dict[str, Any], namespace: str) -> Any:

@@ -15,7 +15,7 @@ from chunkstore.sources.arrow_arrays import pa
 from chunkstore.sources.arrow_layout import Layout, Path, Trait
 from chunkstore.sources.base import Batch, Part, Request, Source, WrongGuessError
 from chunkstore.sources.files import File
-from chunkstore.sources.objects import AS_JSON, json_members_note, record_batch
+from chunkstore.sources.objects import AS_JSON, Records, columns_of, json_members_note
 from chunkstore.sources.text import TextFile, count_lines
 
 _BLOCK = 1 << 20
@@ -43,12 +43,14 @@ def open_source(files: Sequence[File], request: Request, *, encoding: str | None
 
 def _batches(text: TextFile, seen: "_Seen", layout: Layout) -> Iterator[Batch]:
     kind = seen.arrow_type()
+    held = Records(kind)
     for records in _blocks(text):
         seen.add(records)
         if seen.arrow_type() != kind:
             raise WrongGuessError(text.file.url)
         try:
-            batch = record_batch(records, kind)
+            held.add(records)
+            batch = pa.RecordBatch.from_struct_array(held.take())
         except UnicodeEncodeError as error:
             raise FormatError(
                 f"{text.file.url} holds half of a surrogate pair, which is not text, at the end of "
@@ -96,8 +98,8 @@ class _Seen:
             return
         if width > _MOST_COLUMNS:
             raise FormatError(f"The records have over {_MOST_COLUMNS} different keys. Put them inside one object.")
-        for key in keys:
-            self.members.setdefault(key, _Seen(self.level + 1)).add([each.get(key) for each in objects])
+        for key, column in zip(keys, columns_of(objects, keys), strict=True):
+            self.members.setdefault(key, _Seen(self.level + 1)).add(column)
 
     def arrow_type(self) -> Any:
         types = set(self.types) - {type(None)}

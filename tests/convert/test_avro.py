@@ -1,6 +1,7 @@
 import json
 
 import fastavro
+import numpy as np
 import pytest
 
 from chunkstore import CorruptionError, FormatError
@@ -13,9 +14,9 @@ def record(name="Row", **fields):
 
 @pytest.fixture
 def avro(tmp_path):
-    def avro(schema, records, name="a.avro"):
+    def avro(schema, records, name="a.avro", **options):
         with (tmp_path / name).open("wb") as file:
-            fastavro.writer(file, schema, records)
+            fastavro.writer(file, schema, records, **options)
         return tmp_path / name
 
     return avro
@@ -52,6 +53,43 @@ def test_named_recursive_and_mixed_types_hold_what_fastavro_reads(avro, convert)
     assert (result.types["end.x"], [json.loads(text) for text in result["either"]]) == ("float32", ["1", 1])
 
 
+@pytest.mark.parametrize("codec", ["null", "deflate", "snappy"])
+def test_floats_side_by_side_hold_what_fastavro_reads(avro, convert, codec):
+    tag = {"type": "enum", "name": "Tag", "symbols": ["A", "B"]}
+    schema = record("geo.Row", a="float", b="double", c="float", tag=tag, d="double", again="Tag", e="float", f="float")
+    numbers = np.random.default_rng(0).normal(size=(5000, 6))
+    numbers[:6] = np.array([np.nan, np.inf, -np.inf, -0.0, 1e-45, 3e38])[:, None]
+    rows = [dict(zip("abcdef", row, strict=True)) | {"tag": "A", "again": "B"} for row in numbers.tolist()]
+    path = avro(schema, rows, codec=codec)
+    result = convert(path)
+    assert_holds_records(result, read(path))
+    assert result.names == ["a", "b", "c", "tag", "d", "again", "e", "f"]
+    assert [result.types[name] for name in "abc"] == ["float32", "float64", "float32"]
+
+
+@pytest.mark.parametrize("inner", ["Row", record("Row_", z="int"), record("FloatRun1", z="int")])
+def test_floats_side_by_side_survive_recursion_and_any_names(avro, convert, inner):
+    last = {"x": 1.5, "y": 2.5, "next": None}
+    held = last if inner == "Row" else {"z": 3}
+    path = avro(record(x="float", y="float", next=["null", inner]), [last, last | {"next": held}])
+    assert_holds_records(convert(path), read(path))
+
+
+def test_nulls_keep_their_rows_across_blocks_and_batches(avro, convert):
+    items = {"type": "array", "items": ["null", "int"]}
+    schema = record(x=["null", "float"], items=["null", items], inner=["null", record("Inner", a="long", b="string")])
+    rows = [
+        {
+            "x": n if n % 2500 else None,
+            "items": [n, None if n == 4001 else -n][: n % 3] if n % 7 else None,
+            "inner": {"a": n, "b": str(n)} if n % 1100 else None,
+        }
+        for n in range(1, 15_000)
+    ]
+    path = avro(schema, rows, sync_interval=700)
+    assert_holds_records(convert(path), read(path))
+
+
 def test_a_reader_schema_joins_files_and_fills_defaults(avro, convert):
     paths = [avro(record(x="int"), [{"x": 1}]), avro(record(x="long", y="string"), [{"x": 2, "y": "b"}], "b.avro")]
     schema = record(x="long", y="string")
@@ -67,8 +105,9 @@ def test_values_that_are_not_records_are_the_component_data(avro, convert):
     assert convert(avro({"type": "array", "items": "int"}, [[1, 2], []]))["data"] == [[1, 2], []]
 
 
-def test_a_file_cut_short_names_the_record(avro, convert):
-    path = avro(record(text="string"), [{"text": "x" * 20_000}] * 10)
+@pytest.mark.parametrize("floats", [{}, {"x": "float", "y": "float"}])
+def test_a_file_cut_short_names_the_record(avro, convert, floats):
+    path = avro(record(text="string", **floats), [{"text": "x" * 20_000, "x": 1, "y": 2}] * 10)
     path.write_bytes(path.read_bytes()[:-100])
     with pytest.raises(CorruptionError, match=r"record 9 .*a\.avro"):
         convert(path)

@@ -13,7 +13,8 @@ from chunkstore.support.extras import require
 T = TypeVar("T")
 
 MAGIC = b"Obj\x01"
-_CRC_AND_SYNC_BYTES = 4 + 16
+_SYNC_BYTES = 16
+_CRC_AND_SYNC_BYTES = 4 + _SYNC_BYTES
 
 
 def load_schema(schema: Any) -> Any:
@@ -61,6 +62,8 @@ class AvroFile:
             raise FormatError(f"{name} is not an Avro container file: it does not start with {MAGIC!r}.")
         self._writer_schema = json.loads(self._reader.metadata["avro.schema"])
         self.schema: Any = self._writer_schema if reader_schema is None else reader_schema
+        #: The size of the blocks read so far, without compression.
+        self.bytes_decoded = 0
 
     def __iter__(self) -> Iterator[Any]:
         for records in self.blocks():
@@ -69,6 +72,14 @@ class AvroFile:
     def blocks(self) -> Iterator[list[Any]]:
         """Yield the records as a list for each of the file's blocks, which is faster than one by one."""
         return self._decode(iter)
+
+    def read_as(self, schema: Any) -> None:
+        """Before any record is read, put `schema`, which describes the same bytes, in place of the writer's."""
+        metadata, header = self._reader.metadata | {"avro.schema": json.dumps(schema)}, io.BytesIO()
+        self._fastavro.schemaless_writer(header, {"type": "map", "values": "string"}, metadata)
+        self._file.inserted = MAGIC + header.getvalue() + self._file.tail[-_SYNC_BYTES:]
+        self._reader = self._fastavro.block_reader(self._file)
+        self.schema = self._writer_schema = schema
 
     def serialized(self) -> Iterator[list[bytes]]:
         """Yield, for each block, its records in the binary encoding of `schema`."""
@@ -99,6 +110,7 @@ class AvroFile:
                 records.extend(records_of(block))
                 if block.bytes_.read(1):
                     raise damaged(self._name, done, "its block holds more than the count of records says")
+                self.bytes_decoded += block.bytes_.tell()
                 whole, records = records, []
                 done, end = done + len(whole), self._file.tell()
                 yield whole
@@ -143,10 +155,15 @@ class _TrackedFile:
         self._file = file
         self._position = 0
         self.head = self.tail = b""
+        #: Bytes to give before the file's next ones. They leave no trace.
+        self.inserted = b""
         self.ended = False
         self.failure: Exception | None = None
 
     def read(self, size: int) -> bytes:
+        if self.inserted:
+            data, self.inserted = self.inserted[:size], self.inserted[size:]
+            return data
         if size < 0:
             raise ValueError("a length is negative")
         if len(self.head) == len(MAGIC) and self.head != MAGIC:
