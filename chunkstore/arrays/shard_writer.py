@@ -1,5 +1,6 @@
 """Replacing shards without losing anyone's write: read, guard, then put if unchanged."""
 
+import itertools
 import math
 import random
 import time
@@ -86,11 +87,18 @@ class ShardWriter(ChunkWriter):
         except ValueError as error:
             raise self._reader.damage(shard, str(error)) from None
 
-    def _encode(self, chunks: dict[int, Values]) -> dict[int, list[Bytes]]:
-        def encode(entries: list[int]) -> dict[int, list[Bytes]]:
-            return {entry: shard_format.encode_chunk(self._layout, chunks[entry]) for entry in entries}
+    def _encode(self, runs: dict[int, Values]) -> dict[int, list[Bytes]]:
+        """Each run is a chunk, or several that follow it along the first axis."""
+        layout, stride = self._layout, math.prod(self._layout.grid[1:])
 
-        entries, most = list(chunks), max(1, _ENCODED_TOGETHER // self._layout.chunk_bytes)
-        tasks = [partial(encode, entries[at : at + most]) for at in range(0, len(entries), most)]
-        groups = run_all(tasks, min(usable_cores(), 8) if self._layout.compressor else 1)
+        def encode(firsts: list[int]) -> dict[int, list[Bytes]]:
+            chunks: dict[int, list[Bytes]] = {}
+            for first in firsts:
+                chunks.update(zip(itertools.count(first, stride), shard_format.encode_chunks(layout, runs[first])))
+            return chunks
+
+        firsts, largest = list(runs), max((values.nbytes for values in runs.values()), default=1)
+        most = max(1, _ENCODED_TOGETHER // largest)
+        tasks = [partial(encode, firsts[at : at + most]) for at in range(0, len(firsts), most)]
+        groups = run_all(tasks, min(usable_cores(), 8) if layout.compressor else 1)
         return {entry: parts for group in groups for entry, parts in group.items()}

@@ -2,8 +2,10 @@
 
 import bisect
 import itertools
+import mmap
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -14,6 +16,11 @@ from chunkstore.arrays.types import Shape, Values
 
 _BYTES_IN_FLIGHT = 200 << 20
 _WRITES_IN_FLIGHT = 64
+_PATCH_BYTES = 1 << 20
+_COPIED_PAST = 256 << 10  # bytes held by one tail
+_COPIED_BELOW = 6 << 20  # bytes in one part
+_ROOM_BYTES = 64 << 20
+_LARGE_PAGE = 2 << 20
 
 
 class Uploads:
@@ -24,20 +31,30 @@ class Uploads:
         self._running: deque[tuple[Future[None], int]] = deque()
 
     def submit(self, write: Task, size: int) -> "Future[None]":
-        while self._running and (
-            len(self._running) >= _WRITES_IN_FLIGHT or size + sum(n for _, n in self._running) > _BYTES_IN_FLIGHT
-        ):
-            self._running.popleft()[0].result()
+        self.wait_until(_BYTES_IN_FLIGHT - size, _WRITES_IN_FLIGHT - 1)
         self._running.append((self._pool.submit(write), size))
         return self._running[-1][0]
 
-    def wait(self) -> None:
-        while self._running:
+    def wait_until(self, size: int, count: int = _WRITES_IN_FLIGHT) -> None:
+        """Return once at most `size` bytes are in flight, in at most `count` writes."""
+        while self._running and (len(self._running) > count or sum(n for _, n in self._running) > size):
             self._running.popleft()[0].result()
+
+    def wait(self) -> None:
+        self.wait_until(0, 0)
 
     def close(self) -> None:
         """Drop what has not started, and wait for the rest."""
         self._pool.shutdown(cancel_futures=True)
+
+
+def _own_pages(size: int) -> Values:
+    """Bytes that take memory only once they are set, and give it back to the system as soon as they are dropped."""
+    pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    if size > _LARGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
+        with suppress(OSError):  # Large pages are faster. The start has none, since it may be all that is ever set.
+            pages.madvise(mmap.MADV_HUGEPAGE, _LARGE_PAGE)
+    return np.frombuffer(pages, np.uint8)
 
 
 class Tail:
@@ -47,6 +64,7 @@ class Tail:
         self._array, self._guard, self._uploads = array, guard, uploads
         self.rows = self._written = rows
         self._parts: list[Values] = []
+        self._room: Values | None = None
         self._unfinished: list[Future[None]] = []
 
     @property
@@ -57,7 +75,8 @@ class Tail:
         size, at = self._array.shard[0], 0
         while at < len(values):
             part = values[at : at + size - self.rows % size]
-            self._parts.append(part)
+            is_copied = part.nbytes < _COPIED_BELOW and self.held_bytes + part.nbytes > _COPIED_PAST
+            self._parts.append(self._copied(part) if is_copied else part)
             self.rows, at = self.rows + len(part), at + len(part)
             if self.rows % size == 0:
                 self.flush()
@@ -67,15 +86,23 @@ class Tail:
         array = self._array
         blank = min(count, -self.rows % array.chunk[0])
         self.add(np.broadcast_to(array.reader.fill, (blank, *array.row_shape)))
-        start, stop = self._written, self.rows + count - blank
-        self._write(start, stop, self._parts)
-        self.rows = self._written = stop
-        self._parts = []
+        self.rows += count - blank
+        self.flush()
 
     def flush(self) -> None:
         """Start to write what is held, even if it does not fill its shard."""
         self._write(self._written, self.rows, self._parts)
-        self._written, self._parts = self.rows, []
+        self._written, self._parts, self._room = self.rows, [], None
+
+    def _copied(self, part: Values) -> Values:
+        """Small parts that wait for their shard to fill would keep about twice their size from the allocator."""
+        if self._room is None or len(self._room) < len(part):
+            size, row_bytes = self._array.shard[0], part.nbytes // len(part)
+            rows = min(size - self.rows % size, _ROOM_BYTES // row_bytes)
+            self._room = _own_pages(rows * row_bytes).view(part.dtype).reshape(rows, *part.shape[1:])
+        copy, self._room = self._room[: len(part)], self._room[len(part) :]
+        copy[:] = part
+        return copy
 
     def _write(self, start: int, stop: int, parts: list[Values]) -> None:
         if start == stop:
@@ -99,14 +126,22 @@ class Tail:
             range(n * whole // size, -(-min((n + 1) * whole, length) // size))
             for n, whole, size, length in zip(shard[1:], array.shard[1:], array.chunk[1:], array.row_shape, strict=True)
         ]
-        patches = {}
-        for number in range(start // rows, -(-edges[-1] // rows) if parts else 0):
+        patches: dict[Shape, Patch] = {}
+        number, origin = start // rows, (0,) * len(across)
+        # Whole chunks of whole rows within one part, as most are, need no cutting and go several to a patch.
+        most = max(1, _PATCH_BYTES // (rows * array.row_bytes)) if array.chunk[1:] == array.row_shape else 0
+        while parts and number * rows < edges[-1]:
             low, high = max(start, number * rows), min(edges[-1], (number + 1) * rows)
             first, last = bisect.bisect_right(edges, low) - 1, bisect.bisect_left(edges, high)
-            cuts = [parts[i][max(0, low - edges[i]) : high - edges[i]] for i in range(first, last)]
-            values = cuts[0] if len(cuts) == 1 else np.concatenate(cuts)
-            for others in itertools.product(*across):
-                patches[number, *others] = self._patch(values, others, low - number * rows)
+            count = min(most, (edges[first + 1] - low) // rows) if low % rows == 0 else 0
+            if count:
+                patches[number, *origin] = Patch(parts[first][low - edges[first] :][: count * rows])
+            else:
+                cuts = [parts[i][max(0, low - edges[i]) : high - edges[i]] for i in range(first, last)]
+                values = cuts[0] if len(cuts) == 1 else np.concatenate(cuts)
+                for others in itertools.product(*across):
+                    patches[number, *others] = self._patch(values, others, low - number * rows)
+            number += count or 1
         array.writer.patch(shard, patches, self._guard, kept_rows=start)
 
     def _patch(self, rows: Values, others: Shape, skipped: int) -> Patch:

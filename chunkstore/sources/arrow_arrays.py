@@ -98,8 +98,8 @@ def shaped_like(array: Any, items: Values) -> Values | Ragged:
     shape, _ = row_shape(array.type)
     if None not in shape:
         return items.reshape((len(array), *shape))  # type: ignore[arg-type]
-    shapes = np.tile([n or 0 for n in shape], (len(array), 1))
-    shapes[:, 0] = _flat_values(array.value_lengths()) * validity(array)
+    shapes = np.empty((len(array), len(shape)), np.int64)
+    shapes[:, 0], shapes[:, 1:] = _flat_values(array.value_lengths()) * validity(array), shape[1:]
     return Ragged(items, shapes=shapes)
 
 

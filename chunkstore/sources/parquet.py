@@ -18,6 +18,7 @@ from chunkstore.support.extras import require
 pq = require("pyarrow.parquet", "tables")
 
 _SAMPLE_ROWS = 256
+_DECODING_FACTOR = 2  # Arrow needs several times a batch's size to decode it, so batches are half the usual
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,8 @@ def open_source(files: Sequence[File], request: Request) -> Source:
             sample = next(batches)
         traits |= traits_of([sample])
         row_bytes = sample.nbytes / len(sample)  # the sizes in the metadata are those before dictionaries are undone
-    readers = [partial(run.batches, schema, rows_in_a_batch(max(row_bytes, run.size / run.rows))) for run in runs]
+    sizes = [_DECODING_FACTOR * max(row_bytes, run.size / run.rows) for run in runs]
+    readers = [partial(run.batches, schema, rows_in_a_batch(size)) for run, size in zip(runs, sizes, strict=True)]
     if request.thorough:
         traits = traits_of(batch for read in readers for batch in read())
     layout = Layout(schema, traits, request)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from chunkstore.arrays.chunks import ShardDamageError
+from chunkstore.arrays.ragged import Ragged
 from chunkstore.arrays.runs import offsets_of
 from chunkstore.arrays.tail import Tail, Uploads
 from chunkstore.arrays.types import Ints
@@ -17,7 +18,9 @@ from chunkstore.tables.info import Info
 from chunkstore.tables.lease import Fence
 from chunkstore.tables.packed import Packed, length_of, pack, rows_between
 
-_HELD_BYTES = 160 << 20
+_HELD_BYTES = 192 << 20
+# For rows that are held and shards in flight together. A bucket needs more of those than a disk to be kept busy.
+_LOCAL_BYTES, _REMOTE_BYTES = 208 << 20, 320 << 20
 _SLAB_BYTES = 16 << 20
 _SLAB_ROWS = 512
 
@@ -28,6 +31,7 @@ class Appender:
     def __init__(self, components: Mapping[str, Component], info: Info, fence: Fence) -> None:
         self._info = info
         self._uploads = Uploads(fence.folder.storage.remote)
+        self._most_bytes = _REMOTE_BYTES if fence.folder.storage.remote else _LOCAL_BYTES
         self._tails = {
             name: {
                 part: Tail(array, (info.rows if part in ("", "index") else info.values)[name], fence, self._uploads)
@@ -51,8 +55,9 @@ class Appender:
                 else:
                     self._tails[name]["index"].add(self.add_values(name, packed))
             tails = [tail for parts in self._tails.values() for tail in parts.values()]
-            while sum(tail.held_bytes for tail in tails) > _HELD_BYTES:
+            while (held := sum(tail.held_bytes for tail in tails)) > _HELD_BYTES:
                 max(tails, key=lambda tail: tail.held_bytes).flush()
+            self._uploads.wait_until(self._most_bytes - held)
 
     def add_values(self, name: str, packed: Packed) -> Ints:
         """Add only the values of rows that vary, and return their index entries."""
@@ -112,8 +117,13 @@ def packed_slabs(fields: Mapping[str, Field], columns: Any, first_row: int) -> I
     check_names(fields, columns, "The batch")
     count, start = common_length(columns), 0
     step = max(1, _SLAB_BYTES // max(1, sum(field.row_bytes for field in fields.values())))
-    is_fixed = all(field.kind == "fixed" for field in fields.values())
-    step = step if is_fixed else min(step, 16)
+    is_sized = all(field.kind == "fixed" for field in fields.values())
+    if not is_sized and all(
+        field.kind == "fixed" or isinstance(columns[name], Ragged) for name, field in fields.items()
+    ):
+        flat_bytes = sum(columns[name].nbytes for name, field in fields.items() if field.kind != "fixed")
+        is_sized = count <= step and flat_bytes <= _SLAB_BYTES
+    step = step if is_sized else min(step, 16)
     while start < count:
         stop = min(start + step, count)
         numbers = range(first_row + start, first_row + stop)
@@ -122,7 +132,7 @@ def packed_slabs(fields: Mapping[str, Field], columns: Any, first_row: int) -> I
             for name, field in fields.items()
         }
         yield slab
-        if not is_fixed:  # the size of rows that vary is learnt as they come
+        if not is_sized:  # the size of rows that vary is learnt as they come
             fitting = _SLAB_BYTES * len(numbers) // max(1, sum(packed.nbytes for packed in slab.values()))
             step = max(1, min(fitting, max(_SLAB_ROWS, 16 * step)))
         start = stop
