@@ -14,6 +14,9 @@ MAX_PIXELS = 80_000_000
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")  # none of which runs another program
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _ORIENTATION = 0x0112
+# How Pillow sets an image of each EXIF orientation upright: those that keep its height and width, and the others.
+_TURNS = {2: "FLIP_LEFT_RIGHT", 3: "ROTATE_180", 4: "FLIP_TOP_BOTTOM"}
+_QUARTER_TURNS = {5: "TRANSPOSE", 6: "ROTATE_270", 7: "TRANSVERSE", 8: "ROTATE_90"}
 _PILLOW_ERRORS = (OSError, SyntaxError, ValueError, EOFError, IndexError, struct.error)
 
 
@@ -24,10 +27,10 @@ def library(name: str) -> Any:
 
 def check_encoded(data: bytes) -> tuple[int, int]:
     """Return an image's height and width. Raises a ValueError if it is no image, cut short or too large."""
-    header = _plain_jpeg_header(data)
-    if header is not None:
+    if header := _jpeg_header(data):
         if data.endswith(b"\xff\xd9") or 0 < data.rfind(b"\xff\xda") < data.rfind(b"\xff\xd9"):
-            return header
+            height, width, orientation = header
+            return (width, height) if orientation in _QUARTER_TURNS else (height, width)
     elif data.startswith(b"\x89PNG") and data.endswith(b"IEND\xaeB`\x82") and b"eXIf" not in data:
         width, height = _opened(data).size
         return height, width
@@ -40,7 +43,8 @@ def decode(data: bytes, channels: int | None, least: tuple[int, int] = (0, 0)) -
 
     With `least`, a JPEG may be decoded at a smaller scale, but not to below that height and width.
     """
-    if channels in (1, 3) and (size := _plain_jpeg_header(data)):
+    if channels in (1, 3) and (header := _jpeg_header(data)) and header[2] == 1:
+        size = header[:2]
         # Scales such as 5/8 have no vectorised code, and take longer than the full size.
         scale = next((n for n in (8, 4, 2) if all(least) and size[0] >= n * least[0] and size[1] >= n * least[1]), 1)
         height, width = (-(-n // scale) if scale > 1 else 0 for n in size)
@@ -85,8 +89,8 @@ def pixels_of(picture: Any, channels: int | None) -> Values:
     return np.array(picture.convert(_MODES[channels])).reshape(picture.height, picture.width, channels)
 
 
-def _plain_jpeg_header(data: bytes) -> tuple[int, int] | None:
-    """The height and width of a JPEG that is upright, and grey or RGB. None for anything else."""
+def _jpeg_header(data: bytes) -> tuple[int, int, int] | None:
+    """The stored height and width, and the EXIF orientation, of a grey or RGB JPEG. None for anything else."""
     if not data.startswith(b"\xff\xd8"):
         return None
     try:
@@ -96,9 +100,8 @@ def _plain_jpeg_header(data: bytes) -> tuple[int, int] | None:
     _check_pixels(height, width)
     if space in ("CMYK", "YCCK"):
         return None
-    if data.find(b"Exif\0\0", 0, 1 << 17) >= 0 and _opened(data).getexif().get(_ORIENTATION, 1) != 1:
-        return None
-    return height, width
+    has_exif = data.find(b"Exif\0\0", 0, 1 << 17) >= 0
+    return height, width, _opened(data).getexif().get(_ORIENTATION, 1) if has_exif else 1
 
 
 def _opened(data: bytes) -> Any:
@@ -117,7 +120,9 @@ def _decode_with_pillow(data: bytes, channels: int | None) -> Values:
     image = _opened(data)
     try:
         image.load()
-        return pixels_of(library("PIL.ImageOps").exif_transpose(image), channels)
+        # exif_transpose would also write the other tags again, and fail on those that it cannot.
+        turn = (_TURNS | _QUARTER_TURNS).get(image.getexif().get(_ORIENTATION))
+        return pixels_of(image.transpose(library("PIL.Image").Transpose[turn]) if turn else image, channels)
     except _PILLOW_ERRORS as error:
         raise ValueError(f"the image is cut short or damaged ({error})") from None
 

@@ -1,5 +1,6 @@
 """Image components and resize_images, against Pillow."""
 
+import io
 import struct
 import threading
 import zlib
@@ -52,6 +53,20 @@ def test_png_gives_back_every_pixel(image, fixed):
     ds = photos("memory://png", [image, image[::-1]], field)
     assert_same_rows(ds["image", :], [image, image[::-1]])
     assert_same(ds["image", 1, -1], image[0])
+
+
+@pytest.mark.parametrize("orientation", range(10))
+def test_a_turned_jpeg_is_measured_upright_without_being_decoded(monkeypatch, orientation):
+    exif, file = Image.Exif(), io.BytesIO()
+    exif[0x0112] = orientation
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (16, 24, 3), np.uint8)).save(file, "JPEG", exif=exif)
+    expected, data = upright(file), file.getvalue()
+    with monkeypatch.context() as patch:
+        patch.delattr(images, "decode")
+        ds = photos("memory://turned", [data], cs.Field(expected.shape, "uint8", compress="jpeg"))
+    assert difference(ds["image", 0], expected) < 0.5
+    with pytest.raises(ValueError, match="cut short"):
+        photos("memory://turned", [data[:-100]])
 
 
 def test_compresslevel_is_the_quality_of_a_jpeg(tmp_path):
@@ -131,7 +146,8 @@ def test_resizing_is_close_to_pillows(tmp_path, compress, crop):
     originals = [
         picture(*shape, seed) for seed, shape in enumerate([(30, 40), (401, 203), (9, 16), (500, 700), (1, 1)])
     ]
-    ds = cs.from_arrays(tmp_path, {"image": originals, "label": range(5)}, compress=compress, compresslevel=0.95)
+    level = 0.95 if compress else None
+    ds = cs.from_arrays(tmp_path, {"image": originals, "label": range(5)}, compress=compress, compresslevel=level)
     view = ds.resize_images("image", (30, 40), crop=crop)
     assert view.shapes == {"image": (5, 30, 40, 3), "label": (5,)}
     for row, original in zip(view, map(Image.fromarray, originals), strict=True):
