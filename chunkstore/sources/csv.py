@@ -1,7 +1,7 @@
 """CSV and TSV as people and spreadsheets save them. A first pass over every cell settles each column's type."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -27,9 +27,11 @@ from chunkstore.sources.csv_types import (
 from chunkstore.sources.files import File
 from chunkstore.sources.text import TextFile
 from chunkstore.support.arguments import whole_number
+from chunkstore.support.threads import run_all, usable_cores
 from chunkstore.tables.field import Field
 
 _AS_TEXT = Reading(None, pa.string())
+_ROWS_FOR_THREADS = 2000
 
 
 @dataclass(frozen=True)
@@ -48,10 +50,17 @@ class _Table:
     def batches(self, readings: dict[str, Reading]) -> Iterator[Any]:
         for columns in self.columns(Oddities()):
             absent = pa.nulls(len(columns[self.names[0]]), pa.string())
-            read = {
-                name: how.read(columns.get(name, absent), self.missing, self.trim) for name, how in readings.items()
-            }
-            yield pa.RecordBatch.from_pydict(read)
+            cells = [columns.get(name, absent) for name in readings]
+            reads = [
+                partial(how.read, one, self.missing, self.trim)
+                for how, one in zip(readings.values(), cells, strict=True)
+            ]
+            yield pa.RecordBatch.from_arrays(_side_by_side(reads, len(absent)), names=list(readings))
+
+
+def _side_by_side(tasks: Sequence[Callable[[], Any]], rows: int) -> list[Any]:
+    """Run a task for each column. Arrow's kernels release the GIL, which pays where columns are long."""
+    return run_all(tasks, min(usable_cores(), 8) if rows >= _ROWS_FOR_THREADS else 1)
 
 
 def open_source(
@@ -109,9 +118,9 @@ def _scan(table: _Table, evidence: dict[str, Evidence], notes: list[str]) -> int
     """Add the table's cells to `evidence`, and return its number of rows."""
     oddities, rows, last, url = Oddities(), 0, "", table.text.file.url
     for columns in table.columns(oddities):
-        for name in columns.keys() & evidence.keys():
-            evidence[name].add(columns[name], table.missing, rows)
-        rows, last = rows + len(columns[table.names[0]]), columns[table.names[0]][-1].as_py()
+        first, names = columns[table.names[0]], columns.keys() & evidence.keys()
+        _side_by_side([partial(evidence[name].add, columns[name], table.missing, rows) for name in names], len(first))
+        rows, last = rows + len(first), first[-1].as_py()
     if oddities.short_lines:
         notes.append(
             f"Some lines of {url} have fewer cells than the header, such as {listed(oddities.short_lines)}. "

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from chunkstore.sources.arrow_arrays import pa, pc
+from chunkstore.sources.arrow_arrays import pa, pc, raw_rows
 
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "NaN", "nan", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!")
 
@@ -40,7 +40,8 @@ class Numbers:
     def rewritten(self, cells: Any) -> Any:
         """The cells as Arrow's casts take them."""
         surplus = f"^[+]|[{_SPACES}{self.thousands}]"
-        if any_match(cells, rf"{surplus}|\x{{2212}}"):
+        unusual = raw_rows(cells).values.tobytes().translate(None, f"0123456789-eE{self.mark}".encode())
+        if unusual and any_match(cells, rf"{surplus}|\x{{2212}}"):
             cells = pc.replace_substring(pc.replace_substring_regex(cells, surplus, ""), "\u2212", "-")
         return cells if self.mark == "." else pc.replace_substring(cells, ",", ".")
 
