@@ -1,7 +1,10 @@
 """Arithmetic on runs of consecutive numbers, each given by a start and a count."""
 
+import math
+
 import numpy as np
 
+from chunkstore.arrays.dtypes import raw_bytes
 from chunkstore.arrays.types import Ints, Values
 
 _LONG_RUN = 96  # from this mean length on, a slice for each run beats an index for each item
@@ -44,3 +47,12 @@ def take_runs(values: Values, starts: Ints, counts: Ints) -> Values:
     if counts.sum() <= _LONG_RUN * len(counts):
         return values.take(expand(starts, counts), axis=0)
     return np.concatenate([values[a:b] for a, b in zip(starts.tolist(), (starts + counts).tolist(), strict=True)])
+
+
+def equal_runs(values: Values, starts: Ints, length: int) -> Values:
+    """A copy of the `length` items from each start on, with one block copy for each. `values` is contiguous."""
+    shape, item = (len(starts), length, *values.shape[1:]), values[:1].nbytes
+    if not math.prod(shape):
+        return np.empty(shape, values.dtype)
+    runs = np.ndarray((len(values) - length + 1,), f"V{length * item}", raw_bytes(values), strides=(item,))
+    return raw_bytes(runs[starts]).view(values.dtype).reshape(shape)

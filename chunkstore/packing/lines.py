@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from chunkstore.arrays.runs import offsets_of
+from chunkstore.arrays.runs import equal_runs, offsets_of
 from chunkstore.arrays.types import DType, Ints, Values
 from chunkstore.packing.shapes import COUNT
-from chunkstore.views.pieces import Pieces, equal_runs
+from chunkstore.views.pieces import Pieces
 
 _SHORT_LINE = 128  # items, up to which a table of all the masks is small, and twice as fast to pick from
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from chunkstore.arrays.ragged import Ragged
+from chunkstore.arrays.runs import equal_runs
 from chunkstore.arrays.types import Allocate, Ints, Values
 from chunkstore.support.arguments import whole_number
 from chunkstore.tables.field import Field
 from chunkstore.tables.source import Source
-from chunkstore.views.pieces import equal_runs
 
 
 class Crop:

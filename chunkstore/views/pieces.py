@@ -6,7 +6,6 @@ from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
 
-from chunkstore.arrays.dtypes import raw_bytes
 from chunkstore.arrays.ragged import Ragged
 from chunkstore.arrays.runs import bounds_of_equal, offsets_of, take_runs
 from chunkstore.arrays.types import Ints, Values
@@ -73,15 +72,6 @@ def changed_length(name: str, row: int) -> ConflictError:
         f"The length of {name!r} in or near row {row} is not what it was when this view was laid out. Build the view "
         "again after replacing rows, and put any random_map that changes lengths after it."
     )
-
-
-def equal_runs(values: Values, starts: Ints, length: int) -> Values:
-    """A copy of the `length` items from each start on, with one block copy for each. `values` is contiguous."""
-    shape, item = (len(starts), length, *values.shape[1:]), values[:1].nbytes
-    if not math.prod(shape):
-        return np.empty(shape, values.dtype)
-    runs = np.ndarray((len(values) - length + 1,), f"V{length * item}", raw_bytes(values), strides=(item,))
-    return raw_bytes(runs[starts]).view(values.dtype).reshape(shape)
 
 
 def _counts(lengths: Ints, cuts: Cuts) -> Ints:

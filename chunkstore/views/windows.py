@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from chunkstore.arrays.runs import expand, offsets_of
+from chunkstore.arrays.runs import equal_runs, expand, offsets_of
 from chunkstore.arrays.types import Ints, Values
 from chunkstore.support.arguments import whole_number
 from chunkstore.support.warn import warn
@@ -17,7 +17,6 @@ from chunkstore.tables.source import BlockRows, Reading, Source, Stage
 from chunkstore.views.concat import Concat
 from chunkstore.views.derived import Derived, Take, digest
 from chunkstore.views.flattened import Flatten
-from chunkstore.views.pieces import equal_runs
 from chunkstore.views.regrouped import Regrouped, StageOf
 
 # Frozen, since they set the blocks and so the order.

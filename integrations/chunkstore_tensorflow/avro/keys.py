@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from chunkstore.arrays.runs import expand
 from chunkstore_tensorflow.avro.schema import Type
 
 TEXT_KINDS = ("string", "bytes", "enum", "fixed")
@@ -160,7 +161,7 @@ def _open_arrays(found: Found) -> Found:
     """Replace each array by its items, along a new axis. A null array has none."""
     arrays = [items or () for items in found.values]
     lengths = np.fromiter(map(len, arrays), np.int64, len(arrays))
-    positions = np.arange(lengths.sum()) - np.repeat(lengths.cumsum() - lengths, lengths)
+    positions = expand(np.zeros_like(lengths), lengths)
     places = np.column_stack([np.repeat(found.places, lengths, axis=0), positions])
     values = list(itertools.chain.from_iterable(arrays))
     return Found(found.records, values, places, (*found.shape, int(lengths.max(initial=0))))
