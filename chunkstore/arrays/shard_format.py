@@ -52,9 +52,15 @@ def check_chunk(layout: Layout, stored: Values) -> None:
 
 def check_mapped(layout: Layout, data: Values, offsets: Ints, sizes: Ints) -> None:
     """The same for chunks of a mapped file, which are read meanwhile."""
-    spans = list(zip(offsets.tolist(), (offsets + sizes).tolist(), strict=True))
-    for part in mapping.as_read(offsets + data.ctypes.data, sizes) if spans else ():
-        for start, stop in spans[part]:
+    size = layout.chunk_bytes + _CHECKSUM_BYTES
+    is_even = layout.checksum and not layout.compressor and (sizes == size).all() and (np.diff(offsets) == size).all()
+    for part in mapping.as_read(offsets + data.ctypes.data, sizes) if len(offsets) else ():
+        starts = offsets[part]
+        if is_even:  # end to end, they are summed with no Python step for each, which costs more than a short sum
+            chunks = data[starts[0] : starts[-1] + size].reshape(-1, size)
+            if set(map(google_crc32c.value, chunks)) == {_RESIDUE}:
+                continue
+        for start, stop in zip(starts.tolist(), (starts + sizes[part]).tolist(), strict=True):
             check_chunk(layout, data[start:stop])
 
 

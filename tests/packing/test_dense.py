@@ -124,6 +124,17 @@ def test_a_history_that_is_too_long_is_named_before_any_batch():
         dense_batches(ds, **SIZES | {"batch_size": 7}, ground_truth_batch_size=2)
 
 
+@pytest.mark.parametrize("chunk", [0, 1, 17, 38])
+def test_damage_to_any_chunk_of_a_long_run_of_items_is_an_error(tmp_path, chunk):
+    cs.from_arrays(tmp_path, {"row_id": np.arange(40), "history": cs.Ragged.from_array(np.ones((40, 4096), np.int32))})
+    with (tmp_path / "history/values/c/0").open("r+b") as shard:
+        shard.seek(chunk * 16_388 + 100)
+        shard.write(b"\x02")
+    view = dense_batches(cs.open(tmp_path), batch_size=1024, seq_len=16, num_rows_per_batch=4)
+    with pytest.raises(cs.CorruptionError, match="fails its checksum"):
+        view[:]
+
+
 def test_a_history_that_has_outgrown_its_batch_is_an_error():
     ds = dataset_of(random_rows([6, 6, 6]))
     view = dense_batches(ds, **SIZES)
