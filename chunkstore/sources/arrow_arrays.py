@@ -99,7 +99,7 @@ def shaped_like(array: Any, items: Values) -> Values | Ragged:
     if None not in shape:
         return items.reshape((len(array), *shape))  # type: ignore[arg-type]
     shapes = np.empty((len(array), len(shape)), np.int64)
-    shapes[:, 0], shapes[:, 1:] = _flat_values(array.value_lengths()) * validity(array), shape[1:]
+    shapes[:, 0], shapes[:, 1:] = _flat_values(array.value_lengths()) * validity(array), np.array(shape[1:])
     return Ragged(items, shapes=shapes)
 
 

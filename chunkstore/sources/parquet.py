@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -34,8 +35,12 @@ class _Groups:
     constants: dict[str, Any]
 
     def batches(self, schema: Any, batch_rows: int) -> Iterator[Any]:
-        with _opened(self.file) as reader:
-            for batch in reader.iter_batches(batch_rows, self.numbers, self.columns):
+        """Each is decoded while the one before is stored."""
+        with _opened(self.file) as reader, ThreadPoolExecutor(1, "chunkstore-parquet") as pool:
+            read = partial(next, reader.iter_batches(batch_rows, self.numbers, self.columns), None)
+            ahead = pool.submit(read)
+            while (batch := ahead.result()) is not None:
+                ahead = pool.submit(read)
                 for name, value in self.constants.items():
                     batch = batch.append_column(name, pa.repeat(value, len(batch)))
                 yield conformed(batch, schema)
