@@ -4,7 +4,8 @@ The table has an int64 id, 16 float32 columns, a list of about 40 int32 tokens a
 holds the same records. HDF5 and npy hold 32x32x3 uint8 rows, and the image folder JPEGs of 224x224 in 100 classes. Each
 peer reads with the format's own library, writes the bytes to plain files and syncs them; the folder is copied and
 synced; the Avro peer is a bare fastavro loop that writes nothing. Times are medians of three, with a warm page cache.
-Memory is the peak resident size of a whole process, libraries included.
+Memory is the peak resident size of a whole process, libraries included. For Parquet, HDF5 and npy the larger input is
+the timed file ten times over, since a tenth of it would not fill the writer's buffers.
 """
 
 import io
@@ -163,14 +164,14 @@ class Case(NamedTuple):
     peer_name: str
     peer: Callable[[Path, Path], None]
     goal: float | None
-    #: Whether memory is measured on ten copies. A tenth of the input does not fill the writer's buffers.
+    #: Whether memory is measured on ten copies, rather than on a tenth.
     is_repeated: bool = False
 
 
 CASES = (
     Case("Parquet", "a.parquet", 3_000_000, make_parquet, "pyarrow", with_parquet, 1.5, is_repeated=True),
-    Case("HDF5", "a.h5", 350_000, make_hdf5, "h5py", with_h5py, 1.5),
-    Case("npy", "a.npy", 350_000, make_npy, "NumPy", with_numpy, 1.5),
+    Case("HDF5", "a.h5", 350_000, make_hdf5, "h5py", with_h5py, 1.5, is_repeated=True),
+    Case("npy", "a.npy", 350_000, make_npy, "NumPy", with_numpy, 1.5, is_repeated=True),
     Case("Image folder", "photos", 30_000, make_images, "a copy", with_copy, 2),
     Case("Avro", "a.avro", 200_000, make_avro, "fastavro", with_fastavro, 1.3),
     Case("CSV", "a.csv", 500_000, make_csv, "pyarrow", with_csv, None),
