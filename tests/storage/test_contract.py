@@ -71,9 +71,10 @@ def test_a_stream_gives_a_slice_of_the_version_that_it_names_or_nothing(filled, 
         parts = []
         storage.stream("a", start, stop, version, parts.append)
         assert b"".join(parts) == DATA[start:stop]
-    filled({"a": DATA[1:]})
+    assert filled({"a": DATA[1:]}).stat("a").version != version
     with pytest.raises(VersionMismatchError):
-        storage.stream("a", 0, 1000, version, pytest.fail)
+        storage.stream("a", 0, 1000, version, parts.append)
+    assert parts == []
 
 
 def test_a_get_gives_what_a_slice_gives(filled):

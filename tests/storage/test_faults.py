@@ -1,6 +1,8 @@
 """Remote storages against servers that fail, refuse or cut corners."""
 
 import re
+import threading
+import time
 from functools import partial
 
 import numpy as np
@@ -150,3 +152,19 @@ def test_listings_that_come_in_pages_are_followed_to_the_end(kind, request, monk
         storage.put(key, b"x")
     assert sorted(storage.list()) == keys
     assert sorted(storage.children()) == [key[0] for key in keys]
+
+
+def test_once_one_request_has_failed_for_good_no_further_one_starts():
+    started, failing = [], threading.Event()
+
+    def request(number):
+        started.append(number)
+        if number == 1:
+            failing.set()
+            raise ConnectionError
+        assert failing.wait(30)
+        time.sleep(0.05)  # the other thread is free meanwhile
+
+    with pytest.raises(ConnectionError):
+        run_all([partial(request, number) for number in range(8)], 2)
+    assert sorted(started) == [0, 1]

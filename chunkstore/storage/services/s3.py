@@ -1,12 +1,14 @@
 """S3 through boto3. Gets are signed by boto3, once a minute for each object, and sent as plain HTTP."""
 
 import base64
+import gc
 import hashlib
 import html
 import os
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -139,7 +141,8 @@ class S3Service(Service):
             response_checksum_validation="when_required",  # chunks carry their own
         )
         session = boto3.Session(botocore_session=core, region_name=self._region)
-        client = session.client("s3", endpoint_url=self._endpoint, verify=self._verify, config=config, **self._keys)
+        with _collector_paused():
+            client = session.client("s3", endpoint_url=self._endpoint, verify=self._verify, config=config, **self._keys)
         client.meta.events.register("before-send.s3.GetObject", _intercept)
         client.meta.events.register("before-sign.s3.DeleteObjects", _add_md5)
         verify = core.get_config_variable("ca_bundle") or True if self._verify is None else self._verify
@@ -198,6 +201,18 @@ def _add_md5(request: Any, **_: Any) -> None:
     request.headers["Content-MD5"] = base64.b64encode(
         hashlib.md5(request.body, usedforsecurity=False).digest()
     ).decode()
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Parsing botocore's tables would set off a collection of the whole heap, which takes longer than the parsing."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @cache
