@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from chunkstore.api.rows import Rows
+from chunkstore.api.rows import Rows, source_of
 from chunkstore.arrays.sparse import Sparse
 from chunkstore.loading.adapting import adapter_options, find_ranks
 from chunkstore.loading.loader import Loader
@@ -36,7 +36,7 @@ def to_tensorflow(
     With a `tf.distribute.InputContext`, each replica is a rank and `batch_size` is for one replica. `transform` is
     tried on a few rows now, to learn the shapes and types of its results.
     """
-    source, replicas, is_batched = data.source, 1, batch_size is not None
+    source, replicas, is_batched = source_of(data), 1, batch_size is not None
     options = adapter_options(source, batch_size, loader_options)
     if input_context is not None:
         options, replicas = _for_pipeline(options, input_context, is_batched)
