@@ -1,6 +1,6 @@
 """Where a dataset lives, and the newest commit that has been seen there."""
 
-from numbers import Real
+import numpy as np
 
 from chunkstore.arrays.documents import Document, document_bytes, read_document
 from chunkstore.errors import ConflictError
@@ -15,7 +15,7 @@ class Folder:
     """A dataset's place on a storage. `timeout` is how many seconds its writers wait for the lease."""
 
     def __init__(self, storage: Storage, path: str = "", timeout: float = TIMEOUT) -> None:
-        if not isinstance(timeout, Real) or not timeout >= 0:
+        if not isinstance(timeout, int | float | np.number) or not timeout >= 0:
             raise ValueError(f"timeout must be a number of seconds, not {timeout!r}.")
         self.storage, self.timeout = storage, timeout
         self.path = "/".join(part for part in checked_key(path).split("/") if part not in ("", "."))
