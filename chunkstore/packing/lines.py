@@ -1,13 +1,14 @@
 """Cutting lists of ids into lines of one length, padded with -1."""
 
+import math
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from chunkstore.arrays.runs import equal_runs, offsets_of
-from chunkstore.arrays.types import DType, Ints, Values
+from chunkstore.arrays.runs import equal_runs, expand, offsets_of
+from chunkstore.arrays.types import Ints, Values
 from chunkstore.packing.shapes import COUNT
 from chunkstore.views.pieces import Pieces
 
@@ -56,30 +57,23 @@ class Lines:
     @cached_property
     def _grid(self) -> _Grid:
         """Worked out for all batches at once, in few NumPy calls, by the first thread to gather while others stage."""
-        width, shape, firsts = self._width, (len(self.used), self._capacity), self._firsts[:-1]
-        lengths, held, total = self.lengths, np.diff(self._firsts), shape[0] * shape[1]
-        # Each list's first line, counted through all the batches, and its slot in its own.
-        places = self._line_offsets[:-1] + (np.arange(0, total, shape[1]) - self._line_offsets[firsts]).repeat(held)
-        slots = np.arange(len(lengths)) - firsts.repeat(held)
+        width, capacity, firsts, held = self._width, self._capacity, self._firsts[:-1], np.diff(self._firsts)
+        corners, shape = np.arange(len(held)) * capacity, (len(held), capacity)
+        # Lines are counted through all the batches here. `places` are the lists' first ones.
+        places = self._line_offsets[:-1] + (corners - self._line_offsets[firsts]).repeat(held)
+        unused = expand(corners + self.used, capacity - self.used)
+        slots, lines, lengths = expand(np.zeros_like(held), held), np.diff(self._line_offsets), self.lengths
         if not lengths.all():
-            places, slots, lengths = (each[lengths > 0] for each in (places, slots, lengths))
-        is_unused, lines = np.arange(shape[1]) >= self.used[:, None], lines_for(lengths, width)
-        begins = _ramps(total, places, offsets_of(lengths)[:-1], width, np.dtype(np.int64)).reshape(shape)
-        owners = _ramps(total, places, slots, 0, COUNT).reshape(shape)
-        gaps = np.zeros(shape, np.min_scalar_type(width))
-        gaps.reshape(-1)[places + lines - 1] = lines * width - lengths
-        begins[is_unused], gaps[is_unused], owners[is_unused] = 0, width, -1
-        safe = len(self._items) - width
-        late = np.divmod(np.flatnonzero(begins > safe), shape[1])
+            places, slots, lines, lengths = (each[lengths > 0] for each in (places, slots, lines, lengths))
+        gaps, owners = np.zeros(math.prod(shape), np.min_scalar_type(width)), np.zeros(math.prod(shape), COUNT)
+        gaps[places + lines - 1], gaps[unused] = lines * width - lengths, width
+        owners[places] = np.diff(slots, prepend=0)
+        owners.cumsum(dtype=COUNT, out=owners)  # `repeat` would hold the GIL
+        owners[unused] = -1
+        begins, safe = offsets_of(width - gaps)[:-1], len(self._items) - width
+        first_late = begins.searchsorted(safe, "right")
+        late = first_late + np.flatnonzero(gaps[first_late:] < width)
         late_lines = equal_runs(np.tile(self._items[safe:], 2), begins[late] - safe, width)
-        begins[late] = 0
-        return _Grid(begins, gaps, owners, late, late_lines)
-
-
-def _ramps(total: int, places: Ints, starts: Ints, step: int, dtype: DType) -> Values:
-    """Numbers that go up by `step`, and start anew at each of the rising `places`. `repeat` would hold the GIL."""
-    steps = np.full(total, step, dtype)
-    if len(places):
-        steps[: places[0]], steps[places[0]] = 0, starts[0]
-        steps[places[1:]] = np.diff(starts - places * step) + step
-    return steps.cumsum(dtype=dtype, out=steps)
+        begins[first_late:] = 0
+        where = np.divmod(late, capacity)
+        return _Grid(begins.reshape(shape), gaps.reshape(shape), owners.reshape(shape), where, late_lines)
