@@ -3,7 +3,6 @@
 import math
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -28,6 +27,7 @@ T = TypeVar("T")
 
 _GRACE_SECONDS, _PACE_SECONDS = 1.0, 3.0
 _BYTES_IN_FLIGHT = 128 << 20  # a few long ranges fill a link as well as many short ones
+_NOTING_THREADS = 2  # each holds the row numbers of a window
 _RANKS_ON_A_MACHINE = 16
 _SHARE_OF_CACHE = 0.4  # one stretch is read while the next arrives, and eviction clears a little more than it must
 
@@ -117,28 +117,26 @@ class Prefetcher:
 
     def _downloads(self, epoch: Epoch, windows: range) -> Iterator[list[Download]]:
         """Those of the chunks that the rows alone tell of and, once those have run, for the values of varying rows."""
-        wanted: dict[ChunkedArray, list[Ints]] = defaultdict(list)
+        wanted: dict[ChunkedArray, list[Ints]] = {}
         has_values = False
 
         def note_rows(component: Component, rows: Ints) -> None:
             nonlocal has_values
-            has_values |= isinstance(component, VaryingComponent)
+            if isinstance(component, VaryingComponent):
+                has_values = True
             array = component.arrays["index" if isinstance(component, VaryingComponent) else ""]
-            wanted[array].append(array.chunks_of_rows(rows))
+            wanted.setdefault(array, []).append(array.chunks_of_rows(rows))
 
         def note_values(component: Component, rows: Ints) -> None:
             if isinstance(component, VaryingComponent):
                 starts, _, counts = component.entries(rows, Reading(self._run))
                 for array in (component.arrays[part] for part in component.flat_parts):
-                    wanted[array].append(array.chunks_of_runs(starts, counts))
+                    wanted.setdefault(array, []).append(array.chunks_of_runs(starts, counts))
 
         for note in (note_rows, note_values):
             if not any(cache.writable for cache in self._caches) or (note is note_values and not has_values):
                 return
-            for window in windows:
-                # Damage is left to the read that needs those rows, which can say more about it.
-                with suppress(NotReadError, ShardDamageError, CorruptionError):
-                    epoch.source.stage(_rows_of(epoch, window), epoch.source.names, Reading(note=note))
+            self._run([partial(_note_window, epoch, window, Reading(note=note)) for window in windows], _NOTING_THREADS)
             plans = [plan for array, parts in wanted.items() for plan in array.plans(np.concatenate(parts))]
             wanted.clear()
             yield [download for downloads in self._run(plans) for download in downloads]
@@ -163,6 +161,12 @@ def _stretch(epoch: Epoch, first: int, caches: Sequence[Cache]) -> range:
     fitting = int(room // max(1, np.diff(starts).max(initial=0) * epoch.row_bytes))
     left = min(run - first % run, len(starts) - 1 - first)
     return range(first, first + math.ceil(left / math.ceil(left / fitting))) if left and fitting else range(0)
+
+
+def _note_window(epoch: Epoch, window: int, noting: Reading) -> None:
+    """Damage is left to the read that needs those rows, which can say more about it."""
+    with suppress(NotReadError, ShardDamageError, CorruptionError):
+        epoch.source.stage(_rows_of(epoch, window), epoch.source.names, noting)
 
 
 def _rows_of(epoch: Epoch, window: int) -> Ints:
