@@ -1,7 +1,7 @@
 """More threads.
 
 The loader's rate on the datasets of the local suite, for the default `threads` and for powers of two up to the number
-of cores. Times are medians of five shuffled epochs with a warm page cache. It needs at least four cores.
+of cores. Times are medians of five shuffled epochs with a warm page cache. It needs at least two cores.
 """
 
 import os
@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks.harness import drain, median_seconds, per_second
 from benchmarks.workloads import WORKLOADS, Workload
 
-FEWEST_CORES = 4
+FEWEST_CORES = 2
 
 
 def row(workload: Workload, scratch: Path, compress: str | None, counts: list[int | None]) -> list[str]:

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -11,7 +10,7 @@ import numpy as np
 from chunkstore.arrays.types import Ints, Shape, Values
 from chunkstore.support.threads import REMOTE_THREADS, run_all, usable_cores
 
-Task: TypeAlias = Callable[[], object]
+Task: TypeAlias = Callable[[], None]
 #: Is told how many more bytes have come, and returns whether to go on.
 Progress: TypeAlias = Callable[[int], bool]
 #: Works out, perhaps with a request, the downloads that bring some chunks into the disk cache.
@@ -29,7 +28,11 @@ TINY_CHUNK = 8 << 10  # threads that share such chunks spend longer handing over
 
 def in_turn(tasks: list[Task]) -> list[Task]:
     """The same work as one task."""
-    return [partial(run_all, tasks, 1)] if len(tasks) > 1 else tasks
+
+    def run() -> None:
+        run_all(tasks, 1)
+
+    return [run] if len(tasks) > 1 else tasks
 
 
 class LocalTasks(list[Task]):
@@ -105,6 +108,13 @@ class ChunkReader(ABC):
 
     def fetch(self, chunks: Ints, spread: Spread) -> Decode | None:
         """Check the chunks and keep them as they are stored. None unless they are compressed and have checksums."""
+        return None
+
+    def fetch_unchecked(self, chunks: Ints, spread: Spread) -> Decode | None:
+        """The same for uncompressed, mapped chunks, unless all are checked already.
+
+        Each is checked just after it is copied, from the processor's cache, which takes a third of the time.
+        """
         return None
 
     def is_mapped(self, chunk: Shape) -> bool:

@@ -118,7 +118,7 @@ class Compressor:
         def decode_blosc(data: Values, out: Values) -> None:
             """Each Python step here holds the GIL, so a sound frame takes few. Any other is left to `decode`."""
             try:
-                if sizes_of(data) == (size, len(data) - trailer):
+                if sizes_of(data.data) == (size, len(data) - trailer):
                     decompress(data, out)
                     return
             except (RuntimeError, struct.error):

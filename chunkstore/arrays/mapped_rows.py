@@ -7,9 +7,12 @@ import numpy as np
 from chunkstore.arrays.dtypes import raw_bytes
 from chunkstore.arrays.runs import expand, offsets_of
 from chunkstore.arrays.types import Allocate, DType, Ints, Shape, Values
+from chunkstore.support.threads import usable_cores
 
-_PIECE_BYTES = 96 << 10  # under the size from which malloc may map fresh pages for each piece
-_LONG_ROW = 16 << 10  # a Python step for each row costs little beside copying this much
+# Each Python step gives up the GIL. Two threads seldom meet there, but more queue for it unless their steps are long.
+_IS_CROWDED = usable_cores() > 2
+_PIECE_BYTES = 2 << 20 if _IS_CROWDED else 96 << 10
+_LONG_ROW = 512 << 10 if _IS_CROWDED else 16 << 10  # from which on one copy, row by row, beats two in pieces
 
 
 class _Span:

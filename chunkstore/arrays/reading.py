@@ -1,8 +1,10 @@
 """Reading an array in chunks: by selection, by row or by runs of rows, as a copy or where the rows are mapped."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -26,8 +28,12 @@ from chunkstore.arrays.selection import Selection
 from chunkstore.arrays.shuffled_rows import Load, ShuffledPool, ShuffledRows
 from chunkstore.arrays.types import Allocate, Ints, Shape, Values
 
+#: Copies or decodes some of the rows that were asked for, by their places among them. It may find damage.
+Copy: TypeAlias = Callable[[Ints, Allocate | None], Values]
+
 _LONG_COPY = 32 << 10  # below this many bytes from a chunk, one gather by address beats a Python step for each
 _LONG_RUN = 256  # rows, from which on a Python step for each run beats any work for each row
+_LONG_ROW = 1024  # bytes; shorter rows are gathered faster from a pool
 _FEW_ROWS = 4
 _MANY_CHUNKS = 16
 _CACHED_BYTES = 512 << 10
@@ -171,23 +177,26 @@ class ReadableArray:
 
         return load
 
-    def locate_rows(self, rows: Ints, spread: Spread | None = None) -> MappedRows | None:
-        """Check those rows and leave them where they are mapped. None where they have to be read instead."""
-        if not self._whole_rows or not len(rows):
+    def rows_in_place(self, rows: Ints, spread: Spread | None = None) -> Copy | None:
+        """Leave long rows as they are stored, to go straight into a batch later. None where they have to be read."""
+        if not self._whole_rows or not len(rows) or self.row_bytes < _LONG_ROW or self._held:
             return None
-        numbers = rows // self.chunk[0]
+        reader, spread, numbers = self.reader, spread or self.reader.spread, rows // self.chunk[0]
+        if self.chunk[0] == 1 and self.row_bytes >= _LONG_COPY:
+            chunks = self._coordinates(rows)
+            if decode := reader.fetch(chunks, spread) or reader.fetch_unchecked(chunks, spread):
+                return partial(self._decoded, decode)
         bounds = bounds_of_equal(numbers)
         chunks = numbers[bounds[:-1]]
         return self._rows_at(located, rows, chunks, bounds) if (located := self._located(chunks, spread)) else None
 
-    def fetch_rows(self, rows: Ints, spread: Spread | None = None) -> Decode | None:
-        """Fetch rows that are each one long, compressed chunk, to be decoded later straight into a batch."""
-        if not self._whole_rows or self.chunk[0] > 1 or self.row_bytes < _LONG_COPY or self._held:
-            return None
-        return self.reader.fetch(self._coordinates(rows), spread or self.reader.spread)
+    def _decoded(self, decode: Decode, picks: Ints, allocate: Allocate | None) -> Values:
+        out = (allocate or np.empty)((len(picks), *self.row_shape), self.dtype)
+        decode(picks.tolist(), out)
+        return out
 
     def locate_runs(self, starts: Ints, counts: Ints, spread: Spread | None = None) -> MappedRuns | None:
-        """The same for runs of consecutive rows, of which some, but not all, may be empty."""
+        """Check runs of consecutive rows and leave them where they are mapped. Some, but not all, may be empty."""
         met, numbers, lows, highs = _cut_at_chunks(starts, counts, self.chunk[0])
         if not (located := self._located(numbers, spread)):
             return None
@@ -217,7 +226,8 @@ class ReadableArray:
         return MappedRows(addresses, located.owners, self.row_shape, self.dtype)
 
     def _located(self, numbers: Ints, spread: Spread | None) -> Located | None:
-        return None if self._held else self.reader.locate(self._coordinates(numbers), spread or self.reader.spread)
+        chunks = self._coordinates(numbers)
+        return None if self._held else self.reader.locate(chunks, spread or self.reader.spread)
 
     def _coordinates(self, numbers: Ints) -> Ints:
         chunks = np.zeros((len(numbers), len(self.chunk)), np.int64)

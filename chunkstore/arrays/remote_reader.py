@@ -23,8 +23,9 @@ from chunkstore.arrays.chunks import (
     Use,
 )
 from chunkstore.arrays.layout import Layout
+from chunkstore.arrays.open_shard import OpenShard
 from chunkstore.arrays.shard_copy import ShardCopy, group_of
-from chunkstore.arrays.shard_reader import JOINED_GAP, OpenShard, ShardReader, joined
+from chunkstore.arrays.shard_reader import JOINED_GAP, ShardReader, joined
 from chunkstore.arrays.types import Ints, Shape, Values
 from chunkstore.storage.base import Blob, Storage, Take, VersionMismatchError
 from chunkstore.support.threads import Lock

@@ -1,79 +1,39 @@
 """Reading chunks out of shards, each from one version of its shard."""
 
-import secrets
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
 from chunkstore.arrays import shard_format
 from chunkstore.arrays.chunks import (
     TINY_CHUNK,
-    ChunkReader,
     Decode,
     Into,
     Located,
-    ShardDamageError,
     Spread,
     Task,
     Use,
     in_turn,
 )
 from chunkstore.arrays.dtypes import raw_bytes
-from chunkstore.arrays.layout import Layout
 from chunkstore.arrays.open_shard import OpenShard, address_of
 from chunkstore.arrays.runs import bounds_of_equal
 from chunkstore.arrays.shard_format import EMPTY
+from chunkstore.arrays.shard_opener import ShardOpener
 from chunkstore.arrays.types import Ints, Shape, Values
 from chunkstore.errors import ConflictError
 from chunkstore.storage import mapping
-from chunkstore.storage.base import Storage, VersionMismatchError, join
-from chunkstore.support.lru import LruCache
+from chunkstore.storage.base import VersionMismatchError
 
 _TASK_BYTES = 4 << 20
 JOINED_GAP = 8 << 10
 _ATTEMPTS = 50
-_FIRST = np.zeros(1, np.int64)
 
 
-# One cache for the process. Each shard costs at least 16 KiB, which holds the maps to 4,096.
-_open_shards: LruCache[OpenShard] = LruCache(64 << 20)
-_LEAST_COST = 16 << 10
-
-
-class ShardReader(ChunkReader):
-    """Reads one array's chunks. With `complete`, a missing shard is damage; without, it holds the fill value.
-
-    `on_open` runs after a version of a shard is first seen, where that is cheap or the version was unexpected.
-    """
-
-    def __init__(
-        self, storage: Storage, path: str, layout: Layout, complete: bool, on_open: Callable[[], None] | None = None
-    ) -> None:
-        self.storage, self.path, self.layout = storage, path, layout
-        self.chunk, self.shard, self.fill, self.remote = layout.chunk, layout.shard, layout.fill, storage.remote
-        self._complete, self._on_open = complete, on_open
-        self._identity = secrets.token_hex(8)
-        self._generation = 0
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.storage, self.path, self.layout, self._complete, self._on_open)
-
-    def key(self, shard: Shape) -> str:
-        return join(self.path, self.layout.shard_name(shard))
-
-    def damage(self, shard: Shape, problem: str) -> ShardDamageError:
-        rows = self.shard[0]
-        return ShardDamageError(
-            self.storage.url(self.key(shard)), problem, range(shard[0] * rows, (shard[0] + 1) * rows)
-        )
-
-    def forget(self) -> None:
-        self._generation += 1
-
+class ShardReader(ShardOpener):
     def tasks(self, chunks: Ints, use: Use, into: Into | None = None) -> list[Task]:
         tasks: list[Task] = [partial(self._read, *part, use, into) for part in self._parts(chunks)]
         return in_turn(tasks) if self.layout.chunk_bytes <= TINY_CHUNK and not self.remote else tasks
@@ -82,22 +42,19 @@ class ShardReader(ChunkReader):
         shard, entry = self.layout.place_of(chunk)
         opened = None if self.remote else self.open(shard)
         if opened is None or opened.data is None or opened.index is None or opened.index[entry, 0] == EMPTY:
-            self._read(shard, _FIRST, np.array([entry]), use, None)
+            self._read(shard, np.zeros(1, np.int64), np.array([entry]), use, None)
             return
         offset, size = opened.index[entry].tolist()
-        stored = opened.data[offset : offset + size]
-        if not opened.checked[entry]:  # as `_check` does, whose planning would cost as much as this whole read
+        if not opened.checked[entry]:
             mapping.finish_reading(opened.address + offset, size)
-            self._checked(shard, stored)
-            opened.checked[entry] = True
-        use(0, self._decoded(shard, stored))
+            self._check_one(shard, opened, entry)
+        use(0, self._decoded(shard, opened.data[offset : offset + size]))
 
     def fetch(self, chunks: Ints, spread: Spread) -> Decode | None:
         layout = self.layout
         found: dict[int, Values | None] = {}
         if not (layout.compressor and layout.checksum):
             return None
-
         decompress = self._decompress
 
         def fetch(shard: Shape, places: Ints, entries: Ints) -> None:
@@ -116,9 +73,30 @@ class ShardReader(ChunkReader):
         spread([partial(fetch, *part) for part in self._parts(chunks)])
         return decode
 
-    def is_mapped(self, chunk: Shape) -> bool:
-        opened = self.open(self.layout.place_of(chunk)[0])
-        return opened.data is not None or opened.copy is not None
+    def fetch_unchecked(self, chunks: Ints, spread: Spread) -> Decode | None:
+        size, tasks = self.layout.chunk_bytes, []
+        homes: dict[int, tuple[Shape, OpenShard, int, Values]] = {}
+        if self.layout.compressor or self.remote:
+            return None
+        shards = [(shard, self.open(shard), places, entries) for shard, places, entries in self._by_shard(chunks)]
+        if all(opened.index is None or opened.checked[entries].all() for _, opened, _, entries in shards):
+            return None
+        for shard, opened, places, entries in shards:
+            if opened.index is None or opened.data is None or (opened.index[entries, 1] < size).any():
+                return None
+            offsets, sizes = opened.index[entries].T
+            for place, entry, offset in zip(places.tolist(), entries.tolist(), offsets.tolist(), strict=True):
+                homes[place] = shard, opened, entry, opened.data[offset : offset + size]
+            tasks.append(partial(mapping.read_if_absent, offsets + opened.address, sizes))
+
+        def copy(places: Sequence[int], out: Values) -> None:
+            for place, memory in zip(places, raw_bytes(out).reshape(-1, size), strict=True):
+                shard, opened, entry, values = homes[place]
+                memory[:] = values
+                self._check_one(shard, opened, entry)
+
+        spread(tasks)
+        return copy
 
     def _parts(self, chunks: Ints) -> Iterator[tuple[Shape, Ints, Ints]]:
         """As `_by_shard`, in parts of the size of one task."""
@@ -132,7 +110,7 @@ class ShardReader(ChunkReader):
     def locate(self, chunks: Ints, spread: Spread) -> Located | None:
         if self.layout.compressor:
             return None
-        located, checks = Located(np.empty(len(chunks), np.int64), []), []
+        located, tasks = Located(np.empty(len(chunks), np.int64), []), []
         most = max(1, 2 * _TASK_BYTES // self.layout.chunk_bytes)
         for shard, places, entries in self._by_shard(chunks):
             opened = self.open(shard)
@@ -144,11 +122,10 @@ class ShardReader(ChunkReader):
             if offsets.min() == EMPTY:
                 located.addresses[places[offsets == EMPTY]] = address_of(self._blank)
                 located.owners.append(self._blank)
-            if len(unchecked := entries[~opened.checked[entries]]):
-                unchecked = unchecked[bounds_of_equal(unchecked)[:-1]]
-                parts = (unchecked[at : at + most] for at in range(0, len(unchecked), most))
-                checks += [partial(self._check, shard, opened, part) for part in parts]
-        spread(checks)
+            if len(new := entries[~opened.checked[entries]]):
+                new = new[bounds_of_equal(new)[:-1]]
+                tasks += [partial(self._check, shard, opened, new[at : at + most]) for at in range(0, len(new), most)]
+        spread(tasks)
         return located
 
     def locate_decoded(self, chunks: Ints) -> Located | None:
@@ -166,68 +143,9 @@ class ShardReader(ChunkReader):
             located.owners.append(kept.chunks)
         return located
 
-    def open(self, shard: Shape, stale: OpenShard | None = None) -> OpenShard:
-        """The shard's index, from the cache if that version still stands and is not known to be `stale`."""
-        key, generation = self.key(shard), self._generation
-        cached = None if stale else self._known(shard)
-        try:
-            if cached and cached.version == self.storage.stat(key).version:
-                cached.generation = generation
-                return cached
-            opened = self._open_anew(key, generation)
-        except FileNotFoundError:
-            opened = self._absent(shard, generation)
-        except ValueError as error:
-            raise self.damage(shard, str(error)) from None
-        if self._on_open and (stale or not self.remote):
-            self._on_open()
-        self._remember(shard, opened)
-        return opened
-
-    def _known(self, shard: Shape) -> OpenShard | None:
-        return _open_shards.get((self._identity, shard))
-
-    def _remember(self, shard: Shape, opened: OpenShard) -> None:
-        _open_shards.put((self._identity, shard), opened, max(_LEAST_COST, 17 * len(opened.checked)))
-
-    def _absent(self, shard: Shape, generation: int) -> OpenShard:
-        if self._complete:
-            raise self.damage(shard, "it is missing") from None
-        return OpenShard(None, None, None, generation)
-
     def _stretches(self, shard: Shape, entries: Ints) -> list[int]:
         """Where to cut a shard's entries so that no task spans a cut."""
         return [0, len(entries)]
-
-    def _open_anew(self, key: str, generation: int) -> OpenShard:
-        layout = self.layout
-        if mapped := self.storage.map(key):
-            address, size = address_of(mapped.data), len(mapped.data)
-            tail = min(size, shard_format.index_size(layout))
-            mapping.start_reading(address + size - tail, tail)  # a plain fault would read megabytes around it
-            return OpenShard(
-                mapped.version, shard_format.parse_index(layout, mapped.data, size), mapped.data, generation
-            )
-        if layout.indexed:
-            data, version, size = self.storage.get(key, -shard_format.index_size(layout))
-        else:
-            data, (version, size) = b"", self.storage.stat(key)
-        return OpenShard(
-            version, shard_format.parse_index(layout, np.frombuffer(data, np.uint8), size), None, generation
-        )
-
-    def _by_shard(self, chunks: Ints) -> Iterator[tuple[Shape, Ints, Ints]]:
-        """Each shard, with the places in `chunks` that it serves and their entries in its index, in rising order."""
-        shards, inner = np.divmod(chunks, self.layout.grid)
-        entries = np.ravel_multi_index(tuple(inner.T), self.layout.grid)
-        if len(chunks) == 1:
-            yield tuple(shards[0].tolist()), _FIRST, entries
-        elif len(chunks):
-            numbers = np.ravel_multi_index(tuple(shards.T), tuple(shards.max(axis=0) + 1))
-            order = np.lexsort((entries, numbers))
-            for start, stop in pairwise(bounds_of_equal(numbers[order]).tolist()):
-                places = order[start:stop]
-                yield tuple(shards[places[0]].tolist()), places, entries[places]
 
     def _read(self, shard: Shape, places: Ints, entries: Ints, use: Use, into: Into | None) -> None:
         size = self.layout.chunk_bytes
@@ -292,6 +210,13 @@ class ShardReader(ChunkReader):
         except ValueError as error:
             raise self.damage(shard, str(error)) from None
         opened.checked[entries] = True
+
+    def _check_one(self, shard: Shape, opened: OpenShard, entry: int) -> None:
+        """The same for one that is in memory already, with none of the planning."""
+        if opened.index is not None and opened.data is not None and not opened.checked[entry]:
+            offset, size = opened.index[entry].tolist()
+            self._checked(shard, opened.data[offset : offset + size])
+            opened.checked[entry] = True
 
     def _checked(self, shard: Shape, stored: Values) -> Values:
         try:

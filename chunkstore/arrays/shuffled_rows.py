@@ -121,7 +121,8 @@ class ShuffledPool:
     def _in_tile(self) -> Ints:
         """Where the rows of a few whole turns lie, once those turns of each slab are copied side by side."""
         firsts = self._slab_of_visit * (self._tile_turns * self._width) + self._place_of_visit
-        return (np.arange(self._tile_turns)[:, None] * self._width + firsts).reshape(-1)
+        places: Ints = np.arange(self._tile_turns)[:, None] * self._width + firsts
+        return places.reshape(-1)
 
 
 def _are_consecutive(numbers: Ints) -> bool:

@@ -26,7 +26,7 @@ from chunkstore.tables.source import Reading, Source, Stage
 
 T = TypeVar("T")
 
-_GROUP_BYTES = 4 << 20
+_GROUP_BYTES = 8 << 20
 _GROUP_BATCHES = 256
 _THREAD_PREFIX = "chunkstore-load"
 
@@ -103,8 +103,8 @@ class _Engine(Generic[T]):
         self._stopped = threading.Event()
         self._prefetcher = Prefetcher(source, _THREAD_PREFIX, self._stopped)
         self._process = os.getpid()
-        # Large batches that only need copying are made just in time, so that their memory stays in the cache.
-        self._room = threading.Semaphore(threads + 2 if computes or fitting else max(2, threads))
+        # Large batches that only need copying are made barely ahead, so that their memory stays in the cache.
+        self._room = threading.Semaphore(threads + 1 + bool(computes or fitting))
         self._results: queue.SimpleQueue[Future[T] | None] = queue.SimpleQueue()
 
     def start(self) -> None:

@@ -36,6 +36,11 @@ class Window(NamedTuple):
     picks: Values | None = None
     lanes: Lanes | None = None
 
+    @property
+    def length(self) -> int:
+        """The number of positions."""
+        return len(self.rows if self.picks is None else self.picks)
+
     def plain(self) -> "Window":
         """The same order, with no `lanes`."""
         return self if self.lanes is None else Window(self.rows, self.lanes.dealt())

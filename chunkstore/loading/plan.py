@@ -36,13 +36,33 @@ class Epoch:
 
         `before` is told the number of each of the order's windows before any of its rows are yielded.
         """
-        starts, grain = self.order.starts, self.order.grain
         is_local = not any(table.folder.storage.remote for table in self.source.tables())
         # In stored order, a local disk is as fast with small parts, which reach the first batch sooner.
         part_bytes = min(
             self.buffer // 2, _PART_BYTES if is_local and isinstance(self.order, StoredOrder) else self.buffer
         )
-        most, batch, done = part_bytes // max(self.row_bytes, LEAST_ROW_BYTES), self.share.batch_size, 0
+        most, batch, grain = part_bytes // max(self.row_bytes, LEAST_ROW_BYTES), self.share.batch_size, self.order.grain
+        # Where chunks are short, a part ends with a batch instead of a chunk: one that spans two parts is copied twice.
+        unit = batch if grain is None or max(batch, 16 * grain) <= most else grain
+        carries = grain == 1 and unit == batch and is_local and len(self.order.starts) > 2
+        done, carried = 0, np.zeros(0, np.int64)
+        for window in self._whole_windows(before):
+            if carries:
+                rows = np.concatenate([carried, window.in_order()])
+                rows, carried = np.split(rows, [len(rows) - len(rows) % batch])
+                window = Window(rows)
+            if grain is not None and window.length > most * 1.2:
+                size = max(1, most // unit) * unit
+                cuts = range(size - done % batch * (unit == batch), window.length, size)
+                yield from map(Window, np.split(window.in_order(), cuts))
+            elif window.length:
+                yield window if self._shuffles_lanes(window) else window.plain()
+            done += window.length
+        if len(carried):
+            yield Window(carried)
+
+    def _whole_windows(self, before: Callable[["Epoch", int], None] | None) -> Iterator[Window]:
+        starts = self.order.starts
         for number in range(max(0, int(starts.searchsorted(self.position, "right")) - 1), len(starts) - 1):
             start, stop = starts[number : number + 2].tolist()
             positions = self.share.positions(start, stop)
@@ -50,21 +70,12 @@ class Epoch:
                 continue
             if before:
                 before(self, number)
-            if isinstance(positions, range):
-                window = self.order.window(number)
-                if len(positions) < stop - start:
-                    window = window.only(slice(positions.start - start, positions.stop - start))
+            if not isinstance(positions, range):
+                yield self.order.window(number, positions - start)
+            elif len(positions) < stop - start:
+                yield self.order.window(number).only(slice(positions.start - start, positions.stop - start))
             else:
-                window = self.order.window(number, positions - start)
-            if grain is None or len(positions) <= most * 1.2:
-                yield window if self._shuffles_lanes(window) else window.plain()
-            else:
-                # Where chunks are short, a part ends with a batch instead: one that spans two is copied twice.
-                unit = batch if max(batch, 16 * grain) <= most else grain
-                rows, size = window.in_order(), max(1, most // unit) * unit
-                cuts = range(size - done % batch * (unit == batch), len(rows), size)
-                yield from map(Window, np.split(rows, cuts))
-            done += len(positions)
+                yield self.order.window(number)
 
     def _shuffles_lanes(self, window: Window) -> bool:
         """Whether the rows are short and many enough that it pays to shuffle each lane while staging it."""

@@ -5,8 +5,8 @@ Python's own `mmap` keeps a duplicate of the descriptor before 3.13, hence the C
 
 import ctypes
 import mmap
+import resource
 import sys
-import time
 import weakref
 from collections.abc import Iterator
 
@@ -18,7 +18,6 @@ _libc.mmap.restype = ctypes.c_void_p
 _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long]
 _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 _libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
-_CACHED_SECONDS, _CACHED_SECONDS_A_PAGE = 50e-6, 1e-6  # mapping pages that are in memory is faster than this
 _FAILED = ctypes.c_void_p(-1).value
 _POPULATE_READ = 22  # Linux 5.14; older kernels refuse it, which does no harm
 _PAGES_TOGETHER = (2 << 20) // mmap.PAGESIZE
@@ -56,24 +55,38 @@ def finish_reading(address: int, size: int) -> None:
 def as_read(addresses: NDArray[np.int64], sizes: NDArray[np.int64]) -> Iterator[slice]:
     """The same for one range or more. Yields which have come, a few megabytes at a time.
 
-    Only once one is slow are the rest started together, which costs a call each.
+    Only once one has to come from the disk are the rest started together, which costs a call each.
     """
     firsts = addresses // mmap.PAGESIZE
     counts = np.where(sizes > 0, (addresses + sizes - 1) // mmap.PAGESIZE + 1 - firsts, 0)
     edges, low = np.append(0, counts.cumsum()), int(firsts.min())
     places = (np.repeat(firsts - low - edges[:-1], counts) + np.arange(edges[-1])) * mmap.PAGESIZE
     memory = np.asarray(_Bytes(low * mmap.PAGESIZE, int(places.max(initial=0)) + 1))
+    start, is_started, before = 0, False, _disk_reads()
     start_reading(int(addresses[0]), int(sizes[0]))
-    start, is_started = 0, False
     while start < len(addresses):
         stop = max(start + 1, int(edges.searchsorted(edges[start] + _PAGES_TOGETHER * bool(start), "right")) - 1)
-        touched, began = places[edges[start] : edges[stop]], time.perf_counter()
-        memory.take(touched, mode="clip")  # a byte of each page: half the cost of asking the kernel to map them
-        if not is_started and time.perf_counter() - began > _CACHED_SECONDS + len(touched) * _CACHED_SECONDS_A_PAGE:
+        # A byte of each page: half the cost of asking the kernel to map them.
+        memory.take(places[edges[start] : edges[stop]], mode="clip")
+        if not is_started and _disk_reads() != before:
             _start_all(addresses[stop:], sizes[stop:])
             is_started = True
         yield slice(start, stop)
         start = stop
+
+
+def read_if_absent(addresses: NDArray[np.int64], sizes: NDArray[np.int64]) -> None:
+    """Wait for these ranges, unless the first is in memory. Then the rest likely are too, and are left to fault in."""
+    before = _disk_reads()
+    for _ in as_read(addresses, sizes):
+        if _disk_reads() == before:
+            return
+
+
+def _disk_reads() -> int:
+    """A count that grows whenever this thread has a file read."""
+    usage = resource.getrusage(getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF))
+    return usage.ru_inblock + usage.ru_majflt
 
 
 def _start_all(addresses: NDArray[np.int64], sizes: NDArray[np.int64]) -> None:

@@ -9,15 +9,14 @@ from functools import partial
 import numpy as np
 
 from chunkstore.arrays.chunked import ChunkedArray
-from chunkstore.arrays.chunks import Decode, ShardDamageError
+from chunkstore.arrays.chunks import ShardDamageError
 from chunkstore.arrays.documents import Document
+from chunkstore.arrays.reading import Copy
 from chunkstore.arrays.shuffled_rows import ShuffledRows
 from chunkstore.arrays.types import Allocate, DType, Ints, Shape, Values
 from chunkstore.errors import CorruptionError
 from chunkstore.tables.field import Field
 from chunkstore.tables.source import Gather, Reading
-
-_GATHERED_IN_PLACE = 1024  # shorter rows are gathered faster from a pool, whose pages are large
 
 
 @dataclass(eq=False)
@@ -114,10 +113,8 @@ class FixedComponent(Component):
 
     def stage(self, rows: Ints, reading: Reading) -> Gather:
         array = self.array
-        if array.row_bytes >= _GATHERED_IN_PLACE and (mapped := array.locate_rows(rows, reading.spread)):
-            return mapped
-        if decode := array.fetch_rows(rows, reading.spread):
-            return partial(self._decoded, decode, int(rows.max(initial=0)) + 1)
+        if copy := array.rows_in_place(rows, reading.spread):
+            return partial(self._copied, copy, int(rows.max(initial=0)) + 1)
         pool = (np.empty if self._is_text else reading.allocate)((len(rows), *array.row_shape), array.dtype)
         array.read_rows(rows, pool, reading.spread)
         return partial(self._taken, pool)
@@ -136,11 +133,9 @@ class FixedComponent(Component):
         out = (allocate or np.empty)((len(picks), *pool.shape[1:]), pool.dtype)
         return pool.take(picks, axis=0, out=out, mode="clip")  # any other mode copies twice
 
-    def _decoded(self, decode: Decode, length: int, picks: Ints, allocate: Allocate | None) -> Values:
-        out = (allocate or np.empty)((len(picks), *self.array.row_shape), self.array.dtype)
+    def _copied(self, copy: Copy, length: int, picks: Ints, allocate: Allocate | None) -> Values:
         with self.explained(length, self.check_current):
-            decode(picks.tolist(), out)
-        return out
+            return copy(picks, allocate)
 
 
 def _read_shard(array: ChunkedArray, shard: Shape, rows: int) -> None:

@@ -94,3 +94,16 @@ def test_a_lost_metadata_file_is_reported(tmp_path):
     make(tmp_path)
     (tmp_path / "x/zarr.json").unlink()
     assert ["x/zarr.json" in problem for problem in cs.open(tmp_path).verify()] == [True]
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_a_long_row_that_is_checked_as_it_is_copied_is_never_handed_out_damaged(shuffle, tmp_path):
+    values = np.random.default_rng(0).integers(0, 255, (30, 140_000), "uint8")
+    cs.from_arrays(tmp_path, {"x": values})
+    flip(tmp_path / "x/c/0/0", 17 * 140_004 + 5)
+    loader, seen = cs.open(tmp_path).with_index().loader(4, shuffle=shuffle, buffer="1MiB"), []
+    for _ in range(2):  # a failed check must not count as done
+        with pytest.raises(cs.CorruptionError, match=r"'x'.*fails its checksum"):
+            seen.extend(loader)
+    assert seen
+    assert all((batch["x"] == values[batch["index"]]).all() for batch in seen)

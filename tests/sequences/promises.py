@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import threading
 from collections import Counter
 from contextlib import contextmanager
 from unittest import mock
@@ -66,11 +67,14 @@ def check_loading_promises(view, buffer, bucket_by=None):
 @contextmanager
 def chunks_read():
     """Counts reads of each (array's path, *coordinates). It misses uncompressed chunks that are mapped."""
-    seen, real = Counter(), ShardReader.tasks
+    seen, real, lock = Counter(), ShardReader._stored, threading.Lock()
 
-    def tasks(reader, chunks, *arguments):
-        seen.update((reader.path, *chunk) for chunk in chunks.tolist())
-        return real(reader, chunks, *arguments)
+    def counted(reader, shard, entries):
+        grid = reader.layout.grid
+        chunks = np.multiply(shard, grid) + np.stack(np.unravel_index(entries, grid), axis=1)
+        with lock:
+            seen.update((reader.path, *chunk) for chunk in chunks.tolist())
+        return real(reader, shard, entries)
 
-    with mock.patch.object(ShardReader, "tasks", tasks):
+    with mock.patch.object(ShardReader, "_stored", counted):
         yield seen

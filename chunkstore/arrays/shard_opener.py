@@ -1,0 +1,119 @@
+"""Finding and opening an array's shards, and knowing when one has been replaced."""
+
+import secrets
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from chunkstore.arrays import shard_format
+from chunkstore.arrays.chunks import (
+    ChunkReader,
+    ShardDamageError,
+)
+from chunkstore.arrays.layout import Layout
+from chunkstore.arrays.open_shard import OpenShard, address_of
+from chunkstore.arrays.runs import bounds_of_equal
+from chunkstore.arrays.types import Ints, Shape
+from chunkstore.storage import mapping
+from chunkstore.storage.base import Storage, join
+from chunkstore.support.lru import LruCache
+
+# One cache for the process. Each shard costs at least 16 KiB, which holds the maps to 4,096.
+_open_shards: LruCache[OpenShard] = LruCache(64 << 20)
+_LEAST_COST = 16 << 10
+
+
+class ShardOpener(ChunkReader):
+    """With `complete`, a missing shard is damage; without, it holds the fill value.
+
+    `on_open` runs after a version of a shard is first seen, where that is cheap or the version was unexpected.
+    """
+
+    def __init__(
+        self, storage: Storage, path: str, layout: Layout, complete: bool, on_open: Callable[[], None] | None = None
+    ) -> None:
+        self.storage, self.path, self.layout = storage, path, layout
+        self.chunk, self.shard, self.fill, self.remote = layout.chunk, layout.shard, layout.fill, storage.remote
+        self._complete, self._on_open = complete, on_open
+        self._identity = secrets.token_hex(8)
+        self._generation = 0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.storage, self.path, self.layout, self._complete, self._on_open)
+
+    def key(self, shard: Shape) -> str:
+        return join(self.path, self.layout.shard_name(shard))
+
+    def damage(self, shard: Shape, problem: str) -> ShardDamageError:
+        rows = self.shard[0]
+        return ShardDamageError(
+            self.storage.url(self.key(shard)), problem, range(shard[0] * rows, (shard[0] + 1) * rows)
+        )
+
+    def forget(self) -> None:
+        self._generation += 1
+
+    def is_mapped(self, chunk: Shape) -> bool:
+        opened = self.open(self.layout.place_of(chunk)[0])
+        return opened.data is not None or opened.copy is not None
+
+    def open(self, shard: Shape, stale: OpenShard | None = None) -> OpenShard:
+        """The shard's index, from the cache if that version still stands and is not known to be `stale`."""
+        key, generation = self.key(shard), self._generation
+        cached = None if stale else self._known(shard)
+        try:
+            if cached and cached.version == self.storage.stat(key).version:
+                cached.generation = generation
+                return cached
+            opened = self._open_anew(key, generation)
+        except FileNotFoundError:
+            opened = self._absent(shard, generation)
+        except ValueError as error:
+            raise self.damage(shard, str(error)) from None
+        if self._on_open and (stale or not self.remote):
+            self._on_open()
+        self._remember(shard, opened)
+        return opened
+
+    def _known(self, shard: Shape) -> OpenShard | None:
+        return _open_shards.get((self._identity, shard))
+
+    def _remember(self, shard: Shape, opened: OpenShard) -> None:
+        _open_shards.put((self._identity, shard), opened, max(_LEAST_COST, 17 * len(opened.checked)))
+
+    def _absent(self, shard: Shape, generation: int) -> OpenShard:
+        if self._complete:
+            raise self.damage(shard, "it is missing") from None
+        return OpenShard(None, None, None, generation)
+
+    def _open_anew(self, key: str, generation: int) -> OpenShard:
+        layout = self.layout
+        if mapped := self.storage.map(key):
+            address, size = address_of(mapped.data), len(mapped.data)
+            tail = min(size, shard_format.index_size(layout))
+            mapping.start_reading(address + size - tail, tail)  # a plain fault would read megabytes around it
+            return OpenShard(
+                mapped.version, shard_format.parse_index(layout, mapped.data, size), mapped.data, generation
+            )
+        if layout.indexed:
+            data, version, size = self.storage.get(key, -shard_format.index_size(layout))
+        else:
+            data, (version, size) = b"", self.storage.stat(key)
+        return OpenShard(
+            version, shard_format.parse_index(layout, np.frombuffer(data, np.uint8), size), None, generation
+        )
+
+    def _by_shard(self, chunks: Ints) -> Iterator[tuple[Shape, Ints, Ints]]:
+        """Each shard, with the places in `chunks` that it serves and their entries in its index, in rising order."""
+        shards, inner = np.divmod(chunks, self.layout.grid)
+        entries = np.ravel_multi_index(tuple(inner.T), self.layout.grid)
+        if len(chunks) == 1:
+            yield tuple(shards[0].tolist()), np.zeros(1, np.int64), entries
+        elif len(chunks):
+            numbers = np.ravel_multi_index(tuple(shards.T), tuple(shards.max(axis=0) + 1))
+            order = np.lexsort((entries, numbers))
+            for start, stop in pairwise(bounds_of_equal(numbers[order]).tolist()):
+                places = order[start:stop]
+                yield tuple(shards[places[0]].tolist()), places, entries[places]
