@@ -38,6 +38,8 @@ class Storing:
             free = {name: field for name, field in fields.items() if name not in given or field.compress is None}
             plain = {name: None for name, field in free.items() if field.kind != "image"}
             fields = fields | compressed(free, _codec(self.compress) or plain)
+        elif self.compresslevel is not None:
+            fields = compressed(fields, None, self.compresslevel)  # which refuses a level that has no codec
         for option, grid in (("chunks", self.chunks), ("shards", self.shards)):
             if isinstance(grid, Mapping):
                 _check_names(option, grid, fields)

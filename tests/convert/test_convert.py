@@ -162,3 +162,12 @@ cs.convert({str(sources / "a.parquet")!r}, "memory://b")
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
     assert done.stdout == "4\n"
     assert 'pip install "chunkstore[tables]"' in done.stderr
+
+
+def test_a_level_with_no_codec_and_a_table_in_memory_are_refused(tmp_path):
+    np.save(tmp_path / "x.npy", np.arange(5))
+    with pytest.raises(ValueError, match="needs a codec"):
+        cs.convert(tmp_path / "x.npy", tmp_path / "out", compresslevel=0.9)
+    with pytest.raises(TypeError, match="from_arrays"):
+        cs.convert(pa.table({"x": [1]}), tmp_path / "out")
+    assert not (tmp_path / "out").exists()
