@@ -1,6 +1,7 @@
 """Gathering rows from many memory maps in one call, with one copy and without the GIL."""
 
 import math
+from itertools import pairwise
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from chunkstore.support.threads import usable_cores
 _IS_CROWDED = usable_cores() > 2
 _PIECE_BYTES = 2 << 20 if _IS_CROWDED else 96 << 10
 _LONG_ROW = 512 << 10 if _IS_CROWDED else 16 << 10  # from which on one copy, row by row, beats two in pieces
+_LONG_SERIES = 16
+_CACHED_BYTES = 512 << 10
 
 
 class _Span:
@@ -58,6 +61,22 @@ class MappedRows:
         for at in range(0, len(out), step):  # indexing cannot write into `out`, so copy pieces that stay in the cache
             raw_bytes(out[at : at + step])[:] = raw_bytes(self._rows[offsets[at : at + step]])
         return out
+
+
+def copy_chunks(addresses: Ints, owners: list[Values], size: int, out: Values, offsets: Ints) -> None:
+    """Copy `size` bytes from each of two or more addresses to its offset in the bytes `out`."""
+    chunk, stride = np.dtype((np.void, size)), int(addresses[1] - addresses[0])
+    places = np.ndarray((len(out) - size + 1,), chunk, out, strides=(1,))
+    breaks = np.flatnonzero((np.diff(addresses) != stride) | (np.diff(offsets) != size)) + 1
+    if stride > 0 and (len(breaks) + 1) * _LONG_SERIES <= len(addresses):  # evenly spaced ones need only one copy
+        for start, stop in pairwise([0, *breaks.tolist(), len(addresses)]):
+            count = stop - start
+            memory = np.asarray(_Span(int(addresses[start]), ((count - 1) * stride + size,), "|u1", owners))
+            places[offsets[start] : offsets[stop - 1] + 1 : size] = np.ndarray(count, chunk, memory, 0, (stride,))
+        return
+    mapped = MappedRows(addresses, owners, (), chunk)
+    for at in range(0, len(addresses), step := 1 + _CACHED_BYTES // size):
+        places[offsets[at : at + step]] = mapped(slice(at, at + step))
 
 
 class MappedRuns:

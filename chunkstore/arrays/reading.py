@@ -22,7 +22,7 @@ from chunkstore.arrays.chunks import (
     in_turn,
 )
 from chunkstore.arrays.dtypes import raw_bytes
-from chunkstore.arrays.mapped_rows import MappedRows, MappedRuns
+from chunkstore.arrays.mapped_rows import MappedRows, MappedRuns, copy_chunks
 from chunkstore.arrays.runs import bounds_of_equal, expand, offsets_of
 from chunkstore.arrays.selection import Selection
 from chunkstore.arrays.shuffled_rows import Load, ShuffledPool, ShuffledRows
@@ -36,7 +36,6 @@ _LONG_RUN = 256  # rows, from which on a Python step for each run beats any work
 _LONG_ROW = 1024  # bytes; shorter rows are gathered faster from a pool
 _FEW_ROWS = 4
 _MANY_CHUNKS = 16
-_CACHED_BYTES = 512 << 10
 
 
 class ReadableArray:
@@ -142,11 +141,7 @@ class ReadableArray:
             return False
         if not (located := self._located(numbers, spread)):
             return False
-        chunk = np.dtype((np.void, size))
-        mapped = MappedRows(located.addresses, located.owners, (), chunk)
-        places = np.ndarray((len(out) - self.chunk[0] + 1,), chunk, raw_bytes(out), strides=(self.row_bytes,))
-        for at in range(0, len(numbers), step := _CACHED_BYTES // size):
-            places[offsets[at : at + step]] = mapped(slice(at, at + step))
+        copy_chunks(located.addresses, located.owners, size, raw_bytes(out), offsets * self.row_bytes)
         return True
 
     def read_shuffled(self, rows: ShuffledRows, allocate: Allocate, spread: Spread | None) -> ShuffledPool | None:

@@ -53,7 +53,7 @@ class Epoch:
                 window = Window(rows)
             if grain is not None and window.length > most * 1.2:
                 size = max(1, most // unit) * unit
-                cuts = range(size - done % batch * (unit == batch), window.length, size)
+                cuts = range(size - done % batch * (unit == batch), window.length - size // 5, size)
                 yield from map(Window, np.split(window.in_order(), cuts))
             elif window.length:
                 yield window if self._shuffles_lanes(window) else window.plain()

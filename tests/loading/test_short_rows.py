@@ -115,3 +115,14 @@ def test_batches_outlive_the_pools_that_later_passes_reuse():
     kept = [batch for _ in range(3) for batch in loader]
     for batch in kept:
         np.testing.assert_array_equal(batch["x"], COLUMNS["x"][batch["id"]])
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [slice(None), slice(777, -5), np.arange(99_000).reshape(-1, 330)[::-1].reshape(-1)],
+    ids=["all", "most", "backwards"],
+)
+def test_many_small_chunks_are_copied_whole_to_the_right_rows(rows, tmp_path):
+    field = cs.Field((), "int64", chunks=(50,), shards=(5000,))
+    ds = cs.from_arrays(tmp_path, {"id": COLUMNS["id"]}, fields={"id": field})
+    np.testing.assert_array_equal(ds["id", rows], COLUMNS["id"][rows])
