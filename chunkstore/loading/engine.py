@@ -28,6 +28,7 @@ T = TypeVar("T")
 
 _GROUP_BYTES = 8 << 20
 _GROUP_BATCHES = 256
+_LEAST_GROUP_ROW_BYTES = 256  # short rows gain nothing from more than some 30,000 in a group
 _THREAD_PREFIX = "chunkstore-load"
 
 
@@ -47,6 +48,7 @@ class Group(NamedTuple):
 
 class _Staged(NamedTuple):
     epoch: Epoch
+    is_current: Future[None]
     stage: Stage
     picks: Values | range
 
@@ -89,7 +91,8 @@ class _Engine(Generic[T]):
         self._tables, self._half_buffer = source.tables(), options.buffer // 2
         computes = source.computes([name for name in self._names if name not in encoded])
         threads = options.threads or max(1, min(usable_cores(), 16 if computes else 8) // workers)
-        fitting = int(min(_GROUP_BYTES, options.buffer / 16) / max(1, source.gathered_bytes * options.batch_size))
+        row_bytes = max(source.gathered_bytes, _LEAST_GROUP_ROW_BYTES)
+        fitting = int(min(_GROUP_BYTES, options.buffer / 16) / (row_bytes * options.batch_size))
         self._group_batches = 1 if computes else max(1, min(most_batches, fitting))
         is_remote = any(table.folder.storage.remote for table in self._tables)
         self._threads = threads
@@ -105,15 +108,19 @@ class _Engine(Generic[T]):
         self._process = os.getpid()
         # Large batches that only need copying are made barely ahead, so that their memory stays in the cache.
         self._room = threading.Semaphore(threads + 1 + bool(computes or fitting))
-        self._results: queue.SimpleQueue[Future[T] | None] = queue.SimpleQueue()
+        # The check that the dataset is still there, for the latest epoch. Reading goes on, but no result passes it.
+        self._is_current: Future[None] = Future()
+        self._is_current.set_result(None)
+        self._results: queue.SimpleQueue[tuple[Future[None], Future[T]] | None] = queue.SimpleQueue()
 
     def start(self) -> None:
         keep_freed_batches()
         self._dispatcher.start()
 
     def results(self) -> Iterator[T]:
-        while (future := self._results.get()) is not None:
-            result = future.result()
+        while (futures := self._results.get()) is not None:
+            futures[0].result()
+            result = futures[1].result()
             self._room.release()
             yield result
 
@@ -141,7 +148,7 @@ class _Engine(Generic[T]):
             last = Future()
             last.set_exception(error)
         if not self._stopped.is_set():
-            self._results.put(last)
+            self._results.put(last and (self._is_current, last))
 
     def _gather_all(self) -> None:
         fetch = self._prefetcher.wait_for
@@ -170,17 +177,20 @@ class _Engine(Generic[T]):
                 self._room.acquire()
                 result = self._gatherers.submit(self._gather, parts, staged.stage, picks, group)
                 running, parts = [*(one for one in running if not one.done()), result], []
-                self._results.put(result)
+                self._results.put((staged.is_current, result))
             del staged
             if is_large:  # data that fills the whole buffer leaves no room to stage the next epoch meanwhile
                 upcoming = self._stager.submit(self._stage_next, windows, running)
 
     def _checked(self, epochs: Iterator[Epoch]) -> Iterator[Epoch]:
         for epoch in epochs:
-            self._prefetcher.start(epoch)  # meanwhile, since a remote check takes a request
-            for table in self._tables:
-                table.check_current()
+            self._is_current = self._fillers.submit(self._check_current)
+            self._prefetcher.start(epoch)
             yield epoch
+
+    def _check_current(self) -> None:
+        for table in self._tables:
+            table.check_current()
 
     def _stage_next(self, windows: Iterator[tuple[Epoch, Window]], running: list[Future[T]]) -> _Staged | None:
         """Stage the next window, once the batches that still use the one before last are gathered."""
@@ -193,7 +203,9 @@ class _Engine(Generic[T]):
         picks = range(len(window.rows)) if window.picks is None else window.picks
         if window.lanes is not None:
             rows = ShuffledRows(window.rows, window.lanes)
-            return _Staged(epoch, epoch.source.stage_shuffled(rows, self._names, self._reading), picks)
+            return _Staged(
+                epoch, self._is_current, epoch.source.stage_shuffled(rows, self._names, self._reading), picks
+            )
         # Data that is one window stays staged from epoch to epoch, unless this process has changed it.
         revisions = [table.catalog.revision for table in self._tables]
         if (
@@ -201,12 +213,12 @@ class _Engine(Generic[T]):
             and self._whole[:2] == (epoch.source, revisions)
             and np.array_equal(self._whole[2].rows, window.rows)
         ):
-            return _Staged(epoch, self._whole[3], picks)
+            return _Staged(epoch, self._is_current, self._whole[3], picks)
         self._whole = None
         stage = epoch.source.stage(window.rows, self._names, self._reading)
         if len(window.rows) == len(epoch.source):
             self._whole = epoch.source, revisions, Window(window.rows), stage
-        return _Staged(epoch, stage, picks)
+        return _Staged(epoch, self._is_current, stage, picks)
 
     def _spread(self, tasks: Sequence[Task]) -> None:
         """Threads take tasks from one list: a future for each would cost as much as reading a chunk."""
