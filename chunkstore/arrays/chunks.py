@@ -103,7 +103,10 @@ class ChunkReader(ABC):
         return None
 
     def plans(self, chunks: Ints) -> list[Plan]:
-        """How to fetch the chunks ahead of their use. Empty where there is no cache to keep them in."""
+        """How to fetch the chunks ahead of their use. Empty where there is no cache to keep them in.
+
+        The plan for a shard whose index is at hand takes no request, and is worked out now.
+        """
         return []
 
     def fetch(self, chunks: Ints, spread: Spread) -> Decode | None:

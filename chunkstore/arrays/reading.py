@@ -25,7 +25,7 @@ from chunkstore.arrays.dtypes import raw_bytes
 from chunkstore.arrays.mapped_rows import MappedRows, MappedRuns, copy_chunks
 from chunkstore.arrays.runs import bounds_of_equal, expand, offsets_of
 from chunkstore.arrays.selection import Selection
-from chunkstore.arrays.shuffled_rows import Load, ShuffledPool, ShuffledRows
+from chunkstore.arrays.shuffled_rows import Load, ShuffledPool, ShuffledRows, suits_slabs
 from chunkstore.arrays.types import Allocate, Ints, Shape, Values
 
 #: Copies or decodes some of the rows that were asked for, by their places among them. It may find damage.
@@ -145,8 +145,9 @@ class ReadableArray:
         return True
 
     def read_shuffled(self, rows: ShuffledRows, allocate: Allocate, spread: Spread | None) -> ShuffledPool | None:
-        """Those rows, half shuffled. None unless they fill much of their chunks, and these are mapped."""
-        chunks = rows.in_chunks(self.chunk[0]) if self._whole_rows and self.row_bytes else None
+        """Those rows, half shuffled. None unless they fill much of their chunks, and these are short and mapped."""
+        is_fit = self._whole_rows and self.row_bytes and suits_slabs(self.chunk[0], self.row_bytes)
+        chunks = rows.in_chunks(self.chunk[0]) if is_fit else None
         if chunks is None or not (load := self._loader(chunks.numbers, spread)):
             return None
         pool = ShuffledPool(chunks.lanes, self.row_shape, self.dtype, allocate)

@@ -67,7 +67,13 @@ class RemoteShardReader(ShardReader):
         if not self.storage.cache:
             return []
         longest = int(np.clip(len(chunks) * self.layout.chunk_bytes // _RANGES_WANTED, *_RANGE_BYTES))
-        return [partial(self._plan, shard, entries, longest) for shard, _, entries in self._by_shard(chunks)]
+        plans: list[Plan] = []
+        for shard, _, entries in self._by_shard(chunks):
+            if not self._trusted(shard):
+                plans.append(partial(self._plan, shard, entries, longest))
+            elif downloads := self._plan(shard, entries, longest):
+                plans.append(downloads.copy)
+        return plans
 
     def locate(self, chunks: Ints, spread: Spread) -> Located | None:
         if self.layout.compressor or not self.storage.cache:

@@ -18,6 +18,7 @@ Load: TypeAlias = Callable[[int, int], Values]
 
 _SLAB_BYTES = 2 << 20
 _TILE_BYTES = 1 << 20
+_LONGEST_CHUNK = _SLAB_BYTES // 8
 _LEAST_ROW_BYTES = 32  # a row's indices share the cache with it
 _LEAST_USE = 1 / 4  # of the chunks' rows, below which loading them whole does not pay
 
@@ -123,6 +124,11 @@ class ShuffledPool:
         firsts = self._slab_of_visit * (self._tile_turns * self._width) + self._place_of_visit
         places: Ints = np.arange(self._tile_turns)[:, None] * self._width + firsts
         return places.reshape(-1)
+
+
+def suits_slabs(chunk_rows: int, row_bytes: int) -> bool:
+    """A chunk is loaded whole for each slab that it meets, so a long one would be decoded many times."""
+    return chunk_rows * max(row_bytes, _LEAST_ROW_BYTES) <= _LONGEST_CHUNK
 
 
 def _are_consecutive(numbers: Ints) -> bool:

@@ -1,9 +1,12 @@
 """Many short rows are shuffled in two steps, and tiny chunks are kept decoded. Both must equal the plain way."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from numcodecs import blosc
 
 import chunkstore as cs
 from chunkstore.arrays import shuffled_rows
@@ -73,6 +76,14 @@ def test_damage_among_short_rows_is_found(name, compress, tmp_path):
     shard.write_bytes(data)
     with pytest.raises(cs.CorruptionError, match=f"'{name}'"):
         list(cs.open(tmp_path).loader(700, **OPTIONS))
+
+
+def test_long_chunks_of_short_rows_are_decoded_once():
+    field = cs.Field((16,), "int32", chunks=(40_000, 16), compress="lz4")
+    ds = cs.from_arrays(cs.MemoryStorage(), {"x": np.zeros((200_000, 16), "int32")}, fields={"x": field})
+    with mock.patch("numcodecs.blosc.decompress", wraps=blosc.decompress) as decompress:
+        assert sum(len(batch["x"]) for batch in ds.loader(700, shuffle=True, buffer="11MiB")) == 200_000
+    assert decompress.call_count == 5
 
 
 @settings(max_examples=60)

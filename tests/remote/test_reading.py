@@ -193,3 +193,13 @@ def test_another_writers_chunk_files_cost_one_request_each_and_absent_ones_are_f
         np.testing.assert_array_equal(epoch(ds, shuffle=False)["data"], array[:])
         assert len(s3_proxy.requests) == 8
         assert sum(request.status == 200 for request in s3_proxy.requests) == bodies
+
+
+def test_no_cached_batch_is_handed_out_once_the_dataset_has_been_replaced(request, tmp_path):
+    url, options = writable_place("s3", request)
+    cs.from_arrays(url, {"x": np.arange(600)}, storage_options=options)
+    loader = cs.open(url, cache=tmp_path, storage_options=options).loader(100)
+    assert len(list(loader)) == 6
+    cs.from_arrays(url, {"x": -np.arange(600)}, storage_options=options, overwrite=True)
+    with pytest.raises(cs.ConflictError, match="overwritten"):
+        next(iter(loader))

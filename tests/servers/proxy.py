@@ -1,11 +1,14 @@
 """A proxy on loopback that records requests, and adds delay and faults to them."""
 
+import fcntl
 import io
 import itertools
+import os
 import socket
 import struct
 import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from socketserver import StreamRequestHandler
 from urllib.parse import urlsplit
@@ -128,6 +131,11 @@ class _Forwarder(StreamRequestHandler):
         if request.fault != "lost" and (length or not broken):
             left = request.fetched = length // 2 if broken else length
             self.wfile.write(_head(f"HTTP/1.1 {status} Forwarded", headers))
+            if left > _PIECE and source is self.replies and hasattr(os, "splice"):
+                buffered = source.read(len(source.peek()))
+                self.wfile.write(buffered)
+                _splice(self.upstream, self.connection, left - len(buffered))
+                left = 0
             while left:
                 count = source.readinto1(self.buffer[:left])
                 if not count:
@@ -142,6 +150,24 @@ class _Forwarder(StreamRequestHandler):
             self.replies.close()
             self.upstream.close()
             self.upstream = None
+
+
+def _splice(source, target, length):
+    """Pass bytes on inside the kernel: copying them here would take a benchmark's cores from both of its clients."""
+    out, into = os.pipe()
+    try:
+        with suppress(OSError):
+            fcntl.fcntl(into, fcntl.F_SETPIPE_SZ, _PIECE)
+        while length:
+            count = os.splice(source.fileno(), into, min(length, _PIECE))
+            if not count:
+                raise ConnectionResetError
+            length -= count
+            while count:
+                count -= os.splice(out, target.fileno(), count)
+    finally:
+        os.close(out)
+        os.close(into)
 
 
 def _read_head(file):
