@@ -101,8 +101,8 @@ PEERS = (
         "MosaicML streaming",
         "mosaic",
         "mosaicml-streaming",
-        "`StreamingDataset(shuffle=True)`, on 64 MiB shards of arrays with a fixed shape. It runs on a newer NumPy than "
-        "it pins, and without the torchvision and transformers that it imports for other uses.",
+        "`StreamingDataset(shuffle=True)`, on 64 MiB shards of arrays with a fixed shape. It runs on a newer NumPy "
+        "than it pins, and without the torchvision and transformers that it imports for other uses.",
         reads_s3=True,
         streams=True,
         most_rows=120_000,

@@ -117,9 +117,7 @@ def _kept(value: Any) -> Any:
         array = row_as_array(value)
         return value if array is None else array
     if hasattr(value, "__array__"):
-        return (
-            value.copy() if isinstance(value, np.ndarray) else np.asarray(value).copy()
-        )  # a mask stays, to be refused
+        return np.asanyarray(value).copy()  # a mask stays, to be refused
     return copy.deepcopy(value)
 
 

@@ -33,7 +33,7 @@ class Recycler:
         self._lock = Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return recycler_for, (0,)
+        return recycler_for, (0,)  # a loader sent to another process shares the one there
 
     def __call__(self, shape: Shape, dtype: DType) -> Values:
         size = math.prod(shape) * dtype.itemsize
