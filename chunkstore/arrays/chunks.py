@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from chunkstore.arrays.types import Ints, Shape, Values
 from chunkstore.support.threads import REMOTE_THREADS, run_all, usable_cores
 
-Task: TypeAlias = Callable[[], None]
+Task: TypeAlias = Callable[[], Any]
 #: Is told how many more bytes have come, and returns whether to go on.
 Progress: TypeAlias = Callable[[int], bool]
 #: Works out, perhaps with a request, the downloads that bring some chunks into the disk cache.
@@ -28,11 +29,7 @@ TINY_CHUNK = 8 << 10  # threads that share such chunks spend longer handing over
 
 def in_turn(tasks: list[Task]) -> list[Task]:
     """The same work as one task."""
-
-    def run() -> None:
-        run_all(tasks, 1)
-
-    return [run] if len(tasks) > 1 else tasks
+    return [partial(run_all, tasks, 1)] if len(tasks) > 1 else tasks
 
 
 class LocalTasks(list[Task]):

@@ -148,7 +148,7 @@ class _Engine(Generic[T]):
             last = Future()
             last.set_exception(error)
         if not self._stopped.is_set():
-            self._results.put(last and (self._is_current, last))
+            self._results.put((self._is_current, last) if last else None)
 
     def _gather_all(self) -> None:
         fetch = self._prefetcher.wait_for
