@@ -92,7 +92,7 @@ class _Engine(Generic[T]):
         computes = source.computes([name for name in self._names if name not in encoded])
         threads = options.threads or max(1, min(usable_cores(), 16 if computes else 8) // workers)
         row_bytes = max(source.gathered_bytes, _LEAST_GROUP_ROW_BYTES)
-        fitting = int(min(_GROUP_BYTES, options.buffer / 16) / (row_bytes * options.batch_size))
+        fitting = int(min(_GROUP_BYTES, options.buffer / 16) / (workers * row_bytes * options.batch_size))
         self._group_batches = 1 if computes else max(1, min(most_batches, fitting))
         is_remote = any(table.folder.storage.remote for table in self._tables)
         self._threads = threads

@@ -196,7 +196,7 @@ def test_another_writers_chunk_files_cost_one_request_each_and_absent_ones_are_f
 
 
 def test_no_cached_batch_is_handed_out_once_the_dataset_has_been_replaced(request, tmp_path):
-    url, options = writable_place("s3", request)
+    url, options = writable_place("moto", request)
     cs.from_arrays(url, {"x": np.arange(600)}, storage_options=options)
     loader = cs.open(url, cache=tmp_path, storage_options=options).loader(100)
     assert len(list(loader)) == 6
