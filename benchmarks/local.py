@@ -1,7 +1,7 @@
 """Reading and writing on a local disk.
 
 Each dataset is 1 GiB with an int64 label: small is 32x32x3 crops of photographs in batches of 256, large is 224x224x3
-in batches of 64, and table is 32 float32 with two decimals in batches of 1,024. Times are medians of five whole
+in batches of 64, and table is 32 float32 with two decimals in batches of 1,024. Times are medians of nine whole
 shuffled epochs, with default settings and a warm page cache. The yardstick is `take` of the same batches, `x` and
 label, from NumPy memory maps; its permutation is made beforehand and is not timed, while the loader's is.
 """
@@ -47,6 +47,7 @@ def loading(workload: Workload, scratch: Path, compress: str | None) -> Iterator
         lambda: drain(loader),
         lambda: drain(tensors),
         lambda: drain(cs.open(dataset.url).loader(workload.batch_size, shuffle=True, seed=next(seeds))),
+        repeats=9,
     )
     name = f"{workload.name}, {compress or 'uncompressed'}"
     detail = f"{per_second(rows, warm)} against {per_second(rows, limit)}"
