@@ -42,7 +42,7 @@ class OpenShard:
 
     @cached_property
     def address(self) -> int:
-        return 0 if self.data is None else address_of(self.data)
+        return 0 if self.data is None else self.data.ctypes.data
 
     def decoded(self, layout: Layout) -> DecodedChunks | None:
         """This version's chunks, as far as they are still kept. None for a shard that is too large to keep."""
@@ -51,7 +51,3 @@ class OpenShard:
             kept = DecodedChunks(np.empty((count, *layout.chunk), layout.dtype), np.zeros(count, bool))
             _decoded.put(self._token, kept, kept.chunks.nbytes)
         return kept
-
-
-def address_of(values: Values) -> int:
-    return int(values.__array_interface__["data"][0])

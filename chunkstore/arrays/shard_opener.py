@@ -13,7 +13,7 @@ from chunkstore.arrays.chunks import (
     ShardDamageError,
 )
 from chunkstore.arrays.layout import Layout
-from chunkstore.arrays.open_shard import OpenShard, address_of
+from chunkstore.arrays.open_shard import OpenShard
 from chunkstore.arrays.runs import bounds_of_equal
 from chunkstore.arrays.types import Ints, Shape
 from chunkstore.storage import mapping
@@ -91,7 +91,7 @@ class ShardOpener(ChunkReader):
     def _open_anew(self, key: str, generation: int) -> OpenShard:
         layout = self.layout
         if mapped := self.storage.map(key):
-            address, size = address_of(mapped.data), len(mapped.data)
+            address, size = mapped.data.ctypes.data, len(mapped.data)
             tail = min(size, shard_format.index_size(layout))
             mapping.start_reading(address + size - tail, tail)  # a plain fault would read megabytes around it
             return OpenShard(

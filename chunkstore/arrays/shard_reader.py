@@ -19,7 +19,7 @@ from chunkstore.arrays.chunks import (
     in_turn,
 )
 from chunkstore.arrays.dtypes import raw_bytes
-from chunkstore.arrays.open_shard import OpenShard, address_of
+from chunkstore.arrays.open_shard import OpenShard
 from chunkstore.arrays.runs import bounds_of_equal
 from chunkstore.arrays.shard_format import EMPTY
 from chunkstore.arrays.shard_opener import ShardOpener
@@ -120,7 +120,7 @@ class ShardReader(ShardOpener):
             located.addresses[places] = offsets + opened.address
             located.owners.append(opened.data)
             if offsets.min() == EMPTY:
-                located.addresses[places[offsets == EMPTY]] = address_of(self._blank)
+                located.addresses[places[offsets == EMPTY]] = self._blank.ctypes.data
                 located.owners.append(self._blank)
             if len(new := entries[~opened.checked[entries]]):
                 new = new[bounds_of_equal(new)[:-1]]
@@ -139,7 +139,7 @@ class ShardReader(ShardOpener):
             if len(new := np.unique(entries[~kept.known[entries]])):
                 self._read(shard, new, new, kept.chunks.__setitem__, None)
                 kept.known[new] = True
-            located.addresses[places] = address_of(kept.chunks) + entries * layout.chunk_bytes
+            located.addresses[places] = kept.chunks.ctypes.data + entries * layout.chunk_bytes
             located.owners.append(kept.chunks)
         return located
 

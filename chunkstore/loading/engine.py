@@ -201,11 +201,11 @@ class _Engine(Generic[T]):
             with suppress(BaseException):
                 running.pop().exception()
         picks = range(len(window.rows)) if window.picks is None else window.picks
+        return _Staged(epoch, self._is_current, self._stage(epoch, window), picks)
+
+    def _stage(self, epoch: Epoch, window: Window) -> Stage:
         if window.lanes is not None:
-            rows = ShuffledRows(window.rows, window.lanes)
-            return _Staged(
-                epoch, self._is_current, epoch.source.stage_shuffled(rows, self._names, self._reading), picks
-            )
+            return epoch.source.stage_shuffled(ShuffledRows(window.rows, window.lanes), self._names, self._reading)
         # Data that is one window stays staged from epoch to epoch, unless this process has changed it.
         revisions = [table.catalog.revision for table in self._tables]
         if (
@@ -213,12 +213,12 @@ class _Engine(Generic[T]):
             and self._whole[:2] == (epoch.source, revisions)
             and np.array_equal(self._whole[2].rows, window.rows)
         ):
-            return _Staged(epoch, self._is_current, self._whole[3], picks)
+            return self._whole[3]
         self._whole = None
         stage = epoch.source.stage(window.rows, self._names, self._reading)
         if len(window.rows) == len(epoch.source):
             self._whole = epoch.source, revisions, Window(window.rows), stage
-        return _Staged(epoch, self._is_current, stage, picks)
+        return stage
 
     def _spread(self, tasks: Sequence[Task]) -> None:
         """Threads take tasks from one list: a future for each would cost as much as reading a chunk."""

@@ -86,7 +86,7 @@ class Cache:
             except OSError:
                 return None
             self.touch(group, name)
-            piece = MappedPiece(data, data.__array_interface__["data"][0])
+            piece = MappedPiece(data, data.ctypes.data)
             _maps.put((path, reader), piece)
         return piece
 
