@@ -102,7 +102,7 @@ class Cache:
 
     def draft(self, group: str, size: int) -> "Draft":
         """Make room for a piece of up to `size` bytes. If there can be none, the draft drops what it is given."""
-        draft = Draft(f"{self.folder}/{group}", self._note_write)
+        draft = Draft(f"{self.folder}/{group}", self._rename, self._note_write)
         if cost_of(size) <= self.size * _KEPT_BY_EVICTION:
             draft.open(partial(self._reserve, size=size))
         return draft
@@ -121,6 +121,11 @@ class Cache:
                 with suppress(OSError):
                     os.unlink(path)
                 unlock_and_close(descriptor)
+
+    def _rename(self, old: str, new: str) -> None:
+        """Under the ledger's lock, since a count of the folder would miss a file that is renamed meanwhile."""
+        with self._lock, self._ledger():
+            os.rename(old, new)
 
     def _note_write(self, error: OSError | None) -> None:
         with self._lock:
@@ -176,8 +181,10 @@ class Cache:
 class Draft:
     """A piece that is being written. A fault of the disk loses it, and goes to `report` instead of being raised."""
 
-    def __init__(self, folder: str, report: Callable[[OSError | None], None]) -> None:
-        self._folder, self._report = folder, report
+    def __init__(
+        self, folder: str, rename: Callable[[str, str], None], report: Callable[[OSError | None], None]
+    ) -> None:
+        self._folder, self._rename, self._report = folder, rename, report
         self._path = f"{folder}/{secrets.token_hex(8)}.partial"
         self._file: BinaryIO | None = None
 
@@ -196,7 +203,7 @@ class Draft:
             with self._guarded():
                 self._file.truncate()
                 self._file.close()
-                os.rename(self._path, f"{self._folder}/{name}.piece")
+                self._rename(self._path, f"{self._folder}/{name}.piece")
                 self._report(None)
 
     def discard(self) -> None:
