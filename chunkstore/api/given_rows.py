@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from chunkstore.arrays.dtypes import unwrap_bfloat16
 from chunkstore.arrays.images import is_picture
 from chunkstore.tables.appender import check_names
 from chunkstore.tables.field import Field
@@ -117,7 +118,7 @@ def _kept(value: Any) -> Any:
         array = row_as_array(value)
         return value if array is None else array
     if hasattr(value, "__array__"):
-        return np.asanyarray(value).copy()  # a mask stays, to be refused
+        return np.asanyarray(unwrap_bfloat16(value)).copy()  # a mask stays, to be refused
     return copy.deepcopy(value)
 
 

@@ -1,8 +1,10 @@
 """The types that can be stored, and conversion to them that never changes a value."""
 
+import sys
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from chunkstore.arrays.types import DType, Values
 from chunkstore.support.extras import require
@@ -47,6 +49,24 @@ def raw_bytes(values: Values) -> Values:
     return values.reshape(-1).view(_BYTE)
 
 
+def as_array(value: Any, dtype: DTypeLike | None = None) -> Values:
+    """`np.asarray` for what users give, which also takes PyTorch's bfloat16 tensors, alone or in lists."""
+    try:
+        return np.asarray(value, dtype)
+    except TypeError:
+        return np.asarray(unwrap_bfloat16(value), dtype)
+
+
+def unwrap_bfloat16(value: Any) -> Any:
+    """`value` with each of PyTorch's bfloat16 tensors, which refuse to become arrays, as an array of the same bits."""
+    if isinstance(value, list | tuple):
+        return [unwrap_bfloat16(item) for item in value]
+    torch = sys.modules.get("torch")  # whoever has a tensor has imported it
+    if torch and isinstance(value, torch.Tensor) and value.dtype == torch.bfloat16:
+        return np.asarray(value.view(torch.int16)).view(storable_dtype("bfloat16"))
+    return value
+
+
 def cast_exactly(value: Any, dtype: DType, what: str) -> Values:
     """Return `value` as an array of `dtype`, or raise a ValueError that names `what` if a value would change.
 
@@ -54,7 +74,7 @@ def cast_exactly(value: Any, dtype: DType, what: str) -> Values:
     memory with `value`.
     """
     try:
-        source = _as_array(value, dtype)
+        source = _unrounded(value, dtype)
         if source.dtype == dtype:
             return source
         if not source.size:
@@ -73,13 +93,13 @@ def cast_exactly(value: Any, dtype: DType, what: str) -> Values:
     return result
 
 
-def _as_array(value: Any, dtype: DType) -> Values:
-    source = np.asarray(value)
+def _unrounded(value: Any, dtype: DType) -> Values:
+    source = as_array(value)
     if source is not value and _is_masked(value, source.ndim):
         raise ValueError("some of its values are masked. Choose what to store for them with .filled()")
     # NumPy turns [1, 2**63] and [2**53 + 1, 1.0] into float64, rounding the integers.
     if dtype.kind in "iu" and source.dtype.kind == "f" and isinstance(value, list | tuple):
-        return np.asarray(value, object)
+        return as_array(value, object)
     return source
 
 

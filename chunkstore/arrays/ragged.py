@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from chunkstore.arrays.dtypes import cast_exactly
+from chunkstore.arrays.dtypes import as_array, cast_exactly
 from chunkstore.arrays.runs import offsets_of, take_runs
 from chunkstore.arrays.types import Ints, Values
 
@@ -26,7 +26,7 @@ class Ragged:
             if offsets is None:
                 raise TypeError("A Ragged needs offsets or shapes beside its values.")
             shapes = np.diff(np.asarray(offsets))[:, None]
-        self.values: Values = np.asarray(values).reshape(-1)
+        self.values: Values = as_array(values).reshape(-1)
         self.shapes: Ints = np.asarray(shapes, np.int64)
         if self.shapes.ndim != 2 or not self.shapes.shape[1] or self.shapes.min(initial=0) < 0:
             raise ValueError("A Ragged needs rising offsets, or a shape of one or more lengths for each row.")
@@ -47,7 +47,7 @@ class Ragged:
     @classmethod
     def from_rows(cls, rows: Iterable[ArrayLike], dtype: DTypeLike | None = None) -> "Ragged":
         """Copy arrays that all have the same number of axes. No rows at all gives rows of one axis."""
-        arrays = [np.asarray(row, dtype) for row in rows]
+        arrays = [as_array(row, dtype) for row in rows]
         if not arrays:
             return cls(np.empty(0, dtype), [0])
         if len({array.ndim for array in arrays}) > 1:

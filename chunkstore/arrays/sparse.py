@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from chunkstore.arrays.dtypes import cast_exactly
+from chunkstore.arrays.dtypes import as_array, cast_exactly
 from chunkstore.arrays.runs import expand, offsets_of
 from chunkstore.arrays.types import Ints, Shape, Values
 
@@ -23,7 +23,7 @@ class Sparse:
 
     def __init__(self, indices: ArrayLike, values: ArrayLike, shape: int | Sequence[int]) -> None:
         self.shape: Shape = tuple(int(n) for n in np.atleast_1d(shape))
-        self.values: Values = np.asarray(values)
+        self.values: Values = as_array(values)
         places = cast_exactly(indices, np.dtype(np.int64), "a Sparse's indices")
         if places.ndim == 1 and (len(self.shape) == 1 or not places.size):
             places = places.reshape(-1, len(self.shape))
@@ -53,7 +53,7 @@ class Sparse:
         if hasattr(value, "tocoo"):
             entries = value.tocoo()
             return cls(np.stack(entries.coords, axis=1), entries.data, entries.shape)
-        dense = np.asarray(value)
+        dense = as_array(value)
         return cls(np.argwhere(dense), dense[dense != 0], dense.shape)
 
     @classmethod

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from chunkstore.arrays.codecs import IMAGE_CODECS, check_compress
+from chunkstore.arrays.dtypes import as_array
 from chunkstore.arrays.images import is_picture, pixels_of
 from chunkstore.arrays.ragged import Ragged
 from chunkstore.arrays.types import DType, Values
@@ -33,7 +34,7 @@ def field_of_column(name: str, column: Any) -> Field:
     if isinstance(dtype, np.dtype) and dtype.kind != "O":
         return _field(name, column.shape[1:], dtype)
     if hasattr(column, "__array__") and hasattr(column, "shape") and len(column) and not hasattr(column, "iloc"):
-        head = np.asarray(column[:1])  # a framework's tensor
+        head = as_array(column[:1])  # a framework's tensor
         if head.dtype != object:
             return _field(name, head.shape[1:], head.dtype)
     return field_of_rows(name, list(column))
@@ -66,7 +67,7 @@ def row_as_array(row: Any, field: Field | None = None) -> Values | None:
     if isinstance(row, datetime.date | datetime.timedelta):
         row = np.datetime64(row) if isinstance(row, datetime.date) else np.timedelta64(row)
     try:
-        array = np.asarray(picture_as_row(row, field) if field else row)
+        array = as_array(picture_as_row(row, field) if field else row)
         if isinstance(row, list | tuple) and array.dtype == float and (array >= 2**63).any():
             exact = np.array(row, object)  # NumPy rounds integers that only uint64 can hold
             array = exact.astype(np.uint64) if all(isinstance(n, int) for n in exact.flat) else array

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from chunkstore.arrays import images
-from chunkstore.arrays.dtypes import cast_exactly
+from chunkstore.arrays.dtypes import as_array, cast_exactly
 from chunkstore.arrays.ragged import Ragged
 from chunkstore.arrays.sparse import Sparse
 from chunkstore.arrays.types import DType, Ints, Values
@@ -76,7 +76,7 @@ def cast_values(name: str, field: Field, value: Any, where: str = "", dtype: DTy
     """`value` in the field's type, with the names of its classes turned into their numbers."""
     what = f"{where}the component {name!r}"
     if field.classes is not None and not isinstance(value, int | np.integer):
-        names = np.asarray(value, object) if not isinstance(value, np.ndarray) else value
+        names = as_array(value, object) if not isinstance(value, np.ndarray) else value
         if names.dtype.kind in "OUT" and any(isinstance(item, str) for item in names.flat):
             numbers = {label: number for number, label in enumerate(field.classes)}
             try:
