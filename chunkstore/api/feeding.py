@@ -5,7 +5,7 @@ from typing import Any
 from chunkstore.api.indexing import Indexing
 from chunkstore.loading.loader import Loader
 from chunkstore.loading.options import Options
-from chunkstore.support.arguments import byte_size
+from chunkstore.support.arguments import buffer_bytes
 from chunkstore.support.extras import require
 
 
@@ -40,7 +40,7 @@ class Feeding(Indexing):
             start=start,
             rank=rank,
             world_size=world_size,
-            buffer=byte_size("buffer", buffer),
+            buffer=buffer_bytes(buffer),
             threads=threads,
             pad=pad,
             bucket_by=bucket_by,

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from chunkstore.loading.options import Options, check_rank
+from chunkstore.support.arguments import buffer_bytes
 from chunkstore.tables.batches import Batch, rows_of
 from chunkstore.tables.source import Source
 from chunkstore.views.derived import WithIndex
@@ -54,6 +55,8 @@ def adapter_options(source: Source, batch_size: int | None, keywords: Mapping[st
     """Options from a user's keywords. With no `batch_size`, rows are read in small steps, equal on all ranks."""
     if unknown := [name for name in keywords if name not in _KEYWORDS]:
         raise TypeError(f"There is no loader option {unknown[0]!r}. The options are {', '.join(_KEYWORDS)}.")
+    if "buffer" in keywords:
+        keywords = {**keywords, "buffer": buffer_bytes(keywords["buffer"])}
     if batch_size is not None:
         return Options(batch_size=batch_size, **keywords)
     options = Options(batch_size=1, even=True, **keywords)

@@ -18,7 +18,7 @@ from chunkstore.arrays.types import DType, Ints, Values
 from chunkstore.packing.histories import Names, id_dtype, read_ids, read_lists, source_of
 from chunkstore.packing.temporary import temporary_dataset
 from chunkstore.storage.urls import Url, storage_at
-from chunkstore.support.arguments import byte_size
+from chunkstore.support.arguments import buffer_bytes
 from chunkstore.tables.batches import Batch
 from chunkstore.tables.creation import write_table
 from chunkstore.tables.field import Field
@@ -54,7 +54,7 @@ def transpose(
     Those are in stored order, and repeats are kept. Memory stays near `buffer`, plus the longest new history; the
     pairs are sorted in the temporary folder. With no `url` the result is there too, until the process ends.
     """
-    source, names, buffer = source_of(ds), Names(row_id, history), byte_size("buffer", buffer)
+    source, names, buffer = source_of(ds), Names(row_id, history), buffer_bytes(buffer)
     pairs = pairs_of(source, names)
     if url is None:
         return transposed(pairs, names, buffer)

@@ -4,6 +4,9 @@ import operator
 import re
 from typing import Any
 
+from chunkstore.support.warn import warn
+
+_LEAST_BARE_BUFFER = 1 << 20
 _UNITS = {"": 1, "b": 1}
 for _power, _letter in enumerate("kmgt", 1):
     _UNITS |= {f"{_letter}b": 1000**_power, f"{_letter}ib": 1024**_power}
@@ -27,4 +30,15 @@ def byte_size(name: str, value: int | str) -> int:
     size = int(float(match[1]) * _UNITS.get(match[2], 0)) if match else 0
     if size < 1:
         raise ValueError(f'{name} must be a positive number of bytes, or text such as "256MiB", not {value!r}.')
+    return size
+
+
+def buffer_bytes(value: int | str) -> int:
+    """The size of a user's `buffer`. A small one with no unit warns, since tf.data's shuffle buffer counts rows."""
+    size = byte_size("buffer", value)
+    if size < _LEAST_BARE_BUFFER and not (isinstance(value, str) and "b" in value.lower()):
+        warn(
+            f"buffer={size} counts bytes, not rows, so it holds very few rows. Leave it out, or give a size such as "
+            f'"256MiB". If so few bytes are meant, write "{size}B".'
+        )
     return size
