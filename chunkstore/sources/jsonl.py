@@ -1,5 +1,6 @@
 """JSON Lines, and one JSON array of objects: each object is a row."""
 
+import copy
 import itertools
 import json
 import re
@@ -42,7 +43,7 @@ def open_source(files: Sequence[File], request: Request, *, encoding: str | None
 
 
 def _batches(text: TextFile, seen: "_Seen", layout: Layout) -> Iterator[Batch]:
-    kind = seen.arrow_type()
+    seen, kind = copy.deepcopy(seen), seen.arrow_type()  # other parts may be running in other threads
     held = Records(kind)
     for records in _blocks(text):
         seen.add(records)

@@ -1,5 +1,6 @@
 """TFRecord files of Example or SequenceExample messages, which say nothing of their own shapes."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -30,6 +31,8 @@ from chunkstore.sources.jsontext import json_note, to_json
 from chunkstore.sources.recordio import Example, read_examples
 from chunkstore.tables.field import Field
 
+_OBJECT_BYTES = 200
+
 
 class _Key(NamedTuple):
     name: str
@@ -53,7 +56,7 @@ class _Seen:
 
     def add(self, values: list[Any]) -> None:
         self.lengths.update(0 if each is None else len(each) for each in values)
-        filled = [each for each in values if each is not None and len(each)]
+        filled = list(filter(_has_values, values))
         self.kinds.update(str(kind) for kind in {getattr(each, "dtype", "bytes") for each in filled})
 
     def plan(self, is_sequence: bool) -> _Plan:
@@ -74,10 +77,11 @@ class _Features:
 
     def add(self, examples: list[Example]) -> dict[_Key, list[Any]]:
         """Take note of the examples, and return their columns."""
-        for is_sequence in (False, True):
-            for name in dict.fromkeys(chain.from_iterable(example[is_sequence] for example in examples)):
-                lacked = {0} if self.has_rows and not is_sequence else set()
-                self.seen.setdefault(_Key(name, is_sequence), _Seen(lengths=lacked))
+        for name in set(chain.from_iterable(example.features for example in examples)):
+            # The rows before a feature's first lack it, which counts as a length of 0.
+            self.seen.setdefault(_Key(name, is_sequence=False), _Seen(lengths={0} if self.has_rows else set()))
+        for name in set(chain.from_iterable(example.feature_lists for example in examples)):
+            self.seen.setdefault(_Key(name, is_sequence=True), _Seen())
         self.has_rows = True
         columns: dict[_Key, list[Any]] = {}
         for key, seen in self.seen.items():
@@ -92,7 +96,12 @@ class _Features:
         return columns
 
     def plans(self) -> dict[_Key, _Plan]:
-        return {key: self.seen[key].plan(key.is_sequence) for key in sorted(self.seen, key=lambda key: key[::-1])}
+        keys = sorted(self.seen, key=lambda key: (key.is_sequence, key.name))
+        return {key: self.seen[key].plan(key.is_sequence) for key in keys}
+
+
+def _has_values(feature: Any) -> bool:
+    return feature is not None and len(feature) > 0
 
 
 def _is_utf8(data: bytes) -> bool:
@@ -134,8 +143,9 @@ def _examples(file: File) -> Iterator[list[Example]]:
         for example in read_examples(stream, file.url):
             examples.append(example)
             for values in chain(example.features.values(), *example.feature_lists.values()):
-                size += 200 + (sum(map(len, values)) if isinstance(values, list) else getattr(values, "nbytes", 0))
-            if (size := size + 200) >= BATCH_BYTES:
+                size += _OBJECT_BYTES
+                size += sum(map(len, values)) if isinstance(values, list) else getattr(values, "nbytes", 0)
+            if (size := size + _OBJECT_BYTES) >= BATCH_BYTES:
                 yield examples
                 examples, size = [], 0
     if examples:
@@ -143,25 +153,25 @@ def _examples(file: File) -> Iterator[list[Example]]:
 
 
 def _batches(file: File, features: _Features, names: dict[_Key, str], masks: dict[_Key, str]) -> Iterator[Batch]:
-    plans = features.plans()
+    features, plans = copy.deepcopy(features), features.plans()  # other parts may be running in other threads
     for examples in _examples(file):
         columns = features.add(examples)
         if features.plans() != plans:
             raise WrongGuessError(file.url)
         batch = {name: _column(columns[key], plans[key], key.is_sequence) for key, name in names.items()}
         for key, mask in masks.items():
-            batch[mask] = np.array([each is not None and len(each) > 0 for each in columns[key]])
+            batch[mask] = np.array(list(map(_has_values, columns[key])))
         yield batch
 
 
 def _column(rows: list[Any], plan: _Plan, is_sequence: bool) -> Any:
     if plan.as_json:
-        listed = partial(_as_list, as_text=not plan.as_base64)
-        return [to_json(list(map(listed, row)) if is_sequence else listed(row)) for row in rows]
+        as_list = partial(_as_list, as_text=not plan.as_base64)
+        return [to_json(list(map(as_list, row)) if is_sequence else as_list(row)) for row in rows]
     if plan.field.kind == "bytes":
-        return [row[0] if row is not None and len(row) else b"" for row in rows]
+        return [row[0] if _has_values(row) else b"" for row in rows]
     shape, dtype = plan.field.least_shape, plan.field.dtype
-    pieces = [each for each in (chain.from_iterable(rows) if is_sequence else rows) if each is not None and len(each)]
+    pieces = list(filter(_has_values, chain.from_iterable(rows) if is_sequence else rows))
     values = np.concatenate(pieces) if pieces else np.empty(0, dtype)
     if not plan.field.varies:
         return values.reshape((len(rows), *shape))

@@ -1,5 +1,6 @@
 """What holds for every format."""
 
+import json
 import pickle
 import subprocess
 import sys
@@ -15,7 +16,7 @@ from PIL import Image
 import chunkstore as cs
 from chunkstore.errors import ChunkstoreWarning
 from chunkstore.sources import jsonl
-from chunkstore.sources.base import Request
+from chunkstore.sources.base import Request, WrongGuessError
 from chunkstore.sources.fitting import Storing, fitted
 from chunkstore.sources.formats import Input
 from chunkstore.storage.urls import storage_at
@@ -171,3 +172,16 @@ def test_a_level_with_no_codec_and_a_table_in_memory_are_refused(tmp_path):
     with pytest.raises(TypeError, match="from_arrays"):
         cs.convert(pa.table({"x": [1]}), tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("ending", ["jsonl", "tfrecord"])
+def test_a_part_that_shows_the_guess_wrong_does_not_change_what_the_others_give(saved, ending):
+    """Parts run side by side in an executor's threads."""
+    rows = [{"x": [1]}, {"x": [2, 3], "late": [3]}, {"x": [4]}]
+    contents = [json.dumps(row) if ending == "jsonl" else framed(example(**row)) for row in rows]
+    paths = [saved(f"{number}.{ending}", content) for number, content in enumerate(contents)]
+    _, surprising, last = Input(paths, None, {}, None).open(Request()).parts
+    before = repr(list(last.read()))
+    with pytest.raises(WrongGuessError):
+        list(surprising.read())
+    assert repr(list(last.read())) == before
