@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from chunkstore.api.feeding import Feeding
 from chunkstore.errors import ReadOnlyError
 from chunkstore.storage.urls import Url
-from chunkstore.support.arguments import whole_number
+from chunkstore.support.arguments import flag, whole_number
 from chunkstore.support.progress import Progress
 from chunkstore.tables.field import Field
 from chunkstore.tables.source import Source
@@ -81,9 +81,9 @@ class Rows(Feeding):
 
         Each value of `stratify` is divided by the fractions. Rows with one value of `group` stay together.
         """
-        source = self.source
+        source, shuffle = self.source, flag("shuffle", shuffle)
         splits = rows_of_splits(source, fractions, shuffle, whole_number("seed", seed), stratify, group)
-        if scattered := bool(shuffle) and group is None:
+        if scattered := shuffle and group is None:
             warn_if_split_leaks(source)
         return {name: View(Take(source, rows, pinned=True, scattered=scattered)) for name, rows in splits.items()}
 

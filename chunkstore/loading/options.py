@@ -4,9 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from chunkstore.support.arguments import byte_size, whole_number
+from chunkstore.support.arguments import byte_size, flag, whole_number
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,9 +33,7 @@ class Options:
             if value is not None or name not in ("epochs", "world_size", "threads"):
                 object.__setattr__(self, name, whole_number(name, value, bound))
         for name in ("shuffle", "drop_last"):
-            if getattr(self, name) not in (True, False) or not np.isscalar(getattr(self, name)):
-                raise TypeError(f"{name} must be True or False, not {getattr(self, name)!r}.")
-            object.__setattr__(self, name, bool(getattr(self, name)))
+            object.__setattr__(self, name, flag(name, getattr(self, name)))
         object.__setattr__(self, "buffer", byte_size("buffer", self.buffer))
         if isinstance(self.pad, Mapping):
             object.__setattr__(self, "pad", dict(self.pad))

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 from chunkstore.api.rows import Rows
 from chunkstore.packing.shapes import Shapes
 from chunkstore.sources.files import Locations
+from chunkstore.support.arguments import flag
 
 Files: TypeAlias = Rows | Locations
 
@@ -38,8 +39,7 @@ class Config:
     def __post_init__(self) -> None:
         if self.train_files is None:
             raise TypeError("train_files must be a dataset, its URL or a glob of TFRecord files, not None.")
-        if not isinstance(self.is_pre_batched, bool):
-            raise TypeError(f"is_pre_batched must be True or False, not {self.is_pre_batched!r}.")
+        flag("is_pre_batched", self.is_pre_batched)
         shapes_of(self)
 
 

@@ -26,7 +26,7 @@ from chunkstore.sources.csv_types import (
 )
 from chunkstore.sources.files import File
 from chunkstore.sources.text import TextFile
-from chunkstore.support.arguments import whole_number
+from chunkstore.support.arguments import flag, whole_number
 from chunkstore.support.threads import run_all, usable_cores
 from chunkstore.tables.field import Field
 
@@ -82,6 +82,10 @@ def open_source(
         raise ValueError(f"delimiter must be one character, such as ';', not {delimiter!r}.")
     if decimal not in (None, ".", ","):
         raise ValueError(f"decimal must be '.' or ',', not {decimal!r}.")
+    quotes, dayfirst, trim = (
+        None if value is None else flag(name, value)
+        for name, value in (("quotes", quotes), ("dayfirst", dayfirst), ("trim", trim))
+    )
     header = None if header is None else whole_number("header", int(header) if isinstance(header, bool) else header)
     missing = list(map(str, missing if isinstance(missing, list | tuple | set) else [missing]))
     notes: list[str] = []

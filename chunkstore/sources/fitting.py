@@ -191,10 +191,12 @@ def _class_names(name: str, classes: list[str], column: Any) -> Any:
 
 
 def _reshaped(field: Field, column: Any) -> Any:
-    """Flat rows that all have as many items as the field's take its shape. The writer explains any others."""
+    """Flat rows that have as many items as the field's take its shape. The writer explains any others."""
     size = int(np.prod(field.least_shape))
-    if isinstance(column, Ragged) and column.shapes.shape[1] == 1 and (column.shapes == size).all():
-        return column.values.reshape(len(column), *field.least_shape)
+    if isinstance(column, Ragged) and column.shapes.shape[1] == 1:
+        if (column.shapes == size).all():
+            return column.values.reshape(len(column), *field.least_shape)
+        return [row.reshape(field.least_shape) if len(row) == size else row for row in column]
     if isinstance(column, np.ndarray) and column.ndim <= 2 and column.size == len(column) * size:
         return column.reshape(len(column), *field.least_shape)
     return column

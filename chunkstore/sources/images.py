@@ -11,6 +11,7 @@ from chunkstore.arrays.images import check_encoded
 from chunkstore.errors import FormatError
 from chunkstore.sources.base import BATCH_BYTES, FLAG, TEXT, Batch, Part, Request, Source, listed, null_note
 from chunkstore.sources.files import File
+from chunkstore.support.arguments import flag
 from chunkstore.support.threads import REMOTE_THREADS, run_all
 from chunkstore.tables.field import Field
 from chunkstore.tables.packed import CheckedImage
@@ -33,7 +34,7 @@ def open_source(files: Sequence[File], request: Request, *, skip_damaged: bool =
     images = [
         _Image(f, path, labels.get(name, _UNLABELLED)) for f, path, name in zip(files, paths, folders, strict=True)
     ]
-    if skip_damaged:
+    if flag("skip_damaged", skip_damaged):
         damaged = {image for image, data in _contents(images) if _fault(data)}
         if skipped := [image.path for image in images if image in damaged]:
             notes.append(f"These damaged images are left out, and listed in attrs['skipped']: {listed(skipped)}.")

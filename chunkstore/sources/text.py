@@ -41,7 +41,7 @@ class TextFile:
         if encoding is not None:
             try:
                 "".encode(encoding)
-            except LookupError:
+            except (LookupError, TypeError):
                 raise ValueError(f"{encoding!r} is not an encoding. Try one such as 'utf-8' or 'cp1251'.") from None
             return cls(file, encoding, guessed=False)
         with _decompressed(file) as stream:
@@ -65,6 +65,8 @@ class TextFile:
             if self.guessed:
                 raise WrongGuessError(self.file.url) from error
             raise _undecodable(self.file, f"it is not {self.encoding}", error.object, error.start) from error
+        except UnicodeError as error:  # UTF-16 or UTF-32 with no byte-order mark
+            raise FormatError(f"Cannot read {self.file.url} as {self.encoding}: {error}. Check encoding.") from error
 
 
 @contextmanager

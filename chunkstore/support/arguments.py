@@ -1,8 +1,10 @@
-"""Checks of the numbers that users pass as options."""
+"""Checks of the numbers and flags that users pass as options."""
 
 import operator
 import re
 from typing import Any
+
+import numpy as np
 
 from chunkstore.support.warn import warn
 
@@ -10,6 +12,13 @@ _LEAST_BARE_BUFFER = 1 << 20
 _UNITS = {"": 1, "b": 1}
 for _power, _letter in enumerate("kmgt", 1):
     _UNITS |= {f"{_letter}b": 1000**_power, f"{_letter}ib": 1024**_power}
+
+
+def flag(name: str, value: Any) -> bool:
+    """Return `value` as a bool, refusing text such as "no", which would count as true."""
+    if not np.isscalar(value) or value not in (True, False):
+        raise TypeError(f"{name} must be True or False, not {value!r:.80}.")
+    return bool(value)
 
 
 def whole_number(name: str, value: Any, least: int = 0) -> int:

@@ -5,11 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
-import numpy as np
-
 from chunkstore.arrays.documents import Document, as_attrs, read_document
 from chunkstore.errors import ChunkstoreError, ConflictError, FormatError
 from chunkstore.storage.base import Storage
+from chunkstore.support.arguments import flag
 from chunkstore.support.progress import Progress, reporting
 from chunkstore.tables.appender import packed_slabs
 from chunkstore.tables.catalog import Catalog
@@ -120,8 +119,7 @@ def delete_table(folder: Folder) -> None:
 
 def check_destination(folder: Folder, overwrite: bool) -> None:
     """Raise unless a new dataset may be made here."""
-    if not isinstance(overwrite, bool | np.bool_):  # the text "False" is true
-        raise TypeError(f"overwrite must be True or False, not {overwrite!r:.80}.")
+    flag("overwrite", overwrite)
     if _holds_dataset(folder):
         if not (overwrite or folder.read_info()[0].unfinished):
             raise _exists(folder)

@@ -60,6 +60,8 @@ def test_a_damaged_image_is_named_or_skipped_and_listed(photos, saved, convert):
     saved("photos/cat/cut.jpg", encoded(50)[:-10])
     with pytest.raises(FormatError, match=r"cat/cut\.jpg.*skip_damaged"):
         convert(photos)
+    with pytest.raises(TypeError, match="skip_damaged must be True or False"):
+        convert(photos, skip_damaged="no")
     result = convert(photos, skip_damaged=True)
     assert (result["label"], result.dataset.attrs["skipped"]) == ([0, 0, 1], ["cat/cut.jpg"])
     assert result.warned("cat/cut.jpg")

@@ -132,6 +132,12 @@ def test_a_bad_file_gets_a_message_with_the_place(saved, convert, content, messa
         convert(saved("a.jsonl", content))
 
 
+def test_of_flat_lists_that_are_given_a_shape_the_one_that_does_not_fit_is_named(saved, convert):
+    path = saved("a.jsonl", lines_of({"m": [1, 2, 3, 4]}, {"m": [1, 2, 3]}))
+    with pytest.raises(ValueError, match=r"Row 1 of 'm' has shape \(3,\)"):
+        convert(path, fields={"m": Field((2, 2), "uint8")})
+
+
 def test_fields_turn_lists_into_arrays_and_text_into_dates(saved, convert):
     fields = {"boxes": Field((None, 2), "float32"), "when": Field((), "datetime64[D]")}
     path = saved(
