@@ -13,12 +13,15 @@ from chunkstore.errors import ReadOnlyError
 from chunkstore.storage.base import Storage
 from chunkstore.support.extras import require
 from chunkstore.tables.assigner import Assigner
+from chunkstore.tables.batches import object_array
 from chunkstore.tables.field import Field
 from chunkstore.tables.folder import Folder
 from chunkstore.tables.row_index import split_key
 from chunkstore.tables.source import Reading, Source
 from chunkstore.tables.store import Store, open_array
 from chunkstore.views.derived import Select
+
+VIEW_IS_READ_ONLY = "A view is read-only. Assign to the dataset, at the rows that with_index() gives."
 
 
 class ViewArray:
@@ -71,7 +74,7 @@ class ViewArray:
         return self._view.index(self.name, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        raise ReadOnlyError("A view is read-only. Assign to the dataset, at the rows that with_index() gives.")
+        raise ReadOnlyError(VIEW_IS_READ_ONLY)
 
     def __iter__(self) -> Iterator[Any]:
         return (row[self.name] for row in self.source.iterate())
@@ -183,7 +186,7 @@ class Encoded:
         if inside:
             raise IndexError("encoded takes one index, for the rows.")
         column = self._source.read(rows, [self._name], Reading().with_encoded([self._name]))[self._name]
-        items = np.fromiter((row.tobytes() for row in column), object, len(rows))
+        items = object_array([row.tobytes() for row in column])
         return items[0] if is_single else items
 
 

@@ -1,11 +1,12 @@
 """Making a dataset from files in another format."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from chunkstore.api.dataset import Dataset, dataset_of
+from chunkstore.api.saving import overlap
 from chunkstore.errors import ConflictError
 from chunkstore.sources.base import Batch, Request, Source, WrongGuessError
 from chunkstore.sources.files import Locations, Options, storage_for
@@ -65,30 +66,12 @@ def convert(
 
     def attempt(request: Request) -> Dataset:
         ready = fitted(found.open(request), request, storing)
+        how: dict[str, Any] = {"attrs": ready.attrs, "component_attrs": ready.component_attrs}
+        how |= {"overwrite": overwrite, "progress": progress}
+        when_read = partial(_warn_of, [*found.notes, *ready.notes])
         if executor is not None:
-            store = write_parts(
-                storage,
-                ready.fields,
-                ready.parts,
-                executor,
-                overwrite=overwrite,
-                attrs=ready.attrs,
-                component_attrs=ready.component_attrs,
-                progress=progress,
-                when_read=partial(_warn_of, ready, found.notes),
-            )
-            return dataset_of(store)
-        store = write_table(
-            storage,
-            ready.fields,
-            _batches(ready, found.notes),
-            overwrite=overwrite,
-            attrs=ready.attrs,
-            component_attrs=ready.component_attrs,
-            total=ready.rows,
-            progress=progress,
-        )
-        return dataset_of(store)
+            return dataset_of(write_parts(storage, ready.fields, ready.parts, executor, when_read=when_read, **how))
+        return dataset_of(write_table(storage, ready.fields, _batches(ready, when_read), total=ready.rows, **how))
 
     try:
         return attempt(request)
@@ -100,23 +83,20 @@ def convert(
         raise ConflictError(f"The source changed while it was being read, at {error}. Try again.") from None
 
 
-def _batches(source: Source, more_notes: list[str]) -> Iterator[Batch]:
+def _batches(source: Source, when_read: Callable[[], None]) -> Iterator[Batch]:
     for part in source.parts:
         yield from part.read()
-    _warn_of(source, more_notes)
+    when_read()
 
 
-def _warn_of(source: Source, more_notes: list[str]) -> None:
+def _warn_of(notes: list[str]) -> None:
     """Warnings come before the commit, so that where they are errors nothing is left behind."""
-    for note in dict.fromkeys([*more_notes, *source.notes]):
+    for note in dict.fromkeys(notes):
         warn(note)
 
 
 def _check_apart(found: Input, storage: Storage) -> None:
-    target = storage.url().rstrip("/") + "/"
+    target = storage.url()
     for file in found.files:
-        place = file.url.rstrip("/") + "/"
-        if place.startswith(target) or target.startswith(place):
-            raise ValueError(
-                f"Cannot convert {file.url} into {storage.url()}: one holds the other. Choose a new place."
-            )
+        if overlap(target, file.url):
+            raise ValueError(f"Cannot convert {file.url} into {target}: one holds the other. Choose a new place.")

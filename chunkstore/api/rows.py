@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from chunkstore.api.array import VIEW_IS_READ_ONLY
 from chunkstore.api.feeding import Feeding
 from chunkstore.errors import ReadOnlyError
 from chunkstore.storage.urls import Url
@@ -166,14 +167,14 @@ class View(Rows):
         return self._source
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        raise ReadOnlyError("A view is read-only. Assign to the dataset, at the rows that with_index() gives.")
+        raise ReadOnlyError(VIEW_IS_READ_ONLY)
 
     def __repr__(self) -> str:
         return f"<View {self._summary()}>"
 
 
 def source_of(data: Rows) -> Source:
-    """For the adapters, which users may call with anything."""
+    """For the adapters and packing, which users may call with anything."""
     if not isinstance(data, Rows):
         raise TypeError(f"Expected a chunkstore Dataset or View, such as chunkstore.open() gives, not {data!r:.80}.")
     return data.source

@@ -50,43 +50,29 @@ def save(
     storage, seed = storage_at(url, storage_options), whole_number("seed", seed)
     check_apart(storage, [source])
     fields = saved_fields(source, compress, compresslevel)
-    attrs, component_attrs = saved_attrs(source)
+    attrs, own = _saved_attrs(source)
+    options: dict[str, Any] = {"overwrite": overwrite, "attrs": attrs, "component_attrs": own, "progress": progress}
     if executor is not None:
-        store = write_parts(
-            storage,
-            fields,
-            _stretches(source, fields, seed, shuffle),
-            executor,
-            overwrite=overwrite,
-            attrs=attrs,
-            component_attrs=component_attrs,
-            progress=progress,
-        )
-        return dataset_of(store)
+        parts = _stretches(source, fields, seed, shuffle)
+        return dataset_of(write_parts(storage, fields, parts, executor, **options))
     with closing(batches_to_save(source, fields, seed, shuffle)) as batches:
-        store = write_table(
-            storage,
-            fields,
-            batches,
-            overwrite=overwrite,
-            attrs=attrs,
-            component_attrs=component_attrs,
-            total=len(source),
-            progress=progress,
-        )
-    return dataset_of(store)
+        return dataset_of(write_table(storage, fields, batches, total=len(source), **options))
 
 
 def check_apart(storage: Storage, sources: Sequence[Source]) -> None:
     """Refuse a destination that is, holds or lies inside one of the datasets that are being read."""
-    target = storage.url().rstrip("/") + "/"
     for table in (table for source in sources for table in source.tables()):
-        origin = table.folder.url.rstrip("/") + "/"
-        if target.startswith(origin) or origin.startswith(target):
+        if overlap(storage.url(), table.folder.url):
             raise ValueError(
                 f"Cannot write to {storage.url()}: these rows are read from {table.folder.url}, their own source. "
                 "Save them somewhere else."
             )
+
+
+def overlap(url: str, other: str) -> bool:
+    """Whether two places are one, or one holds the other."""
+    url, other = url.rstrip("/") + "/", other.rstrip("/") + "/"
+    return url.startswith(other) or other.startswith(url)
 
 
 def saved_fields(source: Source, compress: Any, level: float | None) -> dict[str, Field]:
@@ -102,7 +88,7 @@ def saved_fields(source: Source, compress: Any, level: float | None) -> dict[str
     return compressed(fields, compress, level)
 
 
-def saved_attrs(source: Source) -> tuple[Document, dict[str, Document]]:
+def _saved_attrs(source: Source) -> tuple[Document, dict[str, Document]]:
     """The attributes of the one dataset underneath, and of the components that are still its own."""
     table, *others = source.tables()
     if others:

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from chunkstore.api.rows import Rows, View
+from chunkstore.api.rows import Rows, View, source_of
 from chunkstore.arrays.runs import expand, offsets_of
 from chunkstore.arrays.types import Ints
-from chunkstore.packing.histories import Names, id_dtype, read_ids, read_lists, source_of
+from chunkstore.packing.histories import Names, id_dtype, read_ids, read_lists
 from chunkstore.packing.lines import Lines, lines_for
 from chunkstore.packing.shapes import OWNERS, Shapes, filler
 from chunkstore.support.warn import warn

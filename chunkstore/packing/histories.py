@@ -1,10 +1,9 @@
 """The components that matrix factorisation reads: an id, and lists of ids."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from chunkstore.api.rows import Rows
 from chunkstore.arrays.dtypes import cast_exactly
 from chunkstore.arrays.types import DType, Ints, Values
 from chunkstore.tables.source import Reading, Source
@@ -15,12 +14,6 @@ class Names(NamedTuple):
     row_id: str = "row_id"
     history: str = "history"
     ground_truth: str = "ground_truth"
-
-
-def source_of(ds: Any) -> Source:
-    if not isinstance(ds, Rows):
-        raise TypeError(f"Expected a dataset or a view, not {ds!r:.80}. To open a path or a URL, use open().")
-    return ds.source
 
 
 def id_dtype(source: Source, name: str, is_list: bool) -> DType:

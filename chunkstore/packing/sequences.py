@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.api.rows import Rows, View
+from chunkstore.api.rows import Rows, View, source_of
 from chunkstore.arrays.dtypes import cast_exactly
 from chunkstore.arrays.runs import bounds_of_equal, expand, offsets_of, take_runs
 from chunkstore.arrays.types import Ints
-from chunkstore.packing.histories import source_of
 from chunkstore.support.arguments import whole_number
 from chunkstore.tables.batches import Batch
 from chunkstore.tables.blocks import Blocks, ListedBlocks

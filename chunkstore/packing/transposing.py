@@ -9,13 +9,13 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from chunkstore.api.dataset import Dataset, dataset_of
-from chunkstore.api.rows import Rows
+from chunkstore.api.rows import Rows, source_of
 from chunkstore.api.saving import check_apart
 from chunkstore.arrays.dtypes import raw_bytes
 from chunkstore.arrays.ragged import Ragged
 from chunkstore.arrays.runs import bounds_of_equal
 from chunkstore.arrays.types import DType, Ints, Values
-from chunkstore.packing.histories import Names, id_dtype, read_ids, read_lists, source_of
+from chunkstore.packing.histories import Names, id_dtype, read_ids, read_lists
 from chunkstore.packing.temporary import temporary_dataset
 from chunkstore.storage.urls import Url, storage_at
 from chunkstore.support.arguments import buffer_bytes

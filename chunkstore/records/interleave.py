@@ -12,7 +12,7 @@ from chunkstore.support.threads import usable_cores
 T = TypeVar("T")
 
 #: Records come in lists, so that a thread is handed work for many at once.
-Source: TypeAlias = Generator[list[T], None, None]
+RecordLists: TypeAlias = Generator[list[T], None, None]
 
 AUTOTUNE = -1
 
@@ -57,7 +57,7 @@ def _whole(value: Any) -> int:
     return operator.index(value) if hasattr(value, "__index__") and not isinstance(value, bool) else 0
 
 
-def interleave(sources: Iterable[Source[T]], options: Interleaving) -> Generator[T, None, None]:
+def interleave(sources: Iterable[RecordLists[T]], options: Interleaving) -> Generator[T, None, None]:
     """Yield every record of every source. However it ends, the sources are closed and the threads are gone."""
     pool = ThreadPoolExecutor(options.threads, "chunkstore-records") if options.threads else None
     waiting = iter(sources)
@@ -87,7 +87,7 @@ def interleave(sources: Iterable[Source[T]], options: Interleaving) -> Generator
 class _Lane(Generic[T]):
     """One open source. With a pool, its next list is read while the last is handed out."""
 
-    def __init__(self, source: Source[T], pool: ThreadPoolExecutor | None) -> None:
+    def __init__(self, source: RecordLists[T], pool: ThreadPoolExecutor | None) -> None:
         self.source = source
         self.ended = False
         self._pool = pool

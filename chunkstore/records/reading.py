@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from chunkstore.errors import FormatError
-from chunkstore.records.interleave import Interleaving, Source, interleave
+from chunkstore.records.interleave import Interleaving, RecordLists, interleave
 from chunkstore.records.lists import in_lists
 from chunkstore.sources.base import unused_name
 from chunkstore.sources.files import File, Locations, Options, find_files
@@ -47,7 +47,7 @@ def read(
     return interleave((_records_of(file, buffer_bytes, schema) for file in found), options)
 
 
-def _records_of(file: File, buffer_size: int | None, reader_schema: Any) -> Source[Record]:
+def _records_of(file: File, buffer_size: int | None, reader_schema: Any) -> RecordLists[Record]:
     with file.open(buffer_size) as stream:
         kind = detect_format(stream)
         # By its content alone, an Avro file that is cut to nothing would pass for an empty TFRecord file.

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from chunkstore.arrays.dtypes import is_bfloat16
 from chunkstore.arrays.ragged import Ragged
 from chunkstore.arrays.runs import offsets_of
 from chunkstore.arrays.sparse import Sparse
@@ -17,7 +18,7 @@ from chunkstore.tables.field import Field
 
 def tensor_of(array: Values) -> torch.Tensor:
     """Share the memory of a writable array. Times become int64 counts."""
-    if array.dtype.name == "bfloat16":
+    if is_bfloat16(array.dtype):
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(times_as_counts(array))
 
@@ -42,7 +43,7 @@ def column_converter(field: Field) -> Callable[[Any], Any]:
     if field.sparse:
         return sparse_of
     if not field.varies:
-        return torch.from_numpy if field.dtype.kind in "biufc" and field.dtype.name != "bfloat16" else tensor_of
+        return torch.from_numpy if field.dtype.kind in "biufc" and not is_bfloat16(field.dtype) else tensor_of
     if None in field.shape[1:]:
         return _listed
     _load_nested_tensors()

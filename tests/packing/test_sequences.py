@@ -86,5 +86,5 @@ def test_bad_arguments_are_named():
     ]:
         with pytest.raises(ValueError, match=message):
             pack_sequences(ds, name, length, pad=pad)
-    with pytest.raises(TypeError, match="Expected a dataset"):
+    with pytest.raises(TypeError, match="Expected a chunkstore Dataset or View"):
         pack_sequences([[1, 2]], "x", 4)

@@ -4,18 +4,16 @@ Each takes the file and the name by which errors call it. They read forwards onl
 that is cut short or damaged raises CorruptionError with the record's number; one of another kind, FormatError.
 """
 
-from chunkstore.sources.recordio.avro import AvroFile, load_schema, plain_schema
+from chunkstore.sources.recordio.avro import AvroFile, load_schema
 from chunkstore.sources.recordio.detect import detect_format
-from chunkstore.sources.recordio.examples import Example, Values, read_examples
+from chunkstore.sources.recordio.examples import Example, read_examples
 from chunkstore.sources.recordio.tfrecord import read_payloads
 
 __all__ = [
     "AvroFile",
     "Example",
-    "Values",
     "detect_format",
     "load_schema",
-    "plain_schema",
     "read_examples",
     "read_payloads",
 ]

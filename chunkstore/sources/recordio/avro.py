@@ -30,13 +30,13 @@ def load_schema(schema: Any) -> Any:
     return decoded
 
 
-def plain_schema(schema: Any) -> Any:
+def _plain_schema(schema: Any) -> Any:
     """The schema without its logical types, so that dates, decimals and their like stay as they are stored."""
     if isinstance(schema, list):
-        return [plain_schema(part) for part in schema]
+        return [_plain_schema(part) for part in schema]
     if not isinstance(schema, dict):
         return schema
-    nested = {key: plain_schema(schema[key]) for key in ("type", "fields", "items", "values") if key in schema}
+    nested = {key: _plain_schema(schema[key]) for key in ("type", "fields", "items", "values") if key in schema}
     return {key: value for key, value in schema.items() if key != "logicalType"} | nested
 
 
@@ -84,7 +84,9 @@ class AvroFile:
     def serialized(self) -> Iterator[list[bytes]]:
         """Yield, for each block, its records in the binary encoding of `schema`."""
         fastavro = self._fastavro
-        written, wanted = (fastavro.parse_schema(plain_schema(schema)) for schema in (self._writer_schema, self.schema))
+        written, wanted = (
+            fastavro.parse_schema(_plain_schema(schema)) for schema in (self._writer_schema, self.schema)
+        )
         canonical = fastavro.schema.to_parsing_canonical_form
 
         def cut(block: Any) -> Iterator[bytes]:
