@@ -32,6 +32,7 @@ MISTAKES = {
     "a Field for fields": (lambda ds: new(fields=cs.Field()), ValueError, "fields must be a dict"),
     "a dtype for a Field": (lambda ds: new(fields={"x": "int32"}, compress="lz4"), TypeError, "'x' needs a Field"),
     "a level with no codec": (lambda ds: new(compresslevel=1), ValueError, 'compress="zstd"'),
+    "text for shuffle": (lambda ds: ds.split({"a": 0.5, "b": 0.5}, shuffle="no"), TypeError, "True or False"),
     "text for a flag": (lambda ds: cs.from_arrays("data", {"x": [1]}, overwrite="False"), TypeError, "True or False"),
     "compare to a number": (lambda ds: operator.setitem(ds, ("label", ds["label"] != 3), 0), TypeError, r"'\]\[:\]"),
     "compare two components": (lambda ds: ds["label"] == ds.take(10)["label"], TypeError, r"filter\(\)"),
