@@ -24,6 +24,7 @@ Use: TypeAlias = Callable[[int, Values], None]
 Decode: TypeAlias = Callable[[Sequence[int], Values], None]
 
 
+SHORT_ROW = 1024  # rows of fewer bytes are gathered faster from a pool than from where they are mapped
 TINY_CHUNK = 8 << 10  # threads that share such chunks spend longer handing over the GIL than decoding
 
 

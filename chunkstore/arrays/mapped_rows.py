@@ -8,6 +8,7 @@ import numpy as np
 from chunkstore.arrays.dtypes import raw_bytes
 from chunkstore.arrays.runs import expand, offsets_of
 from chunkstore.arrays.types import Allocate, DType, Ints, Shape, Values
+from chunkstore.storage.mapping import memory_at
 from chunkstore.support.threads import usable_cores
 
 # Each Python step gives up the GIL. Two threads seldom meet there, but more queue for it unless their steps are long.
@@ -16,20 +17,6 @@ _PIECE_BYTES = 2 << 20 if _IS_CROWDED else 96 << 10
 _LONG_ROW = 512 << 10 if _IS_CROWDED else 16 << 10  # from which on one copy, row by row, beats two in pieces
 _LONG_SERIES = 16
 _CACHED_BYTES = 512 << 10
-
-
-class _Span:
-    """Process memory from one address on, seen as rows that may start at any byte. Only mapped ones may be read."""
-
-    def __init__(self, address: int, shape: Shape, typestr: str, owners: list[Values]) -> None:
-        self.__array_interface__ = {
-            "version": 3,
-            "data": (address, True),
-            "shape": shape,
-            "strides": (1,) * len(shape),
-            "typestr": typestr,
-        }
-        self.owners = owners
 
 
 class MappedRows:
@@ -41,11 +28,11 @@ class MappedRows:
         low, high = int(addresses.min()), int(addresses.max())
         self._offsets = addresses - low
         count = high - low + 1
-        self._bytes = np.asarray(_Span(low, (count + size - 1,), "|u1", owners))
+        self._bytes = memory_at(low, (count + size - 1,), owners)
         self._rows: Values | None = None
         if count * size < 2**63:  # NumPy's limit on an array's nominal size
             shape, typestr = ((count,), f"|V{size}") if size <= 1024 else ((count, size), "|u1")
-            self._rows = np.asarray(_Span(low, shape, typestr, owners))
+            self._rows = memory_at(low, shape, owners, typestr)
 
     def __call__(self, picks: Ints | slice, allocate: Allocate | None = None) -> Values:
         offsets, size = self._offsets[picks], self._row_bytes
@@ -71,7 +58,7 @@ def copy_chunks(addresses: Ints, owners: list[Values], size: int, out: Values, o
     if stride > 0 and (len(breaks) + 1) * _LONG_SERIES <= len(addresses):  # evenly spaced ones need only one copy
         for start, stop in pairwise([0, *breaks.tolist(), len(addresses)]):
             count = stop - start
-            memory = np.asarray(_Span(int(addresses[start]), ((count - 1) * stride + size,), "|u1", owners))
+            memory = memory_at(int(addresses[start]), ((count - 1) * stride + size,), owners)
             places[offsets[start] : offsets[stop - 1] + 1 : size] = np.ndarray(count, chunk, memory, 0, (stride,))
         return
     mapped = MappedRows(addresses, owners, (), chunk)
@@ -86,7 +73,7 @@ class MappedRuns:
         low = int(addresses.min())
         self._pieces, self._firsts = pieces, offsets_of(pieces)
         self._starts, self._stops = addresses - low, addresses - low + sizes
-        self._bytes = np.asarray(_Span(low, (int(self._stops.max()),), "|u1", owners))
+        self._bytes = memory_at(low, (int(self._stops.max()),), owners)
 
     def __call__(self, picks: Ints) -> bytearray:
         """The bytes of those runs, end to end. Unlike NumPy, `join` does not queue for the GIL after each piece."""

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from chunkstore.arrays.chunks import (
+    SHORT_ROW,
     TINY_CHUNK,
     ChunkReader,
     Decode,
@@ -23,7 +24,7 @@ from chunkstore.arrays.chunks import (
 )
 from chunkstore.arrays.dtypes import raw_bytes
 from chunkstore.arrays.mapped_rows import MappedRows, MappedRuns, copy_chunks
-from chunkstore.arrays.runs import bounds_of_equal, expand, offsets_of
+from chunkstore.arrays.runs import bounds_of_equal, distinct, expand, offsets_of
 from chunkstore.arrays.selection import Selection
 from chunkstore.arrays.shuffled_rows import Load, ShuffledPool, ShuffledRows, suits_slabs
 from chunkstore.arrays.types import Allocate, Ints, Shape, Values
@@ -33,7 +34,6 @@ Copy: TypeAlias = Callable[[Ints, Allocate | None], Values]
 
 _LONG_COPY = 32 << 10  # below this many bytes from a chunk, one gather by address beats a Python step for each
 _LONG_RUN = 256  # rows, from which on a Python step for each run beats any work for each row
-_LONG_ROW = 1024  # bytes; shorter rows are gathered faster from a pool
 _FEW_ROWS = 4
 _MANY_CHUNKS = 16
 
@@ -175,7 +175,7 @@ class ReadableArray:
 
     def rows_in_place(self, rows: Ints, spread: Spread | None = None) -> Copy | None:
         """Leave long rows as they are stored, to go straight into a batch later. None where they have to be read."""
-        if not self._whole_rows or not len(rows) or self.row_bytes < _LONG_ROW or self._held:
+        if not self._whole_rows or not len(rows) or self.row_bytes < SHORT_ROW or self._held:
             return None
         reader, spread, numbers = self.reader, spread or self.reader.spread, rows // self.chunk[0]
         if self.chunk[0] == 1 and self.row_bytes >= _LONG_COPY:
@@ -207,12 +207,12 @@ class ReadableArray:
     def chunks_of_runs(self, starts: Ints, counts: Ints) -> Ints:
         starts, counts = starts[counts > 0], counts[counts > 0]
         firsts = starts // self.chunk[0]
-        return np.unique(expand(firsts, (starts + counts - 1) // self.chunk[0] - firsts + 1))
+        return distinct(expand(firsts, (starts + counts - 1) // self.chunk[0] - firsts + 1))
 
     def plans(self, numbers: Ints) -> list[Plan]:
         """How to fetch ahead every chunk with one of those numbers along the first axis."""
         across = [np.arange(-(-n // size)) for n, size in zip(self.row_shape, self.chunk[1:], strict=True)]
-        chunks = np.stack(np.meshgrid(np.unique(numbers), *across, indexing="ij"), axis=-1)
+        chunks = np.stack(np.meshgrid(distinct(numbers), *across, indexing="ij"), axis=-1)
         return self.reader.plans(chunks.reshape(-1, len(self.chunk)))
 
     def _rows_at(self, located: Located, rows: Ints, chunks: Ints, bounds: Ints) -> MappedRows:

@@ -24,8 +24,9 @@ from chunkstore.arrays.chunks import (
 )
 from chunkstore.arrays.layout import Layout
 from chunkstore.arrays.open_shard import OpenShard
+from chunkstore.arrays.ranges import JOINED_GAP, joined
 from chunkstore.arrays.shard_copy import ShardCopy, group_of
-from chunkstore.arrays.shard_reader import JOINED_GAP, ShardReader, joined
+from chunkstore.arrays.shard_reader import ShardReader
 from chunkstore.arrays.types import Ints, Shape, Values
 from chunkstore.storage.base import Blob, Storage, Take, VersionMismatchError
 from chunkstore.support.threads import Lock
@@ -187,7 +188,7 @@ class RemoteShardReader(ShardReader):
                 copy.touch(entries)
                 lacking = copy.lacks(entries)
                 # Cut regardless of what is cached, so that processes which want the same chunks make the same claims.
-                ranges = joined(opened.index[entries].tolist(), longest) if lacking.any() else []
+                ranges = joined(opened.index[entries], longest) if lacking.any() else []
                 download = partial(self._download, shard, opened.version or "", copy, opened.index)
                 return [
                     Download(stop - start, partial(download, start, entries[part]))
@@ -207,7 +208,7 @@ class RemoteShardReader(ShardReader):
         with suppress(VersionMismatchError, FileNotFoundError, CancelledError):
             with copy.claim(at):
                 copy.look()
-                for start, stop, _ in joined(index[entries[copy.lacks(entries)]].tolist()):
+                for start, stop, _ in joined(index[entries[copy.lacks(entries)]]):
                     if not (copy.cache.writable and progress(0)):
                         return
                     with copy.receiving(start, stop) as keep:

@@ -32,6 +32,12 @@ def bounds_of_equal(keys: Values) -> Ints:
     return np.concatenate([[0], np.flatnonzero(keys[1:] != keys[:-1]) + 1, [len(keys)]])
 
 
+def distinct(numbers: Ints) -> Ints:
+    """`np.unique`, which takes several times as long and first imports `numpy.ma`."""
+    numbers = np.sort(numbers)
+    return numbers[bounds_of_equal(numbers)[:-1]]
+
+
 def joined_runs(starts: Ints, counts: Ints) -> tuple[Ints, Ints]:
     """The same numbers in the same order, with empty runs dropped and touching ones joined."""
     if not counts.all():

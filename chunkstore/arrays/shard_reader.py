@@ -1,6 +1,5 @@
 """Reading chunks out of shards, each from one version of its shard."""
 
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import pairwise
@@ -20,7 +19,8 @@ from chunkstore.arrays.chunks import (
 )
 from chunkstore.arrays.dtypes import raw_bytes
 from chunkstore.arrays.open_shard import OpenShard
-from chunkstore.arrays.runs import bounds_of_equal
+from chunkstore.arrays.ranges import joined
+from chunkstore.arrays.runs import bounds_of_equal, distinct
 from chunkstore.arrays.shard_format import EMPTY
 from chunkstore.arrays.shard_opener import ShardOpener
 from chunkstore.arrays.types import Ints, Shape, Values
@@ -29,7 +29,6 @@ from chunkstore.storage import mapping
 from chunkstore.storage.base import VersionMismatchError
 
 _TASK_BYTES = 4 << 20
-JOINED_GAP = 8 << 10
 _ATTEMPTS = 50
 
 
@@ -136,7 +135,7 @@ class ShardReader(ShardOpener):
         for shard, places, entries in self._by_shard(chunks):
             if (opened := self.open(shard)).index is None or not (kept := opened.decoded(layout)):
                 return None
-            if len(new := np.unique(entries[~kept.known[entries]])):
+            if len(new := distinct(entries[~kept.known[entries]])):
                 self._read(shard, new, new, kept.chunks.__setitem__, None)
                 kept.known[new] = True
             located.addresses[places] = kept.chunks.ctypes.data + entries * layout.chunk_bytes
@@ -189,14 +188,14 @@ class ShardReader(ShardOpener):
         raise ConflictError(f"{self.storage.url(self.key(shard))} was replaced during each of {_ATTEMPTS} reads.")
 
     def _fetch(self, shard: Shape, opened: OpenShard, entries: Ints) -> list[Values | None]:
-        spans = [] if opened.index is None else opened.index[entries].tolist()
-        found: dict[int, Values] = {}
+        assert opened.index is not None
+        spans = opened.index[entries]
+        found: list[Values | None] = [None] * len(entries)
         for start, stop, members in joined(spans):
             data = np.frombuffer(self._get(shard, opened, start, stop), np.uint8)
-            for member in members:
-                offset, size = spans[member]
+            for member, (offset, size) in zip(members.tolist(), spans[members].tolist(), strict=True):
                 found[member] = self._checked(shard, data[offset - start : offset - start + size])
-        return [found.get(member) for member in range(len(spans))]
+        return found
 
     def _get(self, shard: Shape, opened: OpenShard, start: int, stop: int) -> bytes:
         return self.storage.get(self.key(shard), start, stop, version=opened.version).data
@@ -228,19 +227,3 @@ class ShardReader(ShardOpener):
     @cached_property
     def _blank(self) -> Values:
         return np.full(self.chunk, self.fill)
-
-
-def joined(spans: list[list[int]], longest: int = sys.maxsize) -> list[tuple[int, int, list[int]]]:
-    """Ranges that cover the non-empty spans, each with the numbers of the spans inside it."""
-    ranges: list[tuple[int, int, list[int]]] = []
-    for member in sorted(range(len(spans)), key=spans.__getitem__):
-        offset, size = spans[member]
-        if offset == EMPTY:
-            continue
-        if ranges and offset <= ranges[-1][1] + JOINED_GAP and offset < ranges[-1][0] + longest:
-            start, stop, members = ranges.pop()
-            members.append(member)
-            ranges.append((start, max(stop, offset + size), members))
-        else:
-            ranges.append((offset, offset + size, [member]))
-    return ranges

@@ -5,22 +5,20 @@ import os
 import queue
 import sys
 import threading
-from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from chunkstore.arrays.chunks import LocalTasks, Task
-from chunkstore.arrays.shuffled_rows import ShuffledRows
-from chunkstore.arrays.types import Allocate, Ints, Values
+from chunkstore.arrays.types import Allocate
 from chunkstore.loading.order import Window
 from chunkstore.loading.plan import Epoch, Plan
 from chunkstore.loading.prefetch import Prefetcher
 from chunkstore.loading.recycler import keep_freed_batches, recycler_for
-from chunkstore.support.threads import REMOTE_THREADS, usable_cores
+from chunkstore.support.threads import REMOTE_THREADS, run_on, usable_cores
 from chunkstore.tables.batches import Batch, join_batches
 from chunkstore.tables.source import Reading, Source, Stage
 
@@ -50,7 +48,10 @@ class _Staged(NamedTuple):
     epoch: Epoch
     is_current: Future[None]
     stage: Stage
-    picks: Values | range
+    window: Window
+
+    def gather(self, places: range, allocate: Allocate | None = None) -> Batch:
+        return self.stage.gather(self.window.picks_at(places), allocate)
 
 
 def read_groups(
@@ -87,21 +88,23 @@ class _Engine(Generic[T]):
         encoded: Sequence[str],
     ) -> None:
         source, options = plan.source, plan.options
-        self._epochs, self._finish, self._allocate, self._names = epochs, finish, allocate, source.names
+        self._epochs, self._finish, self._allocate = epochs, finish, allocate
         self._tables, self._half_buffer = source.tables(), options.buffer // 2
-        computes = source.computes([name for name in self._names if name not in encoded])
+        computes = source.computes([name for name in source.names if name not in encoded])
         threads = options.threads or max(1, min(usable_cores(), 16 if computes else 8) // workers)
         row_bytes = max(source.gathered_bytes, _LEAST_GROUP_ROW_BYTES)
         fitting = int(min(_GROUP_BYTES, options.buffer / 16) / (workers * row_bytes * options.batch_size))
         self._group_batches = 1 if computes else max(1, min(most_batches, fitting))
         is_remote = any(table.folder.storage.remote for table in self._tables)
-        self._threads = threads
+        self._threads, self._workers = threads, workers
         self._filler_count = 2 * REMOTE_THREADS if is_remote else threads
         self._fillers = ThreadPoolExecutor(self._filler_count, _THREAD_PREFIX)
         self._stager = ThreadPoolExecutor(1, _THREAD_PREFIX)
         self._gatherers = ThreadPoolExecutor(threads, _THREAD_PREFIX)
         self._dispatcher = threading.Thread(target=self._dispatch, name=_THREAD_PREFIX, daemon=True)
-        self._reading = Reading(self._spread, recycler_for(options.buffer)).with_encoded(encoded)
+        recycler = recycler_for(options.buffer)
+        self._reading = Reading(self._spread, recycler).with_encoded(encoded)
+        self._unprepared = recycler if is_remote else None
         self._whole: tuple[Source, list[int], Window, Stage] | None = None
         self._stopped = threading.Event()
         self._prefetcher = Prefetcher(source, _THREAD_PREFIX, self._stopped)
@@ -158,24 +161,25 @@ class _Engine(Generic[T]):
         parts: list[Batch] = []  # of a group that began in earlier windows
         running: list[Future[T]] = []
         while (staged := upcoming.result()) is not None:
-            is_large = len(staged.picks) * staged.epoch.row_bytes > 1.25 * self._half_buffer
+            length = staged.window.length
+            is_large = length * staged.epoch.row_bytes > 1.25 * self._half_buffer
             if not is_large:
                 upcoming = self._stager.submit(self._stage_next, windows, running)
             if staged.epoch is not epoch:
                 epoch, sizes = staged.epoch, staged.epoch.share.batch_sizes()
             at, running = 0, []
-            while at < len(staged.picks):
+            while at < length:
                 if not parts:  # a group that spans two windows is copied twice, so it is one batch alone
-                    fitting = (len(staged.picks) - at) // staged.epoch.share.batch_size
+                    fitting = (length - at) // staged.epoch.share.batch_size
                     group = list(itertools.islice(sizes, max(1, min(self._group_batches, fitting))))
                     wanted = sum(group)
-                picks = staged.picks[at : at + wanted]
-                at, wanted = at + len(picks), wanted - len(picks)
+                places = range(at, min(at + wanted, length))
+                at, wanted = places.stop, wanted - len(places)
                 if wanted:
-                    parts.append(staged.stage.gather(_listed(picks)))
+                    parts.append(staged.gather(places))
                     continue
                 self._room.acquire()
-                result = self._gatherers.submit(self._gather, parts, staged.stage, picks, group)
+                result = self._gatherers.submit(self._gather, parts, staged, places, group)
                 running, parts = [*(one for one in running if not one.done()), result], []
                 self._results.put((staged.is_current, result))
             del staged
@@ -186,6 +190,9 @@ class _Engine(Generic[T]):
         for epoch in epochs:
             self._is_current = self._fillers.submit(self._check_current)
             self._prefetcher.start(epoch)
+            if self._unprepared:  # while the server is waited for
+                self._unprepared.prepare(epoch.pool_sizes(self._workers))
+                self._unprepared = None
             yield epoch
 
     def _check_current(self) -> None:
@@ -200,12 +207,11 @@ class _Engine(Generic[T]):
         while running:
             with suppress(BaseException):
                 running.pop().exception()
-        picks = range(len(window.rows)) if window.picks is None else window.picks
-        return _Staged(epoch, self._is_current, self._stage(epoch, window), picks)
+        return _Staged(epoch, self._is_current, self._stage(epoch, window), window)
 
     def _stage(self, epoch: Epoch, window: Window) -> Stage:
         if window.lanes is not None:
-            return epoch.source.stage_shuffled(ShuffledRows(window.rows, window.lanes), self._names, self._reading)
+            return epoch.stage(window, self._reading)
         # Data that is one window stays staged from epoch to epoch, unless this process has changed it.
         revisions = [table.catalog.revision for table in self._tables]
         if (
@@ -215,34 +221,15 @@ class _Engine(Generic[T]):
         ):
             return self._whole[3]
         self._whole = None
-        stage = epoch.source.stage(window.rows, self._names, self._reading)
+        stage = epoch.stage(window, self._reading)
         if len(window.rows) == len(epoch.source):
             self._whole = epoch.source, revisions, Window(window.rows), stage
         return stage
 
     def _spread(self, tasks: Sequence[Task]) -> None:
-        """Threads take tasks from one list: a future for each would cost as much as reading a chunk."""
-        waiting = iter(list(tasks))
-
-        def work() -> None:
-            try:
-                for task in waiting:
-                    if self._stopped.is_set():
-                        raise CancelledError
-                    task()
-            finally:
-                deque(waiting, maxlen=0)  # after an error, the others stop too
-
         threads = self._threads if isinstance(tasks, LocalTasks) else self._filler_count
-        helpers = [self._fillers.submit(work) for _ in range(min(threads, len(tasks)) - 1)]
-        work()
-        for helper in helpers:
-            helper.result()
+        run_on(self._fillers, tasks, threads, self._stopped)
 
-    def _gather(self, parts: list[Batch], stage: Stage, picks: Values | range, sizes: list[int]) -> T:
-        last = stage.gather(_listed(picks), None if parts else self._allocate)
+    def _gather(self, parts: list[Batch], staged: _Staged, places: range, sizes: list[int]) -> T:
+        last = staged.gather(places, None if parts else self._allocate)
         return self._finish(Group(join_batches([*parts, last], self._allocate), sizes))
-
-
-def _listed(picks: Values | range) -> Ints:
-    return np.arange(picks.start, picks.stop) if isinstance(picks, range) else picks.astype(np.int64, copy=False)

@@ -8,15 +8,16 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from chunkstore.arrays.chunks import SHORT_ROW
 from chunkstore.arrays.noise import key_of
+from chunkstore.arrays.shuffled_rows import ShuffledRows
 from chunkstore.loading.options import Options
 from chunkstore.loading.order import LEAST_ROW_BYTES, BucketedOrder, Order, StoredOrder, Window, shuffled_order
 from chunkstore.loading.state import Constants, Place
 from chunkstore.loading.steps import Share, Steps
-from chunkstore.tables.source import Source
+from chunkstore.tables.source import Reading, Source, Stage
 
 _PART_BYTES = 32 << 20
-_SHORT_ROW = 1024
 _LONG_LANE = 32
 
 
@@ -44,13 +45,10 @@ class Epoch:
         most, batch, grain = part_bytes // max(self.row_bytes, LEAST_ROW_BYTES), self.share.batch_size, self.order.grain
         # Where chunks are short, a part ends with a batch instead of a chunk: one that spans two parts is copied twice.
         unit = batch if grain is None or max(batch, 16 * grain) <= most else grain
-        carries = grain == 1 and unit == batch and is_local and len(self.order.starts) > 2
-        done, carried = 0, np.zeros(0, np.int64)
-        for window in self._whole_windows(before):
-            if carries:
-                rows = np.concatenate([carried, window.in_order()])
-                rows, carried = np.split(rows, [len(rows) - len(rows) % batch])
-                window = Window(rows)
+        windows, done = self._whole_windows(before), 0
+        if grain == 1 and unit == batch and is_local and len(self.order.starts) > 2:
+            windows = _in_whole_batches(windows, batch)
+        for window in windows:
             if grain is not None and window.length > most * 1.2:
                 size = max(1, most // unit) * unit
                 cuts = range(size - done % batch * (unit == batch), window.length - size // 5, size)
@@ -58,8 +56,19 @@ class Epoch:
             elif window.length:
                 yield window if self._shuffles_lanes(window) else window.plain()
             done += window.length
-        if len(carried):
-            yield Window(carried)
+
+    def stage(self, window: Window, reading: Reading) -> Stage:
+        if window.lanes is None:
+            return self.source.stage(window.rows, self.source.names, reading)
+        return self.source.stage_shuffled(ShuffledRows(window.rows, window.lanes), self.source.names, reading)
+
+    def pool_sizes(self, workers: int) -> list[int]:
+        """About how many bytes each component of a staged window takes. Empty unless rows are short, and so pooled."""
+        rows = int(np.diff(self.order.starts).max()) // (self.share.world_size * workers)
+        fields = self.source.fields.values() if self.row_bytes < SHORT_ROW else ()
+        return [
+            rows * field.row_bytes for field in fields if field.kind == "fixed" and field.row_bytes <= self.row_bytes
+        ]
 
     def _whole_windows(self, before: Callable[["Epoch", int], None] | None) -> Iterator[Window]:
         starts = self.order.starts
@@ -79,7 +88,17 @@ class Epoch:
 
     def _shuffles_lanes(self, window: Window) -> bool:
         """Whether the rows are short and many enough that it pays to shuffle each lane while staging it."""
-        return self.row_bytes < _SHORT_ROW and window.lanes is not None and window.lanes.places.shape[1] >= _LONG_LANE
+        return self.row_bytes < SHORT_ROW and window.lanes is not None and window.lanes.places.shape[1] >= _LONG_LANE
+
+
+def _in_whole_batches(windows: Iterator[Window], batch: int) -> Iterator[Window]:
+    """The same positions, with those that would end a window in mid-batch moved to the next."""
+    carried = np.zeros(0, np.int64)
+    for window in windows:
+        rows = np.concatenate([carried, window.in_order()])
+        rows, carried = np.split(rows, [len(rows) - len(rows) % batch])
+        yield Window(rows)
+    yield Window(carried)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from typing import TypeVar
@@ -142,12 +142,7 @@ class Prefetcher:
             yield [download for downloads in self._run(plans) for download in downloads]
 
     def _run(self, tasks: Sequence[Callable[[], T]], threads: int = 2 * REMOTE_THREADS) -> list[T]:
-        def run(task: Callable[[], T]) -> T:
-            if self._stopped.is_set():
-                raise CancelledError
-            return task()
-
-        return run_all([partial(run, task) for task in tasks], threads, self._thread_name)
+        return run_all(tasks, threads, self._thread_name, self._stopped)
 
 
 def _stretch(epoch: Epoch, first: int, caches: Sequence[Cache]) -> range:

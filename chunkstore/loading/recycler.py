@@ -1,7 +1,9 @@
 """Memory for pools and batches, used again rather than faulted in again."""
 
 import math
+import mmap
 import weakref
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -46,6 +48,14 @@ class Recycler:
         weakref.finalize(array, self._free.append, memory).atexit = False
         return array.view(dtype).reshape(shape)
 
+    def prepare(self, sizes: Sequence[int]) -> None:
+        """Fault in memory for arrays of those sizes now, unless there is some already."""
+        for size in () if self._free else sizes:
+            if size >= _WORTH_KEEPING:
+                memory = _with_slack(size)
+                memory[:: mmap.PAGESIZE] = 0
+                self._free.append(memory)
+
     def _reused(self, size: int) -> Values:
         for at, memory in enumerate(list(self._free)):
             if size <= len(memory) <= size * 1.25:
@@ -54,7 +64,11 @@ class Recycler:
         with suppress(IndexError):
             while released < size:
                 released += len(self._free.pop(0))
-        return np.empty(size + size // 32, np.uint8)  # the next window may be a little larger
+        return _with_slack(size)
+
+
+def _with_slack(size: int) -> Values:
+    return np.empty(size + size // 32, np.uint8)  # the next window may be a little larger
 
 
 _shared: "weakref.WeakValueDictionary[None, Recycler]" = weakref.WeakValueDictionary()

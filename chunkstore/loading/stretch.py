@@ -4,9 +4,6 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
-from chunkstore.loading.order import Window
 from chunkstore.loading.plan import Plan
 from chunkstore.loading.steps import Share, Steps
 from chunkstore.tables.batches import Batch
@@ -26,12 +23,11 @@ class Stretch:
         """Transforms run in the calling thread, and nothing is read ahead: the rows beyond are another task's."""
         epoch, size, left = next(self.plan.epochs()), self.plan.options.batch_size, self.rows
         share = Share(Steps(self.start + self.rows, self.start, 1, 1), epoch.order.lanes, 0)
-        for window in map(Window.plain, dataclasses.replace(epoch, share=share, position=self.start).windows()):
-            stage = epoch.source.stage(window.rows, epoch.source.names, Reading().with_encoded(self.encoded))
-            picks = np.arange(len(window.rows)) if window.picks is None else window.picks
-            for at in range(0, len(picks), size):
-                yield stage.gather(picks[at : at + size])
-            if not (left := left - len(picks)):
+        for window in dataclasses.replace(epoch, share=share, position=self.start).windows():
+            stage, places = epoch.stage(window, Reading().with_encoded(self.encoded)), range(window.length)
+            for at in places[::size]:
+                yield stage.gather(window.picks_at(places[at : at + size]))
+            if not (left := left - len(places)):
                 break
         for table in epoch.source.tables():
             table.check_current()

@@ -9,6 +9,7 @@ import resource
 import sys
 import weakref
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,22 +24,29 @@ _POPULATE_READ = 22  # Linux 5.14; older kernels refuse it, which does no harm
 _PAGES_TOGETHER = (2 << 20) // mmap.PAGESIZE
 
 
-class _Bytes:
-    def __init__(self, address: int, size: int) -> None:
-        self.__array_interface__ = {"version": 3, "data": (address, True), "shape": (size,), "typestr": "|u1"}
+class _Memory:
+    def __init__(self, interface: dict[str, Any], owners: object) -> None:
+        self.__array_interface__, self.owners = interface, owners
 
 
-class _Mapping(_Bytes):
-    def __init__(self, address: int, size: int) -> None:
-        super().__init__(address, size)
-        # Not at exit, when a daemon thread may still be reading.
-        weakref.finalize(self, _libc.munmap, address, size).atexit = False
+def memory_at(address: int, shape: tuple[int, ...], owners: object = None, typestr: str = "|u1") -> NDArray[Any]:
+    """This process's memory as an array that keeps `owners` alive. Only the parts that are mapped may be read.
+
+    Every axis steps by one byte, so an item or a line may start anywhere.
+    """
+    layout = {"shape": shape, "strides": (1,) * len(shape), "typestr": typestr}
+    return np.asarray(_Memory({"version": 3, "data": (address, True), **layout}, owners))
 
 
 def map_file(descriptor: int, size: int) -> NDArray[np.uint8] | None:
     """Map the file for reading until the array and its views are dropped. None where the system will not."""
     address = _libc.mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, descriptor, 0)
-    return None if address == _FAILED else np.asarray(_Mapping(address, size))
+    if address == _FAILED:
+        return None
+    data = memory_at(address, (size,))
+    # Not at exit, when a daemon thread may still be reading.
+    weakref.finalize(data.base, _libc.munmap, address, size).atexit = False
+    return data
 
 
 def start_reading(address: int, size: int) -> None:
@@ -61,7 +69,7 @@ def as_read(addresses: NDArray[np.int64], sizes: NDArray[np.int64]) -> Iterator[
     counts = np.where(sizes > 0, (addresses + sizes - 1) // mmap.PAGESIZE + 1 - firsts, 0)
     edges, low = np.append(0, counts.cumsum()), int(firsts.min())
     places = (np.repeat(firsts - low - edges[:-1], counts) + np.arange(edges[-1])) * mmap.PAGESIZE
-    memory = np.asarray(_Bytes(low * mmap.PAGESIZE, int(places.max(initial=0)) + 1))
+    memory = memory_at(low * mmap.PAGESIZE, (int(places.max(initial=0)) + 1,))
     start, is_started, before = 0, False, _disk_reads()
     start_reading(int(addresses[0]), int(sizes[0]))
     while start < len(addresses):

@@ -3,8 +3,9 @@
 import os
 import threading
 import weakref
+from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -44,26 +45,44 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def run_all(tasks: Sequence[Callable[[], T]], threads: int, name: str = "chunkstore") -> list[T]:
-    """Run the tasks and return their results in order. No thread outlives the call, even after an error.
-
-    Once a task has failed no later one starts, since each might wait out a time limit of its own.
-    """
-    if threads <= 1 or len(tasks) <= 1:
+def run_all(
+    tasks: Sequence[Callable[[], T]], threads: int, name: str = "chunkstore", stopped: threading.Event | None = None
+) -> list[T]:
+    """`run_on` threads of its own. None outlives the call, even after an error."""
+    if (threads <= 1 or len(tasks) <= 1) and not stopped:
         return [task() for task in tasks]
-    failed: list[int] = []
+    with ThreadPoolExecutor(max(1, threads), name) as pool:
+        return run_on(pool, tasks, threads, stopped)
 
-    def run(number: int) -> T:
-        if failed and number > failed[0]:
-            raise CancelledError  # never seen, as the failure comes first
-        try:
-            return tasks[number]()
-        except BaseException:
-            failed.append(number)
-            raise
 
-    pool = ThreadPoolExecutor(threads, name)
+def run_on(pool: Executor, tasks: Sequence[Callable[[], T]], threads: int, stopped: threading.Event | None) -> list[T]:
+    """Run the tasks in that many threads, this one included. Return their results in order, or raise the first error.
+
+    Once one has failed no other starts, since each might wait out a time limit of its own. Once `stopped` is set, the
+    next one fails with CancelledError.
+    """
+    waiting = iter(list(enumerate(tasks)))  # all take from one list: a future for each costs as much as a chunk's read
+    results: dict[int, T] = {}
+    errors: dict[int, BaseException] = {}
+
+    def work() -> None:
+        for number, task in waiting:
+            try:
+                if stopped and stopped.is_set():
+                    raise CancelledError
+                results[number] = task()
+            except BaseException as error:
+                errors[number] = error
+                deque(waiting, maxlen=0)
+
     try:
-        return [future.result() for future in [pool.submit(run, number) for number in range(len(tasks))]]
+        helpers = [pool.submit(work) for _ in range(min(threads, len(tasks)) - 1)]
+        work()
+        for helper in helpers:
+            helper.result()
+        if errors:  # an interrupt comes before any other
+            raise errors[min(errors, key=lambda number: (isinstance(errors[number], Exception), number))]
     finally:
-        pool.shutdown(cancel_futures=True)
+        deque(waiting, maxlen=0)
+        errors.clear()  # their tracebacks hold this frame
+    return [results[number] for number in range(len(tasks))]

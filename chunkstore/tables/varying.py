@@ -12,7 +12,7 @@ import numpy as np
 
 from chunkstore.arrays import images
 from chunkstore.arrays.chunked import ChunkedArray
-from chunkstore.arrays.chunks import ShardDamageError
+from chunkstore.arrays.chunks import SHORT_ROW, ShardDamageError
 from chunkstore.arrays.ragged import Ragged
 from chunkstore.arrays.runs import joined_runs, offsets_of, take_runs
 from chunkstore.arrays.selection import Selection
@@ -27,7 +27,6 @@ from chunkstore.tables.row_index import text_key
 from chunkstore.tables.source import Gather, Reading
 
 _INDEX_SCAN = 1 << 20
-_GATHERED_IN_PLACE = 1024  # rows of fewer bytes are gathered faster from a pool
 
 
 class Entries(NamedTuple):
@@ -175,7 +174,7 @@ class VaryingComponent(Component):
     ) -> Callable[[Ints], Values]:
         """Read one run for each of `rows`, and return the function that copies any of them out, end to end."""
         array, offsets = self.arrays[part], offsets_of(counts)
-        is_long = offsets[-1] * array.row_bytes > _GATHERED_IN_PLACE * len(counts)
+        is_long = offsets[-1] * array.row_bytes > SHORT_ROW * len(counts)
         with _blamed_on(rows, starts, counts):
             if is_long and (mapped := array.locate_runs(starts, counts, reading.spread)):
                 return lambda picks: np.frombuffer(mapped(picks), array.dtype).reshape(-1, *array.row_shape)

@@ -218,9 +218,15 @@ def _collector_paused() -> Iterator[None]:
 @cache
 def _loader() -> Any:
     """One parsed description of S3 for all clients: reading it is most of the cost of making one."""
-    import botocore.loaders
+    from botocore.loaders import Loader, create_loader
 
-    return botocore.loaders.create_loader(os.environ.get("AWS_DATA_PATH"))
+    class QuickLoader(Loader):  # type: ignore[misc]
+        def list_available_services(self, type_name: str) -> list[str]:
+            """By the names of their folders. Looking into each of some 400 takes a third of the time to connect."""
+            return [name for path in self.search_paths if os.path.isdir(path) for name in os.listdir(path)]
+
+    paths = create_loader(os.environ.get("AWS_DATA_PATH")).search_paths
+    return QuickLoader(paths, include_default_search_paths=False)
 
 
 def _version_of(headers: Mapping[str, str]) -> str:

@@ -1,0 +1,39 @@
+"""Joining the chunks that are wanted from a shard into few ranges of its bytes."""
+
+import sys
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from chunkstore.arrays.shard_format import EMPTY
+from chunkstore.arrays.types import Ints
+
+#: Up to this many unwanted bytes between two chunks cost less than another request.
+JOINED_GAP = 8 << 10
+
+
+class Range(NamedTuple):
+    start: int
+    stop: int
+    members: Ints
+
+
+def joined(spans: Ints, longest: int = sys.maxsize) -> list[Range]:
+    """Ranges that cover the lines of an index, but for the empty ones. `members` are the numbers of the lines inside.
+
+    No chunk starts `longest` bytes or more into its range.
+    """
+    members = np.argsort(spans[:, 0], kind="stable")
+    members = members[spans[members, 0] != EMPTY]
+    starts = spans[members, 0]
+    stops = np.maximum.accumulate(starts + spans[members, 1])
+    gaps = np.flatnonzero(starts[1:] > stops[:-1] + JOINED_GAP) + 1
+    ranges = []
+    for first, end in pairwise([0, *gaps.tolist(), len(members)]):
+        while first < end:
+            start = int(starts[first])
+            after = min(end, int(starts.searchsorted(min(start + longest, sys.maxsize))))
+            ranges.append(Range(start, int(stops[after - 1]), members[first:after]))
+            first = after
+    return ranges
