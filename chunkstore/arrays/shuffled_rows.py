@@ -3,6 +3,7 @@
 A short row fetched at random from main memory costs several times what it does as part of a stream.
 """
 
+import math
 from collections.abc import Callable
 from functools import cached_property, partial
 from typing import NamedTuple, TypeAlias
@@ -10,6 +11,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from chunkstore.arrays.chunks import Task
+from chunkstore.arrays.dtypes import raw_bytes
 from chunkstore.arrays.runs import bounds_of_equal
 from chunkstore.arrays.types import Allocate, DType, Ints, Shape, Values
 
@@ -17,7 +19,8 @@ from chunkstore.arrays.types import Allocate, DType, Ints, Shape, Values
 Load: TypeAlias = Callable[[int, int], Values]
 
 _SLAB_BYTES = 2 << 20
-_TILE_BYTES = 1 << 20
+_STREAMS = 8  # slabs that are read side by side: with more, the processor fetches less of each ahead
+_LEAST_ROUNDS = 64  # with fewer rows from each slab, one `take` of them all is faster
 _LONGEST_CHUNK = _SLAB_BYTES // 8
 _LEAST_ROW_BYTES = 32  # a row's indices share the cache with it
 _LEAST_USE = 1 / 4  # of the chunks' rows, below which loading them whole does not pay
@@ -80,50 +83,50 @@ class ShuffledRows:
 
 
 class ShuffledPool:
-    """Rows in slabs of neighbouring lanes, each slab turn by turn. So a few turns are one stretch of each slab."""
+    """Rows dealt in their order to a few slabs, one to each in turn. Gathering a stretch only interleaves the slabs.
+
+    Lanes are visited in bit-reversed order, so those that one slab is dealt are neighbours, and share few chunks.
+    """
 
     def __init__(self, lanes: Lanes, row_shape: Shape, dtype: DType, allocate: Allocate) -> None:
         count, turns = lanes.places.shape
-        row_bytes = max(_LEAST_ROW_BYTES, int(np.prod(row_shape)) * dtype.itemsize)
-        self._width = width = min(count, 1 << max(1, _SLAB_BYTES // (turns * row_bytes)).bit_length() - 1)
-        self._tile_turns = max(1, _TILE_BYTES // (count * row_bytes))
+        self._row_bytes = math.prod(row_shape) * dtype.itemsize
+        fitting = _SLAB_BYTES // (turns * max(_LEAST_ROW_BYTES, self._row_bytes))
+        width = min(count, 1 << max(1, fitting).bit_length() - 1)
         self._slabs = allocate((count // width, turns * width, *row_shape), dtype)
-        self._slab_of_visit, self._place_of_visit = np.divmod(lanes.visits, width)
 
     def tasks(self, chunks: InChunks, load: Load) -> list[Task]:
         """Tasks that fill one slab each."""
 
         def fill(slab: int) -> None:
-            places = chunks.lanes.places[slab * self._width :][: self._width]
+            places = chunks.lanes.places.take(chunks.lanes.visits[slab :: len(self._slabs)], axis=0)
             low, high = int(places.min()) // chunks.size, int(places.max()) // chunks.size + 1
-            picks = (places - low * chunks.size).T.astype(np.intp, order="C")
+            places -= low * chunks.size
+            picks = places.T.astype(np.intp, order="C")
             load(low, high).take(picks.reshape(-1), axis=0, out=self._slabs[slab], mode="clip")
 
         return [partial(fill, slab) for slab in range(len(self._slabs))]
 
     def __call__(self, picks: Ints, allocate: Allocate | None) -> Values:
-        slabs, count, width = self._slabs, len(self._slab_of_visit), self._width
-        out = (allocate or np.empty)((len(picks), *slabs.shape[2:]), slabs.dtype)
-        if len(picks) < 2 * count or not _are_consecutive(picks):
-            turns, visits = np.divmod(picks, count)
-            places = self._slab_of_visit[visits] * slabs.shape[1] + turns * width + self._place_of_visit[visits]
-            return slabs.reshape(-1, *slabs.shape[2:]).take(places, axis=0, out=out, mode="clip")
-        first, stop = int(picks[0]), int(picks[-1]) + 1
-        tile, places = np.empty((len(slabs), self._tile_turns * width, *slabs.shape[2:]), slabs.dtype), self._in_tile
-        rows = tile.reshape(-1, *slabs.shape[2:])
-        for start in range(first - first % count, stop, len(places)):
-            low, high = max(start, first), min(start + len(places), stop)
-            part = slabs[:, start // count * width : -(-high // count) * width]
-            tile[:, : part.shape[1]] = part
-            rows.take(places[low - start : high - start], axis=0, out=out[low - first : high - first], mode="clip")
+        count, row = len(self._slabs), np.dtype((np.void, self._row_bytes))
+        out = (allocate or np.empty)((len(picks), *self._slabs.shape[2:]), self._slabs.dtype)
+        if len(picks) < _LEAST_ROUNDS * count or not _are_consecutive(picks):
+            return self._take(picks, out)
+        first, head = -(-int(picks[0]) // count), -int(picks[0]) % count
+        tail = len(picks) - (len(picks) - head) % count
+        for end in (slice(0, head), slice(tail, len(picks))):
+            if end.start < end.stop:
+                self._take(picks[end], out[end])
+        rounds = raw_bytes(out[head:tail]).view(row).reshape(-1, count)
+        dealt = raw_bytes(self._slabs).view(row).reshape(count, -1)[:, first : first + len(rounds)].T
+        for slab in range(0, count, _STREAMS):
+            rounds[:, slab : slab + _STREAMS] = dealt[:, slab : slab + _STREAMS]
         return out
 
-    @cached_property
-    def _in_tile(self) -> Ints:
-        """Where the rows of a few whole turns lie, once those turns of each slab are copied side by side."""
-        firsts = self._slab_of_visit * (self._tile_turns * self._width) + self._place_of_visit
-        places: Ints = np.arange(self._tile_turns)[:, None] * self._width + firsts
-        return places.reshape(-1)
+    def _take(self, picks: Ints, out: Values) -> Values:
+        rounds, slabs = np.divmod(picks, len(self._slabs))
+        rows = self._slabs.reshape(-1, *self._slabs.shape[2:])
+        return rows.take(slabs * self._slabs.shape[1] + rounds, axis=0, out=out, mode="clip")
 
 
 def suits_slabs(chunk_rows: int, row_bytes: int) -> bool:

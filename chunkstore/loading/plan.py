@@ -66,9 +66,8 @@ class Epoch:
         """About how many bytes each component of a staged window takes. Empty unless rows are short, and so pooled."""
         rows = int(np.diff(self.order.starts).max()) // (self.share.world_size * workers)
         fields = self.source.fields.values() if self.row_bytes < SHORT_ROW else ()
-        return [
-            rows * field.row_bytes for field in fields if field.kind == "fixed" and field.row_bytes <= self.row_bytes
-        ]
+        # A field that is longer than a stored row is made by a transform, and has no pool.
+        return [rows * field.row_bytes for field in fields if field.row_bytes <= self.row_bytes]
 
     def _whole_windows(self, before: Callable[["Epoch", int], None] | None) -> Iterator[Window]:
         starts = self.order.starts

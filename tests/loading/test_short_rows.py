@@ -45,7 +45,6 @@ def assert_loads_as_planned(view):
 @pytest.mark.parametrize(("compress", "mmap"), [(None, True), ("lz4", True), ("zstd", True), ("lz4", False)])
 def test_short_rows_come_in_the_planned_order(view, compress, mmap, tmp_path, monkeypatch):
     monkeypatch.setattr(shuffled_rows, "_SLAB_BYTES", 200_000)
-    monkeypatch.setattr(shuffled_rows, "_TILE_BYTES", 20_000)
     cs.from_arrays(tmp_path, COLUMNS, compress=compress)
     assert_loads_as_planned(VIEWS[view](cs.open(tmp_path, storage_options={"mmap": mmap})))
 
@@ -97,13 +96,13 @@ def test_a_pool_gives_any_picks_as_numpy_does(data, bits, turns, size, seed):
         whole = (chunks.numbers[:, None] * size + np.arange(size)).reshape(-1)
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(shuffled_rows, "_SLAB_BYTES", data.draw(st.integers(1, 9000)))
-            patch.setattr(shuffled_rows, "_TILE_BYTES", data.draw(st.integers(1, 3000)))
+            patch.setattr(shuffled_rows, "_LEAST_ROUNDS", data.draw(st.integers(1, 3)))
             pool = ShuffledPool(chunks.lanes, (), whole.dtype, np.empty)
-        for task in pool.tasks(chunks, lambda start, stop: whole[start * size : stop * size]):
-            task()
-        run = np.arange(*sorted(rng.integers(0, len(rows) + 1, 2)))
-        for picks in (run, run[::-1], rng.permutation(run), np.arange(len(rows))):
-            np.testing.assert_array_equal(pool(picks, None), rows[shuffled.places[picks]])
+            for task in pool.tasks(chunks, lambda start, stop: whole[start * size : stop * size]):
+                task()
+            run = np.arange(*sorted(rng.integers(0, len(rows) + 1, 2)))
+            for picks in (run, run[::-1], rng.permutation(run), np.arange(len(rows))):
+                np.testing.assert_array_equal(pool(picks, None), rows[shuffled.places[picks]])
 
 
 def test_labels_kept_decoded_follow_every_write(tmp_path):
