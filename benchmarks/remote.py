@@ -3,7 +3,7 @@
 The datasets of the local suite lie in MinIO, behind a proxy that adds 30 ms to each request; server, proxy and client
 share the machine's cores. The yardstick downloads the same shards whole with boto3 on 16 threads, into memory or with
 `download_file`, whichever is faster. A cold epoch is shuffled, has default settings and starts in a new process; its
-time and that of its first batch count from `open`. Times are medians of three runs, but `download_file` runs once.
+time and that of its first batch count from `open`. Times are medians of five runs, but `download_file` runs once.
 zarr and litData on the same server are part of `scripts/benchmark peers`.
 """
 
@@ -28,7 +28,7 @@ from tests.servers import processes
 from tests.servers.proxy import Proxy
 
 DELAY = 0.030
-REPEATS = 3
+REPEATS = 5
 
 
 def _serve_proxy(upstream: str, pipe: Any) -> None:
@@ -82,19 +82,26 @@ def download(endpoint: str, keys: list[str], folder: Path | None) -> float:
     return taken
 
 
-def cold_epoch(url: str, endpoint: str, batch_size: int, seed: int) -> tuple[float, float, float]:
-    """Seconds to the first batch and to the last, and the MiB of memory added."""
+def cold_epoch(url: str, endpoint: str, batch_size: int, seed: int) -> tuple[float, float]:
+    """Seconds to the first batch and to the last."""
     processes.s3_client(endpoint)  # as for the yardstick, importing boto3 is not timed
-    with added_memory() as growth:
-        start = time.perf_counter()
-        dataset = cs.open(url, storage_options=processes.s3_options(endpoint))
-        batches = iter(dataset.loader(batch_size, shuffle=True, seed=seed))
-        rows = len(next(batches)["label"])
-        first = time.perf_counter() - start
-        rows += sum(len(batch["label"]) for batch in batches)
-        taken = time.perf_counter() - start
+    start = time.perf_counter()
+    dataset = cs.open(url, storage_options=processes.s3_options(endpoint))
+    batches = iter(dataset.loader(batch_size, shuffle=True, seed=seed))
+    rows = len(next(batches)["label"])
+    first = time.perf_counter() - start
+    rows += sum(len(batch["label"]) for batch in batches)
+    taken = time.perf_counter() - start
     assert rows == len(dataset)
-    return first, taken, growth.mib
+    return first, taken
+
+
+def memory_of_cold_epoch(url: str, endpoint: str, batch_size: int) -> float:
+    """In a run of its own, since sampling takes time that the yardstick does not pay."""
+    processes.s3_client(endpoint)
+    with added_memory() as growth:
+        cold_epoch(url, endpoint, batch_size, 0)
+    return growth.mib
 
 
 def cold(
@@ -108,7 +115,8 @@ def cold(
         times = in_fresh_process(cold_epoch, url, endpoint, workload.batch_size, seed)
         fetched = replies()
         rounds.append((limit, *times, sum(fetched), len(fetched)))
-    to_memory, first, taken, memory, fetched, requests = map(statistics.median, zip(*rounds, strict=True))
+    memory = in_fresh_process(memory_of_cold_epoch, url, endpoint, workload.batch_size)
+    to_memory, first, taken, fetched, requests = map(statistics.median, zip(*rounds, strict=True))
     ours, theirs, files = (per_second(stored / MIB, one, "MiB") for one in (taken, to_memory, to_disk))
     detail = f"{ours} ({per_second(workload.rows, taken)}) against {theirs} into memory and {files} into files"
     name = workload.name
