@@ -128,8 +128,9 @@ def _unchanged(name: str, field: Field, value: Any, number: int) -> Any:
     # Python's own numbers and lists have no width, and are taken if their values fit.
     is_plain = isinstance(value, int | float | list | tuple) and not isinstance(value, np.generic)
     kinds = array.dtype.kind + field.dtype.kind
-    if array.dtype != field.dtype and not (is_plain and kinds in ("ii", "iu", "ff", "if")) and not is_untyped(value):
-        raise _changed(name, number, str(array.dtype), str(field.dtype))
+    dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
+    if dtype != field.dtype and not (is_plain and kinds in ("ii", "iu", "ff", "if")) and not is_untyped(value):
+        raise _changed(name, number, str(dtype), str(field.dtype))
     if not fits(field, array.shape) and not (is_untyped(value) and field.shape[:1] == (None,)):
         raise _changed(name, number, f"of shape {array.shape}", f"of shape {field.shape}")
     return array

@@ -214,3 +214,10 @@ def test_each_random_map_of_a_chain_draws_its_own_numbers(ds):
 def test_the_random_numbers_are_the_same_in_every_release(ds):
     view = ds.take(2).select("id").random_map(lambda row, rng: row | {"draw1": rng.bit_generator.random_raw() >> 40})
     assert [draws(view), draws(view, seed=3, epoch=2)] == [{0: 12130068, 1: 1012219}, {0: 8885647, 1: 15661942}]
+
+
+@pytest.mark.parametrize("batched", [False, True])
+def test_big_endian_results_come_in_native_order(tmp_path, batched):
+    values = np.arange(12, dtype=np.float32).reshape(6, 2)
+    view = cs.from_arrays(tmp_path, {"x": values}).map(lambda row: {"x": row["x"].astype(">f4")}, batched=batched)
+    np.testing.assert_array_equal(view["x", :], values, strict=True)
