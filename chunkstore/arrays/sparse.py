@@ -54,7 +54,7 @@ class Sparse:
             entries = value.tocoo()
             return cls(np.stack(entries.coords, axis=1), entries.data, entries.shape)
         dense = np.asarray(value)
-        return cls(np.argwhere(dense), dense[dense != 0], dense.shape)
+        return cls(np.argwhere(dense), dense[dense.astype(bool)], dense.shape)  # every date differs from the number 0
 
     @classmethod
     def from_rows(cls, counts: Ints, indices: Ints, values: Values, row_shape: Shape) -> "Sparse":

@@ -83,3 +83,10 @@ def test_entries_are_sorted_and_summed_as_in_scipy(entries):
     theirs = scipy.sparse.coo_array((table[:, 2], table[:, :2].T), (4, 5))
     assert_same(sparse, theirs.toarray())
     assert sparse.indices.tolist() == np.argwhere(theirs.toarray()).tolist()
+
+
+@pytest.mark.parametrize("dtype", ["datetime64[s]", "timedelta64[D]"])
+def test_dense_times_keep_only_their_entries(dtype):
+    dense = np.array([[0, 5], [np.iinfo(np.int64).min, 0]]).view(dtype)
+    assert Sparse.of(dense).indices.tolist() == [[0, 1], [1, 0]]
+    assert Sparse.of(dense).to_dense().tobytes() == dense.tobytes()
