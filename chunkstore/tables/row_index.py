@@ -7,7 +7,6 @@ import numpy as np
 
 from chunkstore.arrays.ragged import Ragged
 from chunkstore.arrays.selection import Selection
-from chunkstore.arrays.sparse import Sparse
 from chunkstore.arrays.types import Ints
 from chunkstore.tables.batches import object_array
 from chunkstore.tables.field import Field
@@ -51,17 +50,18 @@ def index_rows(field: Field, length: int, key: Any, read: Callable[[Ints], Any])
         selection = Selection(key, (length, *field.least_shape))
         return selection.to_result(selection.from_rows(read))
     rows, is_single, inside = split_key(key, length, max(1, len(field.shape)))
-    column = read(rows)
     if not inside:
-        return column[0] if is_single else column
-    parts = [_inside(row, inside) for row in column]
-    if field.sparse and not parts:
-        return np.zeros((0, *np.broadcast_to(0, field.least_shape)[inside].shape), field.dtype)
+        return read(rows)[0] if is_single else read(rows)
+    if field.sparse:
+        return _inside_sparse(field, Selection(key, (length, *field.least_shape)), read)
+    first = key[1] if key[0] is Ellipsis and inside[0] is not Ellipsis else key[0]
+    rows, keys = _paired(rows, inside) if np.ndim(first) else (rows, [inside] * len(rows))
+    parts = list(map(_inside, read(rows), keys))
     if is_single:
         return parts[0]
     if field.kind in ("str", "bytes"):
         return object_array(parts)
-    if field.sparse or (parts and not np.ndim(parts[0])):
+    if parts and not np.ndim(parts[0]):
         return np.array(parts, field.dtype)
     return Ragged.from_rows(parts, field.dtype)
 
@@ -75,5 +75,32 @@ def text_key(key: tuple[Any, ...]) -> int | slice:
 def _inside(row: Any, key: tuple[Any, ...]) -> Any:
     if isinstance(row, str | bytes):
         return row[text_key(key)]
-    part = (row.to_dense() if isinstance(row, Sparse) else row)[key]
+    part = row[key]
     return part.copy() if isinstance(part, np.ndarray) else part
+
+
+def _paired(rows: Ints, inside: tuple[Any, ...]) -> tuple[Ints, list[tuple[Any, ...]]]:
+    """Rows that were picked by an array, and a key for each. As in NumPy, all arrays of an index move together."""
+    items: list[Any] = []
+    for item in inside:
+        is_mask = np.ndim(item) and np.asarray(item).dtype == bool
+        items += np.nonzero(item) if is_mask else [item]
+    shapes = [rows.shape, *map(np.shape, items)]
+    if max(map(len, shapes)) > 1 or len(set(shapes) - {(), (1,)}) > 1:
+        raise IndexError(
+            f"Index arrays are paired item by item, which those of the shapes {list(filter(None, shapes))} cannot be. "
+            "For the same part of each row, take() the rows and index with [:, ...]."
+        )
+    rows = np.broadcast_to(rows, np.broadcast_shapes(*shapes)).copy()
+    columns = [np.broadcast_to(item, rows.shape) if np.ndim(item) else [item] * len(rows) for item in items]
+    return rows, list(zip(*columns, strict=True))
+
+
+def _inside_sparse(field: Field, selection: Selection, read: Callable[[Ints], Any]) -> Any:
+    """What the dense array would give, with one row dense at a time."""
+    numbers = np.unique(selection.along(0))
+    rows = dict(zip(numbers.tolist(), read(numbers), strict=True))
+    block = np.zeros(selection.block_shape, field.dtype)
+    for chunk, inside, outside in selection.pieces((1, *field.least_shape)):
+        block[outside] = rows[chunk[0]].to_dense()[None].transpose(selection.axes)[inside]
+    return selection.to_result(block)

@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 import scipy.sparse
 import zarr
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 import chunkstore as cs
+from tests.arrays.indices import any_index
 from tests.varying.common import assert_same, assert_same_rows, counted, rows_in
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*small writes:chunkstore.ChunkstoreWarning")
@@ -211,6 +212,32 @@ def test_single_items_and_slices_of_several_rows(long_rows):
     for key in [("line", 0, 5), ("line", 3, 0), ("line", 0, 0, 0), ("text", 0, 1), ("blob", 1, 0), ("text", 0, [0])]:
         with pytest.raises(IndexError):
             ds[key]
+
+
+@pytest.fixture(scope="module")
+def even_rows(tmp_path_factory):
+    cube = np.random.default_rng(0).integers(0, 3, (4, 3, 2, 5), np.int16)
+    fields = {"sparse": cs.Field((3, 2, 5), "int16", sparse=True), "ragged": cs.Field((None, 2, 5), "int16")}
+    return cs.from_arrays(tmp_path_factory.mktemp("even"), dict.fromkeys(fields, cube), fields=fields), cube
+
+
+@settings(max_examples=200)
+@given(st.data())
+def test_an_index_that_goes_inside_several_rows_pairs_its_arrays_as_numpy_does(even_rows, data):
+    ds, cube = even_rows
+    inside = data.draw(any_index(cube.shape[1:]))
+    assume(any(item is not ... for item in inside) and not any(isinstance(item, bool) for item in inside))
+    rows = data.draw(st.sampled_from([2, slice(None, None, -2), [1], [3, 0], [1, 1, 2], np.arange(4) % 3 == 0]))
+    try:
+        expected = cube[rows, *inside]
+    except IndexError:
+        for name in ["sparse", "ragged"]:
+            with pytest.raises(IndexError):
+                ds[name, rows, *inside]
+        return
+    assert_same(ds["sparse", rows, *inside], expected)
+    if np.ndim(rows) and len(expected) and all(np.ndim(item) < 2 or item.dtype == bool for item in inside):
+        assert_same(np.asarray(ds["ragged", rows, *inside]), expected)
 
 
 @pytest.mark.parametrize(
