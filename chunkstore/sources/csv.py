@@ -198,6 +198,8 @@ def _text_notes(name: str, seen: Evidence, is_given: bool, mind_spaces: bool) ->
     if seen.first_text and looks_like_numbers and not is_given:
         row, cell = seen.first_text
         yield f"{name!r} looks like numbers, but stays text since row {row} (counting from 0) holds {cell[:40]!r}."
+    if seen.values and seen.numbers == seen.values and not (seen.fits or seen.has_codes or is_given):
+        yield f"{name!r} holds numbers, but stays text since their decimal marks differ, or are not the one given."
     if marks := sorted(seen.marks_of_missing - {""}):
         yield f"In the text of {name!r}, {listed(marks)} is taken as missing. To keep it, pass missing=['']."
     if seen.padded and mind_spaces:

@@ -136,6 +136,7 @@ class Evidence:
     # The rest is about text, for warnings.
     numbers: int = 0
     near_numbers: int = 0
+    has_codes: bool = False
     first_text: tuple[int, str] | None = None
     padded: str | None = None
 
@@ -196,6 +197,9 @@ class Evidence:
         is_near = pc.match_substring_regex(
             cells, r"^(\p{Sc} ?-?[\d.,]+|\([\d.,]+\)|-?\d[\d.,]* ?(-|%|\p{Sc}|°?\pL{1,3}))$"
         )
+        if not self.has_codes:
+            numbers = cells.filter(is_number)
+            self.has_codes = not all_match(numbers, f"{POINT.pattern}|{COMMA.pattern}") or any_match(numbers, _ADDRESS)
         self.numbers += pc.sum(is_number).as_py()
         self.near_numbers += pc.sum(is_near).as_py()
         at = pc.index(pc.or_(is_number, absent), False).as_py()

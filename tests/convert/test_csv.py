@@ -244,6 +244,14 @@ def test_files_with_their_own_dialects_and_orders_are_joined_by_name(saved, conv
     assert result.warned("a.csv", "'z'")
 
 
+def test_numbers_whose_decimal_marks_differ_stay_text_with_a_warning(saved, convert, column):
+    joined = convert([saved("a.csv", "n,x\n1,2.5\n"), saved("b.csv", "n;x\n2;0,25\n")])
+    for result in (joined, column(["2.5", "0,25"])):
+        assert result["x"] == ["2.5", "0,25"]
+        assert result.warned("'x'", "decimal mark")
+    assert column(["2.5", "007"]).warnings == column(["192.168.100.200"]).warnings == []
+
+
 def test_training_and_test_files_get_one_schema(saved, convert):
     fields = {"kind": Field((), "uint8", classes=["1", "3", "5"]), "zip": Field((), str), "n": Field((), "int16")}
     train = convert(saved("train.csv", "kind,zip,n,note\n1,10115,,a\n5,20095,2,\n"), fields=fields)
