@@ -68,8 +68,7 @@ class Collator:
             return converted(np.array(values))
         tensors = _tensors(values, numbers, what)
         if len({tensor.shape for tensor in tensors}) == 1:
-            stacked = torch.stack(tensors)
-            return stacked.coalesce() if stacked.is_sparse else stacked
+            return _stacked_sparse(tensors) if tensors[0].is_sparse else torch.stack(tensors)
         if self._pads and not self._are_named:
             raise ValueError(f"The transform makes {what} vary in shape. To pad it, name it: pad={{name: value}}.")
         if len({tensor.shape[1:] for tensor in tensors}) > 1 or tensors[0].is_sparse:
@@ -114,6 +113,14 @@ def _tensors(values: list[Any], numbers: list[int], what: str) -> list[torch.Ten
     for other in others:
         dtype = torch.promote_types(dtype, other)
     return [tensor.to(dtype) for tensor in tensors]
+
+
+def _stacked_sparse(tensors: list[torch.Tensor]) -> torch.Tensor:
+    """Coalesced rows make a coalesced batch. PyTorch would sort it again, which it cannot for uint16 and wider."""
+    rows = [tensor.coalesce() for tensor in tensors]
+    indices = [torch.nn.functional.pad(row.indices(), (0, 0, 1, 0), value=at) for at, row in enumerate(rows)]
+    values, shape = torch.cat([row.values() for row in rows]), (len(rows), *rows[0].shape)
+    return torch.sparse_coo_tensor(torch.cat(indices, 1), values, shape, is_coalesced=True, check_invariants=False)
 
 
 def _padded(tensors: list[torch.Tensor], value: Any) -> tuple[torch.Tensor, torch.Tensor]:

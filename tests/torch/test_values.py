@@ -221,3 +221,12 @@ def test_bad_input_is_named(varied, error, message, use):
 def test_cuda_without_a_gpu_is_named(ds):
     with pytest.raises(RuntimeError, match="finds no CUDA device"):
         fed(ds, batch_size=4, device="cuda")
+
+
+@pytest.mark.parametrize("dtype", ["uint16", "uint64", "bool", "float32"])
+def test_sparse_rows_of_any_type_pass_through_a_transform(tmp_path, dtype):
+    dense = np.array([[0, 1, 1], [0, 0, 0], [1, 0, 0]], dtype)
+    ds = cs.from_arrays(tmp_path, {"x": dense}, fields={"x": cs.Field((3,), dtype, sparse=True)})
+    (batch,) = ds.to_pytorch(lambda row: row["x"], batch_size=3)
+    assert (batch.shape, batch.indices().T.tolist()) == ((3, 3), np.argwhere(dense).tolist())
+    np.testing.assert_array_equal(batch.values().numpy(), np.ones(3, dtype), strict=True)
