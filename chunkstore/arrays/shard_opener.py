@@ -1,6 +1,7 @@
 """Finding and opening an array's shards, and knowing when one has been replaced."""
 
 import secrets
+import weakref
 from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import Any
@@ -23,6 +24,8 @@ from chunkstore.support.lru import LruCache
 # One cache for the process. Each shard costs at least 16 KiB, which holds the maps to 4,096.
 _open_shards: LruCache[OpenShard] = LruCache(64 << 20)
 _LEAST_COST = 16 << 10
+# Openers that have been collected. A finalizer only notes them, since it may run in the middle of a call to the cache.
+_dropped: set[str] = set()
 
 
 class ShardOpener(ChunkReader):
@@ -39,6 +42,10 @@ class ShardOpener(ChunkReader):
         self._complete, self._on_open = complete, on_open
         self._identity = secrets.token_hex(8)
         self._generation = 0
+        weakref.finalize(self, _dropped.add, self._identity)
+        if dropped := _dropped.copy():  # their maps would keep the space of deleted files from the disk
+            _dropped.difference_update(dropped)
+            _open_shards.discard_if(lambda key: key[0] in dropped)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.storage, self.path, self.layout, self._complete, self._on_open)

@@ -1,5 +1,7 @@
+import gc
 import json
 import multiprocessing
+import os
 import pickle
 import shutil
 import subprocess
@@ -299,3 +301,12 @@ def test_importing_and_opening_load_no_framework_and_not_zarr(ds):
 def test_a_missing_extra_gives_the_line_that_installs_it():
     with pytest.raises(ImportError, match=r'pip install "chunkstore\[s3\]"'):
         require("a_module_that_is_not_installed", "s3")
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/maps"), reason="this needs Linux")
+def test_overwritten_datasets_that_were_read_do_not_pile_up_on_the_disk(tmp_path):
+    for number in range(4):
+        gc.collect()
+        assert cs.from_arrays(tmp_path, {"x": np.full(1000, number)}, overwrite=True)["x", 5] == number
+    with open("/proc/self/maps") as maps:
+        assert not [line for line in maps if str(tmp_path) in line and "(deleted)" in line]
