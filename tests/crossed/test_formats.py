@@ -14,10 +14,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from PIL import Image, ImageOps
+from PIL import Image
 
 import chunkstore as cs
 from tests.convert.results import Result, assert_holds_records
+from tests.convert.test_images import upright_rgb
 from tests.convert.test_tfrecord import example, framed
 from tests.crossed.model import flat, on_ranks, plain
 from tests.crossed.places import FORK
@@ -168,13 +169,6 @@ def picture(n, mode="RGB", format="JPEG", orientation=1):
     return file.getvalue()
 
 
-def upright_rgb(data):
-    image = ImageOps.exif_transpose(Image.open(io.BytesIO(data)))
-    if image.mode == "I;16":
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    return np.asarray(image.convert("RGB"))
-
-
 KINDS = [("RGB", "JPEG"), ("L", "JPEG"), ("CMYK", "JPEG"), ("P", "PNG"), ("RGBA", "PNG"), ("I;16", "PNG"), ("L", "PNG")]
 
 
@@ -189,7 +183,7 @@ def test_a_cluttered_folder_of_odd_images_loads_upright_as_rgb(convert):
     rows = flat(zip(*batch.values(), strict=True) for batch in flat(on_ranks(result.dataset.map(dict), 3)))
     assert (sorted(path for _, _, path in rows), result.warnings) == (sorted(images), [])
     for image, label, path in rows:
-        assert (plain(image), "ab"[label]) == (plain(upright_rgb(images[path])), path[0]), path
+        assert (plain(image), "ab"[label]) == (plain(upright_rgb(io.BytesIO(images[path]))), path[0]), path
 
 
 @heavy
