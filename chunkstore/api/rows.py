@@ -3,10 +3,11 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from chunkstore.api.array import VIEW_IS_READ_ONLY
 from chunkstore.api.feeding import Feeding
 from chunkstore.errors import ReadOnlyError
 from chunkstore.storage.urls import Url
-from chunkstore.support.arguments import whole_number
+from chunkstore.support.arguments import flag, whole_number
 from chunkstore.support.progress import Progress
 from chunkstore.tables.field import Field
 from chunkstore.tables.source import Source
@@ -81,9 +82,9 @@ class Rows(Feeding):
 
         Each value of `stratify` is divided by the fractions. Rows with one value of `group` stay together.
         """
-        source = self.source
+        source, shuffle = self.source, flag("shuffle", shuffle)
         splits = rows_of_splits(source, fractions, shuffle, whole_number("seed", seed), stratify, group)
-        if scattered := bool(shuffle) and group is None:
+        if scattered := shuffle and group is None:
             warn_if_split_leaks(source)
         return {name: View(Take(source, rows, pinned=True, scattered=scattered)) for name, rows in splits.items()}
 
@@ -166,14 +167,14 @@ class View(Rows):
         return self._source
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        raise ReadOnlyError("A view is read-only. Assign to the dataset, at the rows that with_index() gives.")
+        raise ReadOnlyError(VIEW_IS_READ_ONLY)
 
     def __repr__(self) -> str:
         return f"<View {self._summary()}>"
 
 
 def source_of(data: Rows) -> Source:
-    """For the adapters, which users may call with anything."""
+    """For the adapters and packing, which users may call with anything."""
     if not isinstance(data, Rows):
         raise TypeError(f"Expected a chunkstore Dataset or View, such as chunkstore.open() gives, not {data!r:.80}.")
     return data.source
