@@ -32,8 +32,8 @@ from chunkstore.storage.base import Blob, Storage, Take, VersionMismatchError
 from chunkstore.support.threads import Lock
 
 # A request costs the client and the server as much as a few megabytes, but one connection is slower than the link.
-_RANGES_WANTED = 64
-_RANGE_BYTES = (4 << 20, 16 << 20)
+_RANGES_WANTED = 32
+_RANGE_BYTES = (8 << 20, 32 << 20)
 
 _openings: "weakref.WeakValueDictionary[tuple[ShardReader, Shape], Lock]" = weakref.WeakValueDictionary()
 _lock = Lock()

@@ -18,7 +18,7 @@ from chunkstore.errors import CorruptionError
 from chunkstore.loading.order import BucketedOrder, WindowedOrder
 from chunkstore.loading.plan import Epoch
 from chunkstore.storage.cache import Cache
-from chunkstore.support.threads import REMOTE_THREADS, run_all
+from chunkstore.support.threads import REMOTE_THREADS, run_all, usable_cores
 from chunkstore.tables.component import Component
 from chunkstore.tables.source import NotReadError, Reading, Source
 from chunkstore.tables.varying import VaryingComponent
@@ -27,6 +27,7 @@ T = TypeVar("T")
 
 _GRACE_SECONDS, _PACE_SECONDS = 1.0, 3.0
 _BYTES_IN_FLIGHT = 128 << 20  # a few long ranges fill a link as well as many short ones
+_REQUESTS_FOR_A_CORE = 4  # a core takes in what about four connections to S3 give, and more only pile up in buffers
 _NOTING_THREADS = 2  # each holds the row numbers of a window
 _RANKS_ON_A_MACHINE = 16
 _SHARE_OF_CACHE = 0.4  # one stretch is read while the next arrives, and eviction clears a little more than it must
@@ -97,7 +98,7 @@ class Prefetcher:
         for downloads in filter(None, self._downloads(epoch, windows)):
             sizes = [download.size for download in downloads]
             pace = _Pace(max(1, sum(sizes)), grace)
-            threads = min(most, max(REMOTE_THREADS // 2, _BYTES_IN_FLIGHT // max(1, *sizes)))
+            threads = min(most, max(_REQUESTS_FOR_A_CORE * max(2, usable_cores()), _BYTES_IN_FLIGHT // max(1, *sizes)))
             self._run([partial(self._download, download, pace) for download in downloads], threads)
             if not pace.is_kept:
                 return False

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from chunkstore.storage.eviction import cost_of, evict
 from chunkstore.storage.locks import unlock_and_close, wait_for_lock
 from chunkstore.storage.mapping import map_file
+from chunkstore.storage.preallocation import preallocate
 from chunkstore.support.arguments import byte_size
 from chunkstore.support.lru import LruCache
 from chunkstore.support.threads import Lock
@@ -166,6 +167,7 @@ class Cache:
             evicted, self._evictions = evictions != self._evictions, evictions
         if evicted:
             unmap_evicted()
+        preallocate(descriptor, size)
         return descriptor
 
     @contextmanager

@@ -4,12 +4,10 @@ import base64
 import gc
 import hashlib
 import html
-import os
 import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cache
 from typing import Any, NamedTuple
 
 from chunkstore.storage.base import Blob, Expect, Take, VersionMismatchError
@@ -130,8 +128,10 @@ class S3Service(Service):
         import botocore.config
         import botocore.session
 
+        from chunkstore.storage.services.aws_models import shared_loader
+
         core = botocore.session.Session(profile=self._profile)
-        core.register_component("data_loader", _loader())
+        core.register_component("data_loader", shared_loader())
         config = botocore.config.Config(
             signature_version=botocore.UNSIGNED if self._anon else None,
             connect_timeout=self._patience,
@@ -213,20 +213,6 @@ def _collector_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
-
-
-@cache
-def _loader() -> Any:
-    """One parsed description of S3 for all clients: reading it is most of the cost of making one."""
-    from botocore.loaders import Loader, create_loader
-
-    class QuickLoader(Loader):  # type: ignore[misc]
-        def list_available_services(self, type_name: str) -> list[str]:
-            """By the names of their folders. Looking into each of some 400 takes a third of the time to connect."""
-            return [name for path in self.search_paths if os.path.isdir(path) for name in os.listdir(path)]
-
-    paths = create_loader(os.environ.get("AWS_DATA_PATH")).search_paths
-    return QuickLoader(paths, include_default_search_paths=False)
 
 
 def _version_of(headers: Mapping[str, str]) -> str:
