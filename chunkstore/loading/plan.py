@@ -5,17 +5,22 @@ import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import TypeAlias
 
 import numpy as np
 
 from chunkstore.arrays.chunks import SHORT_ROW
 from chunkstore.arrays.noise import key_of
 from chunkstore.arrays.shuffled_rows import ShuffledRows
+from chunkstore.arrays.types import Ints
 from chunkstore.loading.options import Options
 from chunkstore.loading.order import LEAST_ROW_BYTES, BucketedOrder, Order, StoredOrder, Window, shuffled_order
 from chunkstore.loading.state import Constants, Place
 from chunkstore.loading.steps import Share, Steps
 from chunkstore.tables.source import Reading, Source, Stage
+
+#: Returns when that window of the epoch can be read. It may be asked twice.
+Wait: TypeAlias = Callable[["Epoch", int], None]
 
 _PART_BYTES = 32 << 20
 _LONG_LANE = 32
@@ -32,11 +37,8 @@ class Epoch:
     row_bytes: int
     buffer: int
 
-    def windows(self, before: Callable[["Epoch", int], None] | None = None) -> Iterator[Window]:
-        """The rows to stage, in turn. Their positions, end to end, are this share's batches.
-
-        `before` is told the number of each of the order's windows before any of its rows are yielded.
-        """
+    def windows(self, wait: Wait = lambda epoch, window: None) -> Iterator[Window]:
+        """The rows to stage, in turn. Their positions, end to end, are this share's batches."""
         is_local = not any(table.folder.storage.remote for table in self.source.tables())
         # In stored order, a local disk is as fast with small parts, which reach the first batch sooner.
         part_bytes = min(
@@ -45,7 +47,7 @@ class Epoch:
         most, batch, grain = part_bytes // max(self.row_bytes, LEAST_ROW_BYTES), self.share.batch_size, self.order.grain
         # Where chunks are short, a part ends with a batch instead of a chunk: one that spans two parts is copied twice.
         unit = batch if grain is None or max(batch, 16 * grain) <= most else grain
-        windows, done = self._whole_windows(before), 0
+        windows, done = self._whole_windows(wait), 0
         if grain == 1 and unit == batch and is_local and len(self.order.starts) > 2:
             windows = _in_whole_batches(windows, batch)
         for window in windows:
@@ -69,21 +71,24 @@ class Epoch:
         # A field that is longer than a stored row is made by a transform, and has no pool.
         return [rows * field.row_bytes for field in fields if field.row_bytes <= self.row_bytes]
 
-    def _whole_windows(self, before: Callable[["Epoch", int], None] | None) -> Iterator[Window]:
+    def _whole_windows(self, wait: Wait) -> Iterator[Window]:
         starts = self.order.starts
         for number in range(max(0, int(starts.searchsorted(self.position, "right")) - 1), len(starts) - 1):
-            start, stop = starts[number : number + 2].tolist()
-            positions = self.share.positions(start, stop)
+            positions = self.share.positions(*starts[number : number + 2].tolist())
             if not len(positions):
                 continue
-            if before:
-                before(self, number)
-            if not isinstance(positions, range):
-                yield self.order.window(number, positions - start)
-            elif len(positions) < stop - start:
-                yield self.order.window(number).only(slice(positions.start - start, positions.stop - start))
-            else:
-                yield self.order.window(number)
+            if isinstance(self.order, BucketedOrder):  # which reads the rows' lengths
+                wait(self, number)
+            window = self._window(number, positions)
+            wait(self, number)
+            yield window
+
+    def _window(self, number: int, positions: range | Ints) -> Window:
+        start, stop = self.order.starts[number : number + 2].tolist()
+        if not isinstance(positions, range):
+            return self.order.window(number, positions - start)
+        window, part = self.order.window(number), slice(positions.start - start, positions.stop - start)
+        return window.only(part) if len(positions) < stop - start else window
 
     def _shuffles_lanes(self, window: Window) -> bool:
         """Whether the rows are short and many enough that it pays to shuffle each lane while staging it."""
