@@ -14,7 +14,7 @@ import psutil
 
 T = TypeVar("T")
 
-PATIENCE = 45
+PATIENCE = 90
 
 
 class MeasurementError(Exception):

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -18,15 +18,14 @@ from chunkstore.loading.order import Window
 from chunkstore.loading.plan import Epoch, Plan
 from chunkstore.loading.prefetch import Prefetcher
 from chunkstore.loading.recycler import keep_freed_batches, recycler_for
-from chunkstore.support.threads import REMOTE_THREADS, run_on, usable_cores
+from chunkstore.loading.sizing import Sizing
+from chunkstore.support.threads import REMOTE_THREADS, run_on
 from chunkstore.tables.batches import Batch, join_batches
 from chunkstore.tables.source import Reading, Source, Stage
 
 T = TypeVar("T")
 
-_GROUP_BYTES = 8 << 20
 _GROUP_BATCHES = 256
-_LEAST_GROUP_ROW_BYTES = 256  # short rows gain nothing from more than some 30,000 in a group
 _THREAD_PREFIX = "chunkstore-load"
 
 
@@ -52,6 +51,12 @@ class _Staged(NamedTuple):
 
     def gather(self, places: range, allocate: Allocate | None = None) -> Batch:
         return self.stage.gather(self.window.picks_at(places), allocate)
+
+
+class _Queued(NamedTuple, Generic[T]):
+    is_current: Future[None]
+    result: Future[T]
+    takes_room: bool
 
 
 def read_groups(
@@ -90,13 +95,9 @@ class _Engine(Generic[T]):
         source, options = plan.source, plan.options
         self._epochs, self._finish, self._allocate = epochs, finish, allocate
         self._tables, self._half_buffer = source.tables(), options.buffer // 2
-        computes = source.computes([name for name in source.names if name not in encoded])
-        threads = options.threads or max(1, min(usable_cores(), 16 if computes else 8) // workers)
-        row_bytes = max(source.gathered_bytes, _LEAST_GROUP_ROW_BYTES)
-        fitting = int(min(_GROUP_BYTES, options.buffer / 16) / (workers * row_bytes * options.batch_size))
-        self._group_batches = 1 if computes else max(1, min(most_batches, fitting))
+        self._sizing, self._workers = Sizing.of(plan, workers, most_batches, encoded), workers
+        threads = self._sizing.threads
         is_remote = any(table.folder.storage.remote for table in self._tables)
-        self._threads, self._workers = threads, workers
         self._filler_count = 2 * REMOTE_THREADS if is_remote else threads
         self._fillers = ThreadPoolExecutor(self._filler_count, _THREAD_PREFIX)
         self._stager = ThreadPoolExecutor(1, _THREAD_PREFIX)
@@ -109,22 +110,23 @@ class _Engine(Generic[T]):
         self._stopped = threading.Event()
         self._prefetcher = Prefetcher(source, _THREAD_PREFIX, self._stopped)
         self._process = os.getpid()
-        # Large batches that only need copying are made barely ahead, so that their memory stays in the cache.
-        self._room = threading.Semaphore(threads + 1 + bool(computes or fitting))
+        self._room = threading.Semaphore(self._sizing.ahead)
+        self._spare = self._sizing.spare if is_remote and not allocate else 0
         # The check that the dataset is still there, for the latest epoch. Reading goes on, but no result passes it.
         self._is_current: Future[None] = Future()
         self._is_current.set_result(None)
-        self._results: queue.SimpleQueue[tuple[Future[None], Future[T]] | None] = queue.SimpleQueue()
+        self._results: queue.SimpleQueue[_Queued[T] | None] = queue.SimpleQueue()
 
     def start(self) -> None:
         keep_freed_batches()
         self._dispatcher.start()
 
     def results(self) -> Iterator[T]:
-        while (futures := self._results.get()) is not None:
-            futures[0].result()
-            result = futures[1].result()
-            self._room.release()
+        while (queued := self._results.get()) is not None:
+            queued.is_current.result()
+            result = queued.result.result()
+            if queued.takes_room:
+                self._room.release()
             yield result
 
     def stop(self) -> None:
@@ -151,7 +153,7 @@ class _Engine(Generic[T]):
             last = Future()
             last.set_exception(error)
         if not self._stopped.is_set():
-            self._results.put((self._is_current, last) if last else None)
+            self._results.put(_Queued(self._is_current, last, False) if last else None)
 
     def _gather_all(self) -> None:
         fetch = self._prefetcher.wait_for
@@ -163,25 +165,29 @@ class _Engine(Generic[T]):
         while (staged := upcoming.result()) is not None:
             length = staged.window.length
             is_large = length * staged.epoch.row_bytes > 1.25 * self._half_buffer
+            # While a pass waits for its first check, groups pile up in place of the second window.
+            spare = self._spare if epoch is None and not is_large else 0
             if not is_large:
-                upcoming = self._stager.submit(self._stage_next, windows, running)
+                upcoming = self._stager.submit(self._stage_next, windows, [staged.is_current] if spare else running)
             if staged.epoch is not epoch:
                 epoch, sizes = staged.epoch, staged.epoch.share.batch_sizes()
             at, running = 0, []
             while at < length:
                 if not parts:  # a group that spans two windows is copied twice, so it is one batch alone
                     fitting = (length - at) // staged.epoch.share.batch_size
-                    group = list(itertools.islice(sizes, max(1, min(self._group_batches, fitting))))
+                    group = list(itertools.islice(sizes, max(1, min(self._sizing.group_batches, fitting))))
                     wanted = sum(group)
                 places = range(at, min(at + wanted, length))
                 at, wanted = places.stop, wanted - len(places)
                 if wanted:
                     parts.append(staged.gather(places))
                     continue
-                self._room.acquire()
+                spare = -1 if staged.is_current.done() else spare - 1
+                if spare < 0:
+                    self._room.acquire()
                 result = self._gatherers.submit(self._gather, parts, staged, places, group)
                 running, parts = [*(one for one in running if not one.done()), result], []
-                self._results.put((staged.is_current, result))
+                self._results.put(_Queued(staged.is_current, result, spare < 0))
             del staged
             if is_large:  # data that fills the whole buffer leaves no room to stage the next epoch meanwhile
                 upcoming = self._stager.submit(self._stage_next, windows, running)
@@ -199,8 +205,8 @@ class _Engine(Generic[T]):
         for table in self._tables:
             table.check_current()
 
-    def _stage_next(self, windows: Iterator[tuple[Epoch, Window]], running: list[Future[T]]) -> _Staged | None:
-        """Stage the next window, once the batches that still use the one before last are gathered."""
+    def _stage_next(self, windows: Iterator[tuple[Epoch, Window]], running: list[Future[Any]]) -> _Staged | None:
+        """Stage the next window, once `running` has ended: the gathers that still use the one before last."""
         epoch, window = next(windows, (None, None))
         if epoch is None or window is None:
             return None
@@ -227,7 +233,7 @@ class _Engine(Generic[T]):
         return stage
 
     def _spread(self, tasks: Sequence[Task]) -> None:
-        threads = self._threads if isinstance(tasks, LocalTasks) else self._filler_count
+        threads = self._sizing.threads if isinstance(tasks, LocalTasks) else self._filler_count
         run_on(self._fillers, tasks, threads, self._stopped)
 
     def _gather(self, parts: list[Batch], staged: _Staged, places: range, sizes: list[int]) -> T:

@@ -203,3 +203,25 @@ def test_no_cached_batch_is_handed_out_once_the_dataset_has_been_replaced(reques
     cs.from_arrays(url, {"x": -np.arange(600)}, storage_options=options, overwrite=True)
     with pytest.raises(cs.ConflictError, match="overwritten"):
         next(iter(loader))
+
+
+def test_while_the_first_check_is_awaited_batches_pile_up_only_within_the_buffer(s3_url, s3_proxy, tmp_path):
+    x = np.arange(4096 * 256, dtype="int32").reshape(4096, 256)
+    cs.from_arrays(s3_url, {"x": x})
+    loader = cs.open(s3_url, cache=tmp_path).loader(64, buffer="1MiB", threads=1)
+    list(loader)
+    made, has_piled_up, made_meanwhile = [], threading.Event(), []
+
+    def finish(group):
+        made.append(group)
+        if len(made) == 8:  # half the buffer, where three are the usual lead
+            has_piled_up.set()
+        return group.columns["x"]
+
+    def hold_the_check(_):
+        has_piled_up.wait(20)
+        made_meanwhile.append(len(made))
+
+    s3_proxy.fault = hold_the_check
+    np.testing.assert_array_equal(np.concatenate(list(read_groups(loader.next_plan(), finish))), x)
+    assert made_meanwhile == [8]

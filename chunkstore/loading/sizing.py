@@ -1,0 +1,33 @@
+"""How many threads read a plan, and how far they go ahead. None of it changes the order."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from chunkstore.loading.plan import Plan
+from chunkstore.support.threads import usable_cores
+
+_GROUP_BYTES = 8 << 20
+_LEAST_GROUP_ROW_BYTES = 256  # short rows gain nothing from more than some 30,000 in a group
+
+
+class Sizing(NamedTuple):
+    threads: int
+    #: How many batches are gathered together.
+    group_batches: int
+    #: How many groups may be made before they are asked for.
+    ahead: int
+    #: How many more fit in the half of the buffer that a second window would take.
+    spare: int
+
+    @classmethod
+    def of(cls, plan: Plan, workers: int, most_batches: int, encoded: Sequence[str]) -> "Sizing":
+        source, options = plan.source, plan.options
+        computes = source.computes([name for name in source.names if name not in encoded])
+        threads = options.threads or max(1, min(usable_cores(), 16 if computes else 8) // workers)
+        if computes:
+            return cls(threads, 1, threads + 2, 0)
+        step_bytes = workers * max(source.gathered_bytes, _LEAST_GROUP_ROW_BYTES) * options.batch_size
+        fitting = int(min(_GROUP_BYTES, options.buffer / 16) / step_bytes)
+        batches = max(1, min(most_batches, fitting))
+        # Large batches that only need copying are made barely ahead, so that their memory stays in the cache.
+        return cls(threads, batches, threads + 1 + bool(fitting), int(options.buffer / 2 / (batches * step_bytes)))
