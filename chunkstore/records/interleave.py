@@ -7,6 +7,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Any, Generic, TypeAlias, TypeVar
 
+from chunkstore.support.arguments import flag
 from chunkstore.support.threads import usable_cores
 
 T = TypeVar("T")
@@ -19,7 +20,7 @@ AUTOTUNE = -1
 
 @dataclass(frozen=True)
 class Interleaving:
-    """The options of an interleave. A bad one, or a bad mixture, raises ValueError."""
+    """The options of an interleave. A bad number, or a bad mixture, raises ValueError."""
 
     num_parallel_reads: int | None = None
     num_parallel_calls: int | None = None
@@ -38,6 +39,7 @@ class Interleaving:
             )
         if _whole(self.block_length) < 1:
             raise ValueError(f"block_length must be a positive whole number, not {self.block_length!r}.")
+        flag("deterministic", self.deterministic)
 
     @property
     def cycle_length(self) -> int:

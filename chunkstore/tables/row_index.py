@@ -83,7 +83,9 @@ def _paired(rows: Ints, inside: tuple[Any, ...]) -> tuple[Ints, list[tuple[Any, 
     """Rows that were picked by an array, and a key for each. As in NumPy, all arrays of an index move together."""
     items: list[Any] = []
     for item in inside:
-        is_mask = np.ndim(item) and np.asarray(item).dtype == bool
+        is_mask = np.asarray(item).dtype == bool
+        if is_mask and not np.ndim(item):
+            raise IndexError(f"{item} cannot be paired with a list of varying rows. For a new axis, use None.")
         items += np.nonzero(item) if is_mask else [item]
     shapes = [rows.shape, *map(np.shape, items)]
     if max(map(len, shapes)) > 1 or len(set(shapes) - {(), (1,)}) > 1:

@@ -76,6 +76,11 @@ def test_a_bad_option_is_a_value_error_at_the_call(options):
         records.read("absent", **options)
 
 
+def test_text_is_not_taken_for_a_flag():
+    with pytest.raises(TypeError, match="deterministic"):
+        records.read("absent", deterministic="no")
+
+
 def test_a_missing_file_is_an_error_at_the_call(tmp_path):
     with pytest.raises(FileNotFoundError, match="absent"):
         records.read([*numbered_files(tmp_path, [1]), tmp_path / "absent"])

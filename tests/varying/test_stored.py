@@ -240,6 +240,11 @@ def test_an_index_that_goes_inside_several_rows_pairs_its_arrays_as_numpy_does(e
         assert_same(np.asarray(ds["ragged", rows, *inside]), expected)
 
 
+def test_a_bare_flag_beside_a_list_of_ragged_rows_is_refused(even_rows):
+    with pytest.raises(IndexError, match="True cannot be paired"):
+        even_rows[0]["ragged", [0, 1], True]
+
+
 @pytest.mark.parametrize(
     "through",
     [lambda ds: ds, lambda ds: ds.take([0, 1, 2]).with_index().select(*ds.keys()), lambda ds: cs.concat([ds, ds])],
