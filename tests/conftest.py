@@ -29,6 +29,13 @@ def pytest_collection():
         gc.enable()
 
 
+@pytest.fixture(scope="module", autouse=True)
+def no_garbage_for_later_forks():
+    """TensorFlow aborts a forked process that collects one of its parent's iterators."""
+    yield
+    gc.collect()
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     """Real files from other writers, which are kept beside the checkout."""
