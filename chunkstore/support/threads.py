@@ -48,7 +48,7 @@ def usable_cores() -> int:
 def run_all(
     tasks: Sequence[Callable[[], T]], threads: int, name: str = "chunkstore", stopped: threading.Event | None = None
 ) -> list[T]:
-    """`run_on` threads of its own. None outlives the call, even after an error."""
+    """As `run_on`, with a pool of its own. No thread outlives the call, even after an error."""
     if (threads <= 1 or len(tasks) <= 1) and not stopped:
         return [task() for task in tasks]
     with ThreadPoolExecutor(max(1, threads), name) as pool:
