@@ -13,8 +13,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from chunkstore.arrays.chunks import LocalTasks, Task
-from chunkstore.arrays.types import Allocate
-from chunkstore.loading.order import Window
+from chunkstore.arrays.types import Allocate, Values
+from chunkstore.loading.order import Window, picks_at
 from chunkstore.loading.plan import Epoch, Plan
 from chunkstore.loading.prefetch import Prefetcher
 from chunkstore.loading.recycler import keep_freed_batches, recycler_for
@@ -47,10 +47,12 @@ class _Staged(NamedTuple):
     epoch: Epoch
     is_current: Future[None]
     stage: Stage
-    window: Window
+    # Not the whole window, whose row numbers and lanes take 12 bytes a row and are of no more use.
+    picks: Values | None
+    length: int
 
     def gather(self, places: range, allocate: Allocate | None = None) -> Batch:
-        return self.stage.gather(self.window.picks_at(places), allocate)
+        return self.stage.gather(picks_at(self.picks, places), allocate)
 
 
 class _Queued(NamedTuple, Generic[T]):
@@ -163,7 +165,7 @@ class _Engine(Generic[T]):
         parts: list[Batch] = []  # of a group that began in earlier windows
         running: list[Future[T]] = []
         while (staged := upcoming.result()) is not None:
-            length = staged.window.length
+            length = staged.length
             is_large = length * staged.epoch.row_bytes > 1.25 * self._half_buffer
             # While a pass waits for its first check, groups pile up in place of the second window.
             spare = self._spare if epoch is None and not is_large else 0
@@ -213,7 +215,7 @@ class _Engine(Generic[T]):
         while running:
             with suppress(BaseException):
                 running.pop().exception()
-        return _Staged(epoch, self._is_current, self._stage(epoch, window), window)
+        return _Staged(epoch, self._is_current, self._stage(epoch, window), window.picks, window.length)
 
     def _stage(self, epoch: Epoch, window: Window) -> Stage:
         if window.lanes is not None:

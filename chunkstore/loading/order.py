@@ -45,12 +45,6 @@ class Window(NamedTuple):
         """The same order, with no `lanes`."""
         return self if self.lanes is None else Window(self.rows, self.lanes.dealt())
 
-    def picks_at(self, places: range) -> Ints:
-        """What to pick from this window's stage for those of its positions. With `lanes`, the stage deals them."""
-        if self.picks is None:
-            return np.arange(places.start, places.stop)
-        return self.picks[places.start : places.stop].astype(np.int64, copy=False)
-
     def in_order(self) -> Ints:
         picks = self.plain().picks
         return self.rows if picks is None else self.rows[picks]
@@ -63,6 +57,13 @@ class Window(NamedTuple):
         needed = np.zeros(len(self.rows), bool)
         needed[picks] = True
         return Window(self.rows[needed], (needed.cumsum(dtype=picks.dtype) - 1)[picks])
+
+
+def picks_at(picks: Values | None, places: range) -> Ints:
+    """What to pick from a window's stage for those of its positions, given its `picks`."""
+    if picks is None:
+        return np.arange(places.start, places.stop)
+    return picks[places.start : places.stop].astype(np.int64, copy=False)
 
 
 class Order(ABC):

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from chunkstore.loading.order import picks_at
 from chunkstore.loading.plan import Plan
 from chunkstore.loading.steps import Share, Steps
 from chunkstore.tables.batches import Batch
@@ -26,7 +27,7 @@ class Stretch:
         for window in dataclasses.replace(epoch, share=share, position=self.start).windows():
             stage, places = epoch.stage(window, Reading().with_encoded(self.encoded)), range(window.length)
             for at in places[::size]:
-                yield stage.gather(window.picks_at(places[at : at + size]))
+                yield stage.gather(picks_at(window.picks, places[at : at + size]))
             if not (left := left - len(places)):
                 break
         for table in epoch.source.tables():
