@@ -20,7 +20,7 @@ from chunkstore.arrays.chunks import (
 from chunkstore.arrays.dtypes import raw_bytes
 from chunkstore.arrays.open_shard import OpenShard
 from chunkstore.arrays.ranges import joined
-from chunkstore.arrays.runs import bounds_of_equal, distinct
+from chunkstore.arrays.runs import distinct
 from chunkstore.arrays.shard_format import EMPTY
 from chunkstore.arrays.shard_opener import ShardOpener
 from chunkstore.arrays.types import Ints, Shape, Values
@@ -122,7 +122,7 @@ class ShardReader(ShardOpener):
                 located.addresses[places[offsets == EMPTY]] = self._blank.ctypes.data
                 located.owners.append(self._blank)
             if len(new := entries[~opened.checked[entries]]):
-                new = new[bounds_of_equal(new)[:-1]]
+                new = distinct(new)
                 tasks += [partial(self._check, shard, opened, new[at : at + most]) for at in range(0, len(new), most)]
         spread(tasks)
         return located

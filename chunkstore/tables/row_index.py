@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from chunkstore.arrays.ragged import Ragged
+from chunkstore.arrays.runs import distinct
 from chunkstore.arrays.selection import Selection
 from chunkstore.arrays.types import Ints
 from chunkstore.tables.batches import object_array
@@ -100,7 +101,7 @@ def _paired(rows: Ints, inside: tuple[Any, ...]) -> tuple[Ints, list[tuple[Any, 
 
 def _inside_sparse(field: Field, selection: Selection, read: Callable[[Ints], Any]) -> Any:
     """What the dense array would give, with one row dense at a time."""
-    numbers = np.unique(selection.along(0))
+    numbers = distinct(selection.along(0))
     rows = dict(zip(numbers.tolist(), read(numbers), strict=True))
     block = np.zeros(selection.block_shape, field.dtype)
     for chunk, inside, outside in selection.pieces((1, *field.least_shape)):
