@@ -7,8 +7,8 @@ from chunkstore.api.array import Array
 from chunkstore.api.dataset import Dataset
 from chunkstore.api.functions import concat, create, delete, from_arrays, from_rows, mix, open
 from chunkstore.api.rows import View
-from chunkstore.arrays.ragged import Ragged
-from chunkstore.arrays.sparse import Sparse
+from chunkstore.columns.ragged import Ragged
+from chunkstore.columns.sparse import Sparse
 from chunkstore.errors import (
     ChunkstoreError,
     ChunkstoreWarning,
@@ -17,11 +17,11 @@ from chunkstore.errors import (
     FormatError,
     ReadOnlyError,
 )
+from chunkstore.kinds.field import Field
 from chunkstore.loading.loader import Loader
 from chunkstore.storage.base import Storage
 from chunkstore.storage.local import LocalStorage
 from chunkstore.storage.memory import MemoryStorage
-from chunkstore.tables.field import Field
 
 if TYPE_CHECKING:
     from chunkstore import packing, records

@@ -18,6 +18,16 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the tests marked slow, as CI does")
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in () if config.getoption("--slow") else items:
+        if item.get_closest_marker("slow"):
+            item.add_marker(pytest.mark.skip(reason="slow: pass --slow"))
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_collection():
     """Keep the frameworks, which the test modules import, out of the garbage collector's slow full passes."""

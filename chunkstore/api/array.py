@@ -9,17 +9,17 @@ from numpy.typing import DTypeLike
 from chunkstore.api.attrs import Attrs
 from chunkstore.arrays.dtypes import dtype_name
 from chunkstore.arrays.types import DType, Values
+from chunkstore.columns.batches import object_array
 from chunkstore.errors import ReadOnlyError
+from chunkstore.kinds.field import Field
 from chunkstore.storage.base import Storage
 from chunkstore.support.extras import require
-from chunkstore.tables.assigner import Assigner
-from chunkstore.tables.batches import object_array
-from chunkstore.tables.field import Field
 from chunkstore.tables.folder import Folder
 from chunkstore.tables.row_index import split_key
 from chunkstore.tables.source import Reading, Source
-from chunkstore.tables.store import Store, open_array
 from chunkstore.views.derived import Select
+from chunkstore.writing.assigner import Assigner
+from chunkstore.writing.store import Store, open_array
 
 VIEW_IS_READ_ONLY = "A view is read-only. Assign to the dataset, at the rows that with_index() gives."
 

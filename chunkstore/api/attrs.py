@@ -5,7 +5,7 @@ from collections.abc import Iterator, MutableMapping
 from typing import Any
 
 from chunkstore.arrays.documents import Document
-from chunkstore.tables.store import Store
+from chunkstore.writing.store import Store
 
 
 class Attrs(MutableMapping[str, Any]):

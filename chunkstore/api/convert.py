@@ -8,19 +8,19 @@ from typing import Any
 from chunkstore.api.dataset import Dataset, dataset_of
 from chunkstore.api.saving import overlap
 from chunkstore.errors import ConflictError
-from chunkstore.sources.base import Batch, Request, Source, WrongGuessError
-from chunkstore.sources.files import Locations, Options, storage_for
-from chunkstore.sources.fitting import Storing, fitted
-from chunkstore.sources.formats import Input
+from chunkstore.importers.base import Batch, Request, Source, WrongGuessError
+from chunkstore.importers.files import Locations, Options, storage_for
+from chunkstore.importers.fitting import Storing, fitted
+from chunkstore.importers.formats import Input
+from chunkstore.kinds.field import Field
 from chunkstore.storage.base import Storage
 from chunkstore.storage.urls import Url
 from chunkstore.support.progress import Progress
 from chunkstore.support.warn import warn
-from chunkstore.tables.creation import check_destination, write_table
 from chunkstore.tables.description import check_fields
-from chunkstore.tables.driver import write_parts
-from chunkstore.tables.field import Field
 from chunkstore.tables.folder import Folder
+from chunkstore.writing.creation import check_destination, write_table
+from chunkstore.writing.driver import write_parts
 
 
 def convert(

@@ -8,17 +8,17 @@ from chunkstore.api.array import Array, checked_storage, is_writable
 from chunkstore.api.attrs import Attrs
 from chunkstore.api.indexing import shared_prefix
 from chunkstore.api.rows import Rows
+from chunkstore.kinds.field import Field
 from chunkstore.storage.base import CacheOption, Storage
 from chunkstore.support.arguments import whole_number
-from chunkstore.tables.appender import check_names
-from chunkstore.tables.assigner import Assigner
-from chunkstore.tables.field import Field
 from chunkstore.tables.folder import TIMEOUT, Folder
 from chunkstore.tables.inference import compressed, field_of_column
 from chunkstore.tables.source import Source
-from chunkstore.tables.store import Store
 from chunkstore.tables.table import Table
-from chunkstore.tables.writer import Writer
+from chunkstore.writing.appender import check_names
+from chunkstore.writing.assigner import Assigner
+from chunkstore.writing.store import Store
+from chunkstore.writing.writer import Writer
 
 
 class Dataset(Rows):

@@ -11,20 +11,20 @@ from chunkstore.api.dataset import Dataset, dataset_of
 from chunkstore.api.given_rows import GivenRows
 from chunkstore.api.rows import Rows, View
 from chunkstore.api.saving import batches_to_save, check_apart, saved_fields
+from chunkstore.kinds.field import Field
 from chunkstore.storage.base import CacheOption
 from chunkstore.storage.urls import Url, storage_at
 from chunkstore.support.arguments import whole_number
 from chunkstore.support.extras import require
 from chunkstore.support.progress import Progress
-from chunkstore.tables.appender import common_length
-from chunkstore.tables.creation import delete_table, write_table
 from chunkstore.tables.description import check_fields
-from chunkstore.tables.field import Field
 from chunkstore.tables.folder import TIMEOUT, Folder
 from chunkstore.tables.inference import compressed, field_of_column
 from chunkstore.tables.source import Source
 from chunkstore.views.concat import Concat
 from chunkstore.views.mixed import Mix
+from chunkstore.writing.appender import common_length
+from chunkstore.writing.creation import delete_table, write_table
 
 StorageOptions = Mapping[str, Any] | None
 

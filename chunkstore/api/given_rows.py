@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from chunkstore.arrays.dtypes import unwrap_bfloat16
-from chunkstore.arrays.images import is_picture
-from chunkstore.tables.appender import check_names
-from chunkstore.tables.field import Field
+from chunkstore.kinds.field import Field
+from chunkstore.kinds.images import is_picture
 from chunkstore.tables.inference import field_of_rows, row_as_array
 from chunkstore.tables.packed import is_sparse
+from chunkstore.writing.appender import check_names
 
 Columns = dict[str, list[Any]]
 

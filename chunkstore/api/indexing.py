@@ -9,8 +9,8 @@ import numpy as np
 
 from chunkstore.api.array import ViewArray
 from chunkstore.arrays.types import DType
-from chunkstore.tables.batches import Row, rows_of
-from chunkstore.tables.field import Field
+from chunkstore.columns.batches import Row, rows_of
+from chunkstore.kinds.field import Field
 from chunkstore.tables.row_index import split_key
 from chunkstore.tables.source import Source
 

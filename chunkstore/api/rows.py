@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 from chunkstore.api.array import VIEW_IS_READ_ONLY
 from chunkstore.api.feeding import Feeding
 from chunkstore.errors import ReadOnlyError
+from chunkstore.kinds.field import Field
 from chunkstore.storage.urls import Url
 from chunkstore.support.arguments import flag, whole_number
 from chunkstore.support.progress import Progress
-from chunkstore.tables.field import Field
 from chunkstore.tables.source import Source
 from chunkstore.views.choosing import rows_kept, rows_of_splits, rows_taken
 from chunkstore.views.derived import Select, Take, WithIndex

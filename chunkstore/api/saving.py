@@ -7,6 +7,8 @@ from typing import Any
 
 from chunkstore.api.dataset import Dataset, dataset_of
 from chunkstore.arrays.documents import Document
+from chunkstore.columns.batches import Batch
+from chunkstore.kinds.field import Field
 from chunkstore.loading.engine import read_groups
 from chunkstore.loading.loader import Loader
 from chunkstore.loading.options import Options
@@ -17,13 +19,11 @@ from chunkstore.storage.urls import Url, storage_at
 from chunkstore.support.arguments import whole_number
 from chunkstore.support.progress import Progress
 from chunkstore.tables import design
-from chunkstore.tables.batches import Batch
-from chunkstore.tables.creation import write_table
-from chunkstore.tables.driver import write_parts
-from chunkstore.tables.field import Field
 from chunkstore.tables.inference import compressed
-from chunkstore.tables.job import MOST_TASKS
 from chunkstore.tables.source import Source
+from chunkstore.writing.creation import write_table
+from chunkstore.writing.driver import write_parts
+from chunkstore.writing.job import MOST_TASKS
 
 _SHUFFLE_BYTES, _PLAIN_BYTES = 256 << 20, 64 << 20
 _BATCH_BYTES = 4 << 20

@@ -9,7 +9,7 @@ import numpy as np
 
 from chunkstore.api.summary.text import Unread
 from chunkstore.arrays.dtypes import dtype_name
-from chunkstore.arrays.sparse import Sparse
+from chunkstore.columns.sparse import Sparse
 
 _MOST_VALUES = 10_000
 

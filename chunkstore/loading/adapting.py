@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from chunkstore.columns.batches import Batch, rows_of
 from chunkstore.loading.options import Options, check_rank
 from chunkstore.support.arguments import buffer_bytes
-from chunkstore.tables.batches import Batch, rows_of
 from chunkstore.tables.source import Source
 from chunkstore.views.derived import WithIndex
 from chunkstore.views.mapped import call_on_row

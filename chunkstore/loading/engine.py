@@ -14,13 +14,13 @@ import numpy as np
 
 from chunkstore.arrays.chunks import LocalTasks, Task
 from chunkstore.arrays.types import Allocate, Values
+from chunkstore.columns.batches import Batch, join_batches
 from chunkstore.loading.order import Window, picks_at
 from chunkstore.loading.plan import Epoch, Plan
 from chunkstore.loading.prefetch import Prefetcher
 from chunkstore.loading.recycler import keep_freed_batches, recycler_for
 from chunkstore.loading.sizing import Sizing
 from chunkstore.support.threads import REMOTE_THREADS, run_on
-from chunkstore.tables.batches import Batch, join_batches
 from chunkstore.tables.source import Reading, Source, Stage
 
 T = TypeVar("T")

@@ -5,6 +5,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from chunkstore.columns.batches import Batch
 from chunkstore.loading.engine import Group, read_groups
 from chunkstore.loading.options import Options
 from chunkstore.loading.padding import Padding
@@ -13,7 +14,6 @@ from chunkstore.loading.recycler import recycler_for
 from chunkstore.loading.state import Place
 from chunkstore.support.arguments import whole_number
 from chunkstore.support.warn import warn
-from chunkstore.tables.batches import Batch
 from chunkstore.tables.source import Source
 
 T = TypeVar("T")

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from chunkstore.arrays.dtypes import cast_exactly
-from chunkstore.tables.batches import Batch
-from chunkstore.tables.field import Field
+from chunkstore.columns.batches import Batch
+from chunkstore.kinds.field import Field
 
 
 class Padding:

@@ -4,10 +4,10 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from chunkstore.columns.batches import Batch
 from chunkstore.loading.order import picks_at
 from chunkstore.loading.plan import Plan
 from chunkstore.loading.steps import Share, Steps
-from chunkstore.tables.batches import Batch
 from chunkstore.tables.source import Reading
 
 

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from chunkstore.arrays.types import DType, Shape, Values
+from chunkstore.columns.batches import Row
+from chunkstore.kinds.stacking import stack_rows
 from chunkstore.loading.adapting import Arrangement, RowTransform
 from chunkstore.loading.engine import Group
 from chunkstore.loading.options import Options
 from chunkstore.loading.padding import Padding
 from chunkstore.loading.recycler import Recycler
-from chunkstore.tables.batches import Row, stack_rows
 from chunkstore.tables.source import Source
 from chunkstore.views.derived import Select
 from chunkstore.views.mapped import Map

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from chunkstore.api.rows import Rows
+from chunkstore.importers.files import Locations
 from chunkstore.packing.shapes import Shapes
-from chunkstore.sources.files import Locations
 from chunkstore.support.arguments import flag
 
 Files: TypeAlias = Rows | Locations

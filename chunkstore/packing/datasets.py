@@ -5,6 +5,7 @@ from typing import NamedTuple
 from chunkstore.api.convert import convert
 from chunkstore.api.dataset import Dataset
 from chunkstore.api.rows import Rows, View
+from chunkstore.importers.files import Options, as_list, find_files, named_file, storage_for
 from chunkstore.packing.config import Config, Files, shapes_of
 from chunkstore.packing.dense import DenseBatches
 from chunkstore.packing.histories import Names
@@ -12,7 +13,6 @@ from chunkstore.packing.saved import SavedBatches
 from chunkstore.packing.shapes import Shapes
 from chunkstore.packing.temporary import temporary_dataset
 from chunkstore.packing.transposing import pairs_of, transposed
-from chunkstore.sources.files import Options, as_list, find_files, named_file, storage_for
 from chunkstore.tables.info import INFO
 from chunkstore.tables.source import Source
 from chunkstore.views.derived import digest

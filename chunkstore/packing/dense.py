@@ -8,11 +8,11 @@ import numpy as np
 from chunkstore.api.rows import Rows, View, source_of
 from chunkstore.arrays.runs import expand, offsets_of
 from chunkstore.arrays.types import Ints
+from chunkstore.columns.batches import Batch
 from chunkstore.packing.histories import Names, id_dtype, read_ids, read_lists
 from chunkstore.packing.lines import Lines, lines_for
 from chunkstore.packing.shapes import OWNERS, Shapes, filler
 from chunkstore.support.warn import warn
-from chunkstore.tables.batches import Batch
 from chunkstore.tables.source import Reading, Source, Stage
 from chunkstore.views.derived import digest
 from chunkstore.views.pieces import changed_length, sequence_lengths

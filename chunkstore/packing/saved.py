@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from chunkstore.arrays.types import Ints, Values
+from chunkstore.columns.batches import Batch
 from chunkstore.packing.shapes import OWNERS, Shapes, filler
 from chunkstore.packing.transposing import Pairs
-from chunkstore.tables.batches import Batch
 from chunkstore.tables.source import Reading, Source, Stage
 from chunkstore.views.derived import digest
 from chunkstore.views.regrouped import Regrouped, StageOf

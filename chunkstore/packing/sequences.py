@@ -10,11 +10,11 @@ from chunkstore.api.rows import Rows, View, source_of
 from chunkstore.arrays.dtypes import cast_exactly
 from chunkstore.arrays.runs import bounds_of_equal, expand, offsets_of, take_runs
 from chunkstore.arrays.types import Ints
+from chunkstore.columns.batches import Batch
+from chunkstore.kinds.field import Field
 from chunkstore.support.arguments import whole_number
-from chunkstore.tables.batches import Batch
 from chunkstore.tables.blocks import Blocks, ListedBlocks
 from chunkstore.tables.design import BLOCK_BYTES, rows_in
-from chunkstore.tables.field import Field
 from chunkstore.tables.source import BlockRows, Reading, Stage
 from chunkstore.views.derived import digest
 from chunkstore.views.flattened import Flatten

@@ -6,8 +6,8 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from chunkstore.arrays.types import DType
+from chunkstore.kinds.field import Field
 from chunkstore.support.arguments import whole_number
-from chunkstore.tables.field import Field
 
 #: The arrays that hold lines, each with the array that says whose they are.
 OWNERS = {"batch": "batch_ids", "ground_truth": "ground_truth_ids"}

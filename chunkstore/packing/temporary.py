@@ -9,7 +9,7 @@ from collections.abc import Callable
 from chunkstore.api.dataset import Dataset
 from chunkstore.storage.local import LocalStorage
 from chunkstore.tables.folder import Folder
-from chunkstore.tables.lease import Lease
+from chunkstore.writing.lease import Lease
 
 
 def temporary_dataset(identity: str, write: Callable[[str], object]) -> Dataset:

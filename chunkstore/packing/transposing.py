@@ -12,18 +12,18 @@ from chunkstore.api.dataset import Dataset, dataset_of
 from chunkstore.api.rows import Rows, source_of
 from chunkstore.api.saving import check_apart
 from chunkstore.arrays.dtypes import raw_bytes
-from chunkstore.arrays.ragged import Ragged
 from chunkstore.arrays.runs import bounds_of_equal
 from chunkstore.arrays.types import DType, Ints, Values
+from chunkstore.columns.batches import Batch
+from chunkstore.columns.ragged import Ragged
+from chunkstore.kinds.field import Field
 from chunkstore.packing.histories import Names, id_dtype, read_ids, read_lists
 from chunkstore.packing.temporary import temporary_dataset
 from chunkstore.storage.urls import Url, storage_at
 from chunkstore.support.arguments import buffer_bytes
-from chunkstore.tables.batches import Batch
-from chunkstore.tables.creation import write_table
-from chunkstore.tables.field import Field
 from chunkstore.tables.source import Reading, Source
 from chunkstore.views.derived import digest
+from chunkstore.writing.creation import write_table
 
 BUFFER = 256 << 20
 _BYTES_FOR_A_PAIR = 64  # its two ids, several times over while they are sorted

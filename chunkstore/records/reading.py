@@ -6,11 +6,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from chunkstore.errors import FormatError
+from chunkstore.importers.base import unused_name
+from chunkstore.importers.files import File, Locations, Options, find_files
+from chunkstore.importers.recordio import AvroFile, Example, detect_format, load_schema, read_examples
 from chunkstore.records.interleave import Interleaving, RecordLists, interleave
 from chunkstore.records.lists import in_lists
-from chunkstore.sources.base import unused_name
-from chunkstore.sources.files import File, Locations, Options, find_files
-from chunkstore.sources.recordio import AvroFile, Example, detect_format, load_schema, read_examples
 from chunkstore.support.arguments import byte_size
 
 Record: TypeAlias = dict[str, Any]

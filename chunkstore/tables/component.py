@@ -15,7 +15,7 @@ from chunkstore.arrays.reading import Copy
 from chunkstore.arrays.shuffled_rows import ShuffledRows
 from chunkstore.arrays.types import Allocate, DType, Ints, Shape, Values
 from chunkstore.errors import CorruptionError
-from chunkstore.tables.field import Field
+from chunkstore.kinds.field import Field
 from chunkstore.tables.source import Gather, Reading
 
 

@@ -9,8 +9,8 @@ from chunkstore.arrays.documents import Document
 from chunkstore.arrays.dtypes import dtype_name
 from chunkstore.arrays.layout import Layout
 from chunkstore.arrays.types import DType, Shape
+from chunkstore.kinds.field import Field
 from chunkstore.tables import design
-from chunkstore.tables.field import Field
 
 #: The key, in a node's attributes, of all that chunkstore keeps there.
 OWN = "chunkstore"

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 
 from chunkstore.arrays.types import Shape
-from chunkstore.tables.field import Field
+from chunkstore.kinds.field import Field
 
 BLOCK_BYTES = 128 << 10
 SHARD_BYTES = 64 << 20

@@ -14,13 +14,13 @@ from chunkstore.arrays.layout import Layout
 from chunkstore.arrays.remote_reader import reader_for
 from chunkstore.arrays.types import Shape
 from chunkstore.errors import FormatError, ReadOnlyError
+from chunkstore.kinds.field import Field
 from chunkstore.storage.base import Storage, checked_key, join
 from chunkstore.support.threads import REMOTE_THREADS, run_all
 from chunkstore.support.warn import warn
 from chunkstore.tables.catalog import Catalog
 from chunkstore.tables.component import Component, FixedComponent
 from chunkstore.tables.description import OWN
-from chunkstore.tables.field import Field
 from chunkstore.tables.folder import METADATA, Folder
 from chunkstore.tables.info import Info
 from chunkstore.tables.table import Table

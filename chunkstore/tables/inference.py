@@ -8,10 +8,10 @@ import numpy as np
 
 from chunkstore.arrays.codecs import IMAGE_CODECS, check_compress
 from chunkstore.arrays.dtypes import as_array
-from chunkstore.arrays.images import is_picture, pixels_of
-from chunkstore.arrays.ragged import Ragged
 from chunkstore.arrays.types import DType, Values
-from chunkstore.tables.field import Field
+from chunkstore.columns.ragged import Ragged
+from chunkstore.kinds.field import Field
+from chunkstore.kinds.images import is_picture, pixels_of
 from chunkstore.tables.packed import frame_rows, is_frame, is_sparse, length_of, picture_as_row
 
 _PLAIN_MODES = ("1", "L", "RGB", "RGBA", "I;16", "I", "F")  # Pillow images that are arrays as they stand

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from chunkstore.arrays import images
 from chunkstore.arrays.dtypes import as_array, cast_exactly
-from chunkstore.arrays.ragged import Ragged
-from chunkstore.arrays.sparse import Sparse
 from chunkstore.arrays.types import DType, Ints, Values
+from chunkstore.columns.ragged import Ragged
+from chunkstore.columns.sparse import Sparse
+from chunkstore.kinds import images
+from chunkstore.kinds.field import Field
+from chunkstore.kinds.stacking import stack_rows
 from chunkstore.support.threads import run_all, usable_cores
-from chunkstore.tables.batches import stack_rows
-from chunkstore.tables.field import Field
 
 _BYTES_LIKE = (bytes, bytearray, memoryview)
 

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from chunkstore.arrays.ragged import Ragged
 from chunkstore.arrays.runs import distinct
 from chunkstore.arrays.selection import Selection
 from chunkstore.arrays.types import Ints
-from chunkstore.tables.batches import object_array
-from chunkstore.tables.field import Field
+from chunkstore.columns.batches import object_array
+from chunkstore.columns.ragged import Ragged
+from chunkstore.kinds.field import Field
 
 
 class RowKey(NamedTuple):

@@ -11,9 +11,9 @@ import numpy as np
 from chunkstore.arrays.chunks import Spread
 from chunkstore.arrays.shuffled_rows import ShuffledRows
 from chunkstore.arrays.types import Allocate, Ints, Values
-from chunkstore.tables.batches import Batch, Column, Row, lengths_of, rows_of
+from chunkstore.columns.batches import Batch, Column, Row, lengths_of, rows_of
+from chunkstore.kinds.field import Field
 from chunkstore.tables.blocks import Blocks
-from chunkstore.tables.field import Field
 from chunkstore.tables.row_index import index_rows
 
 if TYPE_CHECKING:

@@ -10,13 +10,13 @@ import numpy as np
 from chunkstore.arrays.selection import Selection
 from chunkstore.arrays.shuffled_rows import ShuffledRows
 from chunkstore.arrays.types import Allocate, Ints
+from chunkstore.columns.batches import Batch
 from chunkstore.errors import CorruptionError, FormatError
+from chunkstore.kinds.field import Field
 from chunkstore.tables import design
-from chunkstore.tables.batches import Batch
 from chunkstore.tables.blocks import Blocks, EvenBlocks
 from chunkstore.tables.catalog import Catalog
 from chunkstore.tables.component import Component, FixedComponent
-from chunkstore.tables.field import Field
 from chunkstore.tables.info import Info
 from chunkstore.tables.row_index import split_key
 from chunkstore.tables.source import BlockRows, Gather, NotReadError, Reading, Source, Stage

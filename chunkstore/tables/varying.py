@@ -10,18 +10,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from chunkstore.arrays import images
 from chunkstore.arrays.chunked import ChunkedArray
 from chunkstore.arrays.chunks import SHORT_ROW, ShardDamageError
-from chunkstore.arrays.ragged import Ragged
 from chunkstore.arrays.runs import joined_runs, offsets_of, take_runs
 from chunkstore.arrays.selection import Selection
-from chunkstore.arrays.sparse import Sparse
 from chunkstore.arrays.types import Allocate, Ints, Shape, Values
+from chunkstore.columns.batches import Column, lengths_of, object_array
+from chunkstore.columns.ragged import Ragged
+from chunkstore.columns.sparse import Sparse
 from chunkstore.errors import CorruptionError
-from chunkstore.tables.batches import Column, lengths_of, object_array, stack_rows
+from chunkstore.kinds import images
+from chunkstore.kinds.field import Field
+from chunkstore.kinds.stacking import stack_rows
 from chunkstore.tables.component import Component
-from chunkstore.tables.field import Field
 from chunkstore.tables.packed import Packed
 from chunkstore.tables.row_index import text_key
 from chunkstore.tables.source import Gather, Reading

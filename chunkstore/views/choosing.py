@@ -10,8 +10,8 @@ from chunkstore.arrays.noise import key_of, permutation
 from chunkstore.arrays.runs import offsets_of
 from chunkstore.arrays.selection import Selection
 from chunkstore.arrays.types import Ints, Values
+from chunkstore.columns.batches import Row, rows_of
 from chunkstore.support.arguments import whole_number
-from chunkstore.tables.batches import Row, rows_of
 from chunkstore.tables.design import rows_in
 from chunkstore.tables.source import Source
 from chunkstore.views.mapped import call_on_row

@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from chunkstore.arrays.dtypes import dtype_name
-from chunkstore.arrays.ragged import Ragged
 from chunkstore.arrays.runs import offsets_of
 from chunkstore.arrays.types import Allocate, Ints
-from chunkstore.tables.batches import Batch, join_columns
+from chunkstore.columns.batches import Batch, join_columns
+from chunkstore.columns.ragged import Ragged
+from chunkstore.kinds.field import Field
 from chunkstore.tables.blocks import Blocks, JoinedBlocks, by_part
-from chunkstore.tables.field import Field
 from chunkstore.tables.inference import common_shape
 from chunkstore.tables.row_index import one_row
 from chunkstore.tables.source import BlockRows, Reading, Source, Stage

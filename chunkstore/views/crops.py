@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.arrays.ragged import Ragged
 from chunkstore.arrays.runs import equal_runs
 from chunkstore.arrays.types import Allocate, Ints, Values
+from chunkstore.columns.ragged import Ragged
+from chunkstore.kinds.field import Field
 from chunkstore.support.arguments import whole_number
-from chunkstore.tables.field import Field
 from chunkstore.tables.source import Source
 
 

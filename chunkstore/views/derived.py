@@ -10,9 +10,9 @@ import numpy as np
 
 from chunkstore.arrays.shuffled_rows import ShuffledRows
 from chunkstore.arrays.types import Allocate, Ints
-from chunkstore.tables.batches import Batch
+from chunkstore.columns.batches import Batch
+from chunkstore.kinds.field import Field
 from chunkstore.tables.blocks import Blocks
-from chunkstore.tables.field import Field
 from chunkstore.tables.row_index import one_row
 from chunkstore.tables.source import BlockRows, Reading, Source, Stage
 from chunkstore.tables.table import Table

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from chunkstore.arrays.noise import key_of
-from chunkstore.arrays.sparse import Sparse
 from chunkstore.arrays.types import Allocate, Ints
-from chunkstore.tables.batches import Batch, Row, rows_of, stack_rows
-from chunkstore.tables.field import Field
+from chunkstore.columns.batches import Batch, Row, rows_of
+from chunkstore.columns.sparse import Sparse
+from chunkstore.kinds.field import Field
+from chunkstore.kinds.stacking import stack_rows
 from chunkstore.tables.packed import is_sparse, length_of
 from chunkstore.tables.source import Reading, Source, Stage
 from chunkstore.views.concat import Concat

@@ -8,15 +8,15 @@ import numpy as np
 
 from chunkstore.arrays.chunks import Task
 from chunkstore.arrays.noise import noise_below
-from chunkstore.arrays.ragged import Ragged
 from chunkstore.arrays.runs import bounds_of_equal, expand
 from chunkstore.arrays.types import Ints, Shape, Values
+from chunkstore.columns.batches import Batch, join_batches
+from chunkstore.columns.ragged import Ragged
+from chunkstore.kinds.field import Field
 from chunkstore.support.arguments import whole_number
 from chunkstore.support.threads import run_all, usable_cores
-from chunkstore.tables.batches import Batch, join_batches
 from chunkstore.tables.blocks import Blocks, EvenBlocks
 from chunkstore.tables.design import rows_in
-from chunkstore.tables.field import Field
 from chunkstore.tables.source import BlockRows, Reading, Source, Stage
 from chunkstore.tables.table import Table
 from chunkstore.tables.varying import VaryingComponent

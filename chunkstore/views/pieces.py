@@ -6,11 +6,11 @@ from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
 
-from chunkstore.arrays.ragged import Ragged
 from chunkstore.arrays.runs import bounds_of_equal, offsets_of, take_runs
 from chunkstore.arrays.types import Ints, Values
+from chunkstore.columns.ragged import Ragged
 from chunkstore.errors import ConflictError
-from chunkstore.tables.field import Field
+from chunkstore.kinds.field import Field
 from chunkstore.tables.source import Reading, Source
 from chunkstore.tables.table import Table
 from chunkstore.tables.varying import VaryingComponent

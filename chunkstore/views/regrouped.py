@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 
 from chunkstore.arrays.types import Allocate, Ints
-from chunkstore.tables.batches import Batch
+from chunkstore.columns.batches import Batch
+from chunkstore.kinds.field import Field
 from chunkstore.tables.blocks import Blocks, EvenBlocks, by_part
 from chunkstore.tables.design import BLOCK_BYTES, rows_in
-from chunkstore.tables.field import Field
 from chunkstore.tables.source import BlockRows, Source, Stage
 from chunkstore.views.concat import Concat
 from chunkstore.views.derived import Derived, Select, Take, WithIndex

@@ -6,12 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from chunkstore.arrays import images
 from chunkstore.arrays.noise import noise
 from chunkstore.arrays.types import Allocate, Ints, Values
+from chunkstore.columns.batches import Batch
+from chunkstore.kinds import images
+from chunkstore.kinds.field import Field
 from chunkstore.support.arguments import whole_number
-from chunkstore.tables.batches import Batch
-from chunkstore.tables.field import Field
 from chunkstore.tables.source import Reading, Source, Stage
 from chunkstore.tables.varying import decode_row
 from chunkstore.views.mapped import Seeded

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from chunkstore.arrays.ragged import Ragged
-from chunkstore.arrays.sparse import Sparse
-from chunkstore.tables.batches import Batch, Row
-from chunkstore.tables.field import Field
+from chunkstore.columns.batches import Batch, Row
+from chunkstore.columns.ragged import Ragged
+from chunkstore.columns.sparse import Sparse
+from chunkstore.kinds.field import Field
 from chunkstore.tables.inference import common_shape, field_of_rows, row_as_array
 from chunkstore.tables.packed import checked_row, fits, is_sparse, sparse_row
 

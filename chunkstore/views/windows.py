@@ -7,12 +7,12 @@ import numpy as np
 
 from chunkstore.arrays.runs import equal_runs, expand, offsets_of
 from chunkstore.arrays.types import Ints, Values
+from chunkstore.columns.batches import Batch
+from chunkstore.kinds.field import Field
 from chunkstore.support.arguments import whole_number
 from chunkstore.support.warn import warn
-from chunkstore.tables.batches import Batch
 from chunkstore.tables.blocks import Blocks, EvenBlocks
 from chunkstore.tables.design import rows_in
-from chunkstore.tables.field import Field
 from chunkstore.tables.source import BlockRows, Reading, Source, Stage
 from chunkstore.views.concat import Concat
 from chunkstore.views.derived import Derived, Take, digest

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from chunkstore.api.array import ViewArray
-from chunkstore.arrays.sparse import Sparse
+from chunkstore.columns.sparse import Sparse
 from chunkstore.support.extras import require
 from chunkstore.tables.source import Source
 

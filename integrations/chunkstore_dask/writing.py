@@ -6,19 +6,19 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from chunkstore.api.saving import check_apart
+from chunkstore.kinds.field import Field
 from chunkstore.storage.base import Storage
 from chunkstore.storage.memory import MemoryStorage
 from chunkstore.support.extras import require
 from chunkstore.support.progress import Progress, reporting
-from chunkstore.tables.creation import new_table, write_table
 from chunkstore.tables.description import check_fields
 from chunkstore.tables.design import SHARD_BYTES, rows_in
-from chunkstore.tables.driver import check_first_rows, running_job
-from chunkstore.tables.field import Field
 from chunkstore.tables.folder import Folder
-from chunkstore.tables.job import Job, Written
 from chunkstore.tables.packed import rows_between
-from chunkstore.tables.store import Store
+from chunkstore.writing.creation import new_table, write_table
+from chunkstore.writing.driver import check_first_rows, running_job
+from chunkstore.writing.job import Job, Written
+from chunkstore.writing.store import Store
 from chunkstore_dask.reading import sources_under
 
 dask = require("dask", "dask")

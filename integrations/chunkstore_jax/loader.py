@@ -10,12 +10,12 @@ import jax
 import numpy as np
 
 from chunkstore.api.rows import Rows, source_of
+from chunkstore.columns.batches import Batch, rows_of
 from chunkstore.loading.adapting import adapter_options, find_ranks
 from chunkstore.loading.engine import Group, read_groups
 from chunkstore.loading.loader import Loader
 from chunkstore.loading.plan import Plan
 from chunkstore.loading.typed import AlignedMemory, TypedItems
-from chunkstore.tables.batches import Batch, rows_of
 from chunkstore_jax.placing import Placement
 from chunkstore_jax.values import Converter
 

@@ -9,9 +9,9 @@ from jax.experimental.sparse import BCOO
 from jax.sharding import NamedSharding, PartitionSpec, Sharding
 
 from chunkstore.arrays.types import Values
+from chunkstore.columns.batches import Batch
 from chunkstore.loading.plan import Plan
 from chunkstore.loading.typed import TypedItems
-from chunkstore.tables.batches import Batch
 from chunkstore_jax.values import Entries
 
 

@@ -6,13 +6,13 @@ import jax
 import numpy as np
 
 from chunkstore.arrays.dtypes import cast_exactly
-from chunkstore.arrays.ragged import Ragged
 from chunkstore.arrays.runs import offsets_of
-from chunkstore.arrays.sparse import Sparse
 from chunkstore.arrays.types import Shape, Values
+from chunkstore.columns.batches import Batch
+from chunkstore.columns.ragged import Ragged
+from chunkstore.columns.sparse import Sparse
 from chunkstore.loading.adapting import times_as_counts
 from chunkstore.support.warn import warn
-from chunkstore.tables.batches import Batch
 
 _KEEP_64_BITS = 'To keep 64 bits, call jax.config.update("jax_enable_x64", True).'
 

@@ -6,11 +6,11 @@ from typing import Any, TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from chunkstore.arrays.ragged import Ragged
 from chunkstore.arrays.types import Values
+from chunkstore.columns.batches import Batch
+from chunkstore.columns.ragged import Ragged
 from chunkstore.loading.engine import Group
 from chunkstore.loading.typed import TypedItems
-from chunkstore.tables.batches import Batch
 from chunkstore_tensorflow.carriers import ReshapingCarrier, carrier_of
 
 #: The number of elements and the rows in each, and then what every carrier packed.

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from chunkstore.arrays.ragged import Ragged
 from chunkstore.arrays.runs import offsets_of
-from chunkstore.arrays.sparse import Sparse
 from chunkstore.arrays.types import Values
+from chunkstore.columns.ragged import Ragged
+from chunkstore.columns.sparse import Sparse
+from chunkstore.kinds.field import Field
 from chunkstore.loading.adapting import times_as_counts
-from chunkstore.tables.field import Field
 
 
 class Carrier(ABC):

@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from chunkstore.api.rows import Rows, source_of
-from chunkstore.arrays.sparse import Sparse
+from chunkstore.columns.sparse import Sparse
 from chunkstore.loading.adapting import adapter_options, find_ranks
 from chunkstore.loading.loader import Loader
 from chunkstore.loading.options import Options

@@ -7,11 +7,11 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from typing import Any
 
+from chunkstore.columns.batches import join_batches
 from chunkstore.loading.engine import Group, read_groups
 from chunkstore.loading.loader import Loader
 from chunkstore.loading.plan import Plan
 from chunkstore.loading.typed import AlignedMemory, TypedItems
-from chunkstore.tables.batches import join_batches
 from chunkstore_tensorflow.blocks import Block, BlockFormat
 
 #: An endless pass that is left within this many steps was only a look at the data.

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from chunkstore.arrays.dtypes import cast_exactly
-from chunkstore.arrays.sparse import Sparse
+from chunkstore.columns.sparse import Sparse
 from chunkstore_torch.tensors import converted, jagged_of, mapping_like, sequence_like
 
 _NUMBERS = (int, float, complex, np.number, np.bool_)

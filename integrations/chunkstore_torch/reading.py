@@ -12,12 +12,12 @@ import torch
 
 from chunkstore.arrays.noise import key_of
 from chunkstore.arrays.types import Allocate
+from chunkstore.columns.batches import Batch, rows_of
 from chunkstore.loading.adapting import Arrangement, RowTransform
 from chunkstore.loading.engine import Group, read_groups
 from chunkstore.loading.options import Options
 from chunkstore.loading.padding import Padding
 from chunkstore.loading.plan import Plan
-from chunkstore.tables.batches import Batch, rows_of
 from chunkstore.tables.source import Source
 from chunkstore.views.derived import Select
 from chunkstore_torch.collating import Collator

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 
 from chunkstore.arrays.dtypes import is_bfloat16
-from chunkstore.arrays.ragged import Ragged
 from chunkstore.arrays.runs import offsets_of
-from chunkstore.arrays.sparse import Sparse
 from chunkstore.arrays.types import Ints, Values
+from chunkstore.columns.ragged import Ragged
+from chunkstore.columns.sparse import Sparse
+from chunkstore.kinds.field import Field
 from chunkstore.loading.adapting import times_as_counts
-from chunkstore.tables.field import Field
 
 
 def tensor_of(array: Values) -> torch.Tensor:

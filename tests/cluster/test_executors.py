@@ -15,10 +15,10 @@ from hypothesis import strategies as st
 
 import chunkstore as cs
 from chunkstore.api import saving
-from chunkstore.sources.base import Part
+from chunkstore.importers.base import Part
 from chunkstore.storage.services.base import PerProcess
-from chunkstore.tables import job
-from chunkstore.tables.driver import write_parts
+from chunkstore.writing import job
+from chunkstore.writing.driver import write_parts
 from tests.cluster.data import everything, stored
 from tests.durability.commits import FIELDS, columns_of, rows
 from tests.durability.stores import Bucket

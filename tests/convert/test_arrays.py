@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from chunkstore import FormatError
-from chunkstore.sources import base
+from chunkstore.importers import base
 
 
 def as_text(value):

@@ -15,10 +15,10 @@ from PIL import Image
 
 import chunkstore as cs
 from chunkstore.errors import ChunkstoreWarning
-from chunkstore.sources import jsonl
-from chunkstore.sources.base import Request, WrongGuessError
-from chunkstore.sources.fitting import Storing, fitted
-from chunkstore.sources.formats import Input
+from chunkstore.importers import jsonl
+from chunkstore.importers.base import Request, WrongGuessError
+from chunkstore.importers.fitting import Storing, fitted
+from chunkstore.importers.formats import Input
 from chunkstore.storage.urls import storage_at
 from tests.convert.test_tfrecord import example, framed
 

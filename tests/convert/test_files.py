@@ -5,7 +5,7 @@ import pickle
 import pytest
 
 from chunkstore.errors import ConflictError
-from chunkstore.sources.files import find_files
+from chunkstore.importers.files import find_files
 from chunkstore.storage.urls import storage_at
 
 KEYS = ["a.csv", "b.csv", "c[1].csv", "x/d.csv", "x/e.txt", "x/y/f.csv", "z/g.csv"]

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from chunkstore import Field, FormatError
-from chunkstore.sources import jsonl
+from chunkstore.importers import jsonl
 from tests.convert.results import assert_holds_records
 
 RECORDS = [

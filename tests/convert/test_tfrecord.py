@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from chunkstore import CorruptionError, Field, records
-from chunkstore.sources import tfrecord
+from chunkstore.importers import tfrecord
 
 
 def varint(number):

@@ -10,7 +10,7 @@ import pytest
 
 import chunkstore as cs
 from chunkstore.storage.urls import storage_at
-from chunkstore.tables import lease
+from chunkstore.writing import lease
 from tests.crossed.model import (
     FIELDS,
     chain,

@@ -6,7 +6,7 @@ import zarr
 
 import chunkstore as cs
 from chunkstore.arrays import tail
-from chunkstore.tables import appender, writer
+from chunkstore.writing import appender, writer
 
 FIELDS = {
     "narrow": cs.Field((), "datetime64[s]", chunks=(16,), shards=(640,)),

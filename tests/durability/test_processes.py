@@ -13,7 +13,7 @@ import pytest
 import zarr
 
 import chunkstore as cs
-from chunkstore.tables import lease
+from chunkstore.writing import lease
 from tests.durability.commits import FIELDS, check_files, columns_of, make, rows
 
 pytestmark = pytest.mark.filterwarnings("ignore:Each small write rewrites a whole shard")

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from chunkstore import records
 from chunkstore.errors import ChunkstoreError, CorruptionError, FormatError
-from chunkstore.sources.recordio import AvroFile
+from chunkstore.importers.recordio import AvroFile
 from tests.records.files import avro_bytes, encode, record_schema
 
 SCHEMA = record_schema(n="long", text=["null", "string"])

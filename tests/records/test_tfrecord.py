@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from chunkstore import records
 from chunkstore.errors import ChunkstoreError, CorruptionError, FormatError
-from chunkstore.sources.recordio import detect_format, read_examples, read_payloads
-from chunkstore.sources.recordio.tfrecord import _masked_crc
+from chunkstore.importers.recordio import detect_format, read_examples, read_payloads
+from chunkstore.importers.recordio.tfrecord import _masked_crc
 
 PAYLOADS = [b"first", b"", b"third\0\0", bytes(range(40))]
 

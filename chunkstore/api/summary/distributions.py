@@ -9,8 +9,8 @@ import numpy as np
 from chunkstore.api.summary.text import class_name
 from chunkstore.arrays.dtypes import is_bfloat16
 from chunkstore.arrays.types import Values
-from chunkstore.tables.batches import Column, lengths_of
-from chunkstore.tables.field import Field
+from chunkstore.columns.batches import Column, lengths_of
+from chunkstore.kinds.field import Field
 
 _BINS = 32
 _FEW_VALUES = 12

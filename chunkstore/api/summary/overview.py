@@ -10,7 +10,7 @@ from chunkstore.api.summary.sampling import LARGEST_ROW
 from chunkstore.api.summary.text import Unread, counted, shape_text, value_text
 from chunkstore.arrays.dtypes import dtype_name
 from chunkstore.arrays.types import Ints
-from chunkstore.tables.field import Field
+from chunkstore.kinds.field import Field
 from chunkstore.tables.source import Reading, Source
 from chunkstore.tables.table import Table
 

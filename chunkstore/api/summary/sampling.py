@@ -6,7 +6,7 @@ import numpy as np
 
 from chunkstore.arrays.runs import expand
 from chunkstore.arrays.types import Ints
-from chunkstore.tables.batches import Column, join_columns
+from chunkstore.columns.batches import Column, join_columns
 from chunkstore.tables.source import Source
 
 #: Rows larger than this are not read for a summary.

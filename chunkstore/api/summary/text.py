@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from chunkstore.arrays.dtypes import dtype_name
-from chunkstore.arrays.sparse import Sparse
 from chunkstore.arrays.types import DType, Shape
-from chunkstore.tables.field import Field
+from chunkstore.columns.sparse import Sparse
+from chunkstore.kinds.field import Field
 
 _DIRECTION_CONTROLS = {"LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI"}
 _SHOWN_ITEMS = 6

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.arrays import images
 from chunkstore.arrays.dtypes import is_bfloat16
 from chunkstore.arrays.types import Values
-from chunkstore.tables.field import Field
+from chunkstore.kinds import images
+from chunkstore.kinds.field import Field
 
 _SIDE = 192
 _LEAST_SIDE = 8

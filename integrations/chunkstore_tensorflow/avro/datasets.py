@@ -8,10 +8,10 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from chunkstore.importers.files import File, Options, find_files
+from chunkstore.importers.recordio import AvroFile, load_schema
 from chunkstore.records.interleave import AUTOTUNE, Interleaving
 from chunkstore.records.lists import in_lists
-from chunkstore.sources.files import File, Options, find_files
-from chunkstore.sources.recordio import AvroFile, load_schema
 from chunkstore.support.arguments import byte_size
 from chunkstore_tensorflow.avro.parse import Parser, constant
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from chunkstore.sources.recordio import load_schema
+from chunkstore.importers.recordio import load_schema
 from chunkstore.support.extras import require
 
 

@@ -1,0 +1,46 @@
+"""Batches: a column for each component, all of one length."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from chunkstore.arrays.types import Allocate, Ints, Values
+from chunkstore.columns.ragged import Ragged
+from chunkstore.columns.sparse import Sparse
+
+Column: TypeAlias = Values | Ragged | Sparse
+Batch: TypeAlias = dict[str, Any]
+Row: TypeAlias = dict[str, Any]
+
+
+def rows_of(batch: Mapping[str, Column]) -> Iterator[Row]:
+    names = list(batch)
+    return (dict(zip(names, values, strict=True)) for values in zip(*batch.values(), strict=True))
+
+
+def join_columns(columns: Sequence[Any], allocate: Allocate | None = None) -> Column:
+    first = columns[0]
+    if isinstance(first, Ragged | Sparse):
+        return type(first).concatenate(columns)
+    shape = (sum(map(len, columns)), *first.shape[1:])
+    return np.concatenate(columns, out=allocate(shape, first.dtype) if allocate and first.dtype != object else None)
+
+
+def join_batches(batches: Sequence[Batch], allocate: Allocate | None = None) -> Batch:
+    if len(batches) == 1:
+        return batches[0]
+    return {name: join_columns([batch[name] for batch in batches], allocate) for name in batches[0]}
+
+
+def object_array(items: Sequence[Any]) -> Values:
+    return np.fromiter(items, object, len(items))
+
+
+def lengths_of(column: Column) -> Ints:
+    """The length of each row: of its first axis, its text, or its sparse entries."""
+    if isinstance(column, Ragged):
+        return column.lengths
+    if isinstance(column, Sparse):
+        return column.counts
+    return np.fromiter(map(len, column), np.int64, len(column))

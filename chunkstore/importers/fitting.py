@@ -1,0 +1,202 @@
+"""From the fields that a format gives to those that the user asked for."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from chunkstore.arrays.codecs import IMAGE_CODECS
+from chunkstore.columns.ragged import Ragged
+from chunkstore.importers.base import Batch, Request, Source, is_within, listed
+from chunkstore.kinds import images
+from chunkstore.kinds.field import Field
+from chunkstore.support.arguments import whole_number
+from chunkstore.tables.design import chunks_in_a_shard
+from chunkstore.tables.inference import compressed
+from chunkstore.tables.packed import rows_between
+
+_DECODED_AT_ONCE = 8
+
+
+@dataclass(frozen=True)
+class Storing:
+    """How to store the components. Each option is one value for all, or a dict by name."""
+
+    compress: Any = None
+    compresslevel: float | None = None
+    chunks: Any = None
+    shards: Any = None
+
+    def apply(self, fields: dict[str, Field], given: Mapping[str, Field]) -> dict[str, Field]:
+        """What a given Field says stands, unless a dict here names its component."""
+        if isinstance(self.compress, Mapping):
+            fields = compressed(fields, {name: _codec(codec) for name, codec in self.compress.items()})
+        elif self.compress is not None:
+            free = {name: field for name, field in fields.items() if name not in given or field.compress is None}
+            plain = {name: None for name, field in free.items() if field.kind != "image"}
+            fields = fields | compressed(free, _codec(self.compress) or plain)
+        elif self.compresslevel is not None:
+            fields = compressed(fields, None, self.compresslevel)  # which refuses a level that has no codec
+        for option, grid in (("chunks", self.chunks), ("shards", self.shards)):
+            if isinstance(grid, Mapping):
+                _check_names(option, grid, fields)
+        return {
+            name: self._with_grid(name, self._with_level(name, field), name in given) for name, field in fields.items()
+        }
+
+    def sets_level_of(self, name: str, field: Field) -> bool:
+        """Encoding images again loses detail, so a level reaches them only beside an image codec."""
+        codec = self.compress.get(name) if isinstance(self.compress, Mapping) else self.compress
+        return self.compresslevel is not None and (field.kind != "image" or codec in IMAGE_CODECS)
+
+    def _with_level(self, name: str, field: Field) -> Field:
+        return field.replace(compresslevel=self.compresslevel) if self.sets_level_of(name, field) else field
+
+    def _with_grid(self, name: str, field: Field, is_given: bool) -> Field:
+        takes_defaults = field.kind == "fixed" and not (is_given and (field.chunks or field.shards))
+        chunks, shards = (
+            _grid(option, grid.get(name) if isinstance(grid, Mapping) else grid if takes_defaults else None, field)
+            for option, grid in (("chunks", self.chunks), ("shards", self.shards))
+        )
+        if chunks and not shards:  # in a Field, that would mean a file for each chunk
+            whole = [-(-max(n, 1) // size) * size for n, size in zip(field.least_shape, chunks[1:], strict=False)]
+            shards = (chunks[0] * chunks_in_a_shard(chunks[0] * field.row_bytes), *whole)
+        try:
+            return field.replace(chunks=chunks, shards=shards) if shards else field
+        except ValueError as error:
+            raise ValueError(f"Cannot store {name!r}: {error}") from None
+
+
+def _codec(given: Any) -> Any:
+    return None if isinstance(given, str) and given == "none" else given
+
+
+def _grid(option: str, given: Any, field: Field) -> tuple[int, ...] | None:
+    """A number counts whole rows."""
+    if given is None:
+        return None
+    if np.iterable(given) and not isinstance(given, str):
+        return tuple(whole_number(f"Each axis of {option}", n, 1) for n in given)
+    return (whole_number(option, given, 1), *(max(n, 1) for n in field.least_shape))
+
+
+def _check_names(option: str, names: Any, fields: Mapping[str, Field]) -> None:
+    if unknown := [name for name in names if name not in fields]:
+        raise ValueError(f"{option} names {listed(unknown)}, but the components are {listed(fields)}.")
+
+
+def fitted(source: Source, request: Request, storing: Storing) -> Source:
+    """The source with only the selected components, each with its final Field and columns that suit that."""
+    found = source.fields
+    for chosen in request.select or ():
+        if not any(is_within(name, chosen) or name == f"{chosen}_valid" for name in found):
+            raise ValueError(f"select names {chosen!r}, which is not there. Convert without select to see what is.")
+    _check_names("fields", filter(request.wants, request.fields), found)
+    kept = list(filter(request.keeps, found))
+    fields = storing.apply({name: request.fields.get(name, found[name]) for name in kept}, request.fields)
+    changes = {
+        name: _change(name, found[name], fields[name], storing.sets_level_of(name, fields[name])) for name in kept
+    }
+    decodes = any(found[name].kind == "image" != fields[name].kind for name in kept)
+    parts = [replace(part, read=partial(_batches, part.read, changes, decodes)) for part in source.parts]
+    own_attrs = {name: attrs for name, attrs in source.component_attrs.items() if name in fields}
+    return replace(source, fields=fields, parts=parts, component_attrs=own_attrs)
+
+
+Change = Callable[[Any], Any] | None
+
+
+def _batches(read: Callable[[], Iterator[Batch]], changes: dict[str, Change], decodes: bool) -> Iterator[Batch]:
+    for whole in read():
+        for batch in _in_pieces({name: whole[name] for name in changes}) if decodes else [whole]:
+            yield {name: change(batch[name]) if change else batch[name] for name, change in changes.items()}
+
+
+def _in_pieces(batch: Batch) -> Iterator[Batch]:
+    """Decoded images are far larger than the batch was meant to be."""
+    for at in range(0, len(next(iter(batch.values()))), _DECODED_AT_ONCE):
+        yield {name: rows_between(column, at, at + _DECODED_AT_ONCE) for name, column in batch.items()}
+
+
+def _change(name: str, old: Field, new: Field, has_new_level: bool) -> Change:
+    """What the writer does not do by itself: it casts numbers exactly, checks shapes and looks up classes."""
+    if old.kind == "image":
+        if new.kind == "bytes" or (new.kind == "image" and new.compress == old.compress and not has_new_level):
+            return None if new.shape == old.shape else _unchecked
+        return partial(_from_images, old, new)
+    if old.kind in ("str", "bytes") and new.kind not in ("image", old.kind):
+        return partial(_from_text, name, new)
+    if old.classes and (new.kind == "str" or new.classes not in (None, old.classes)):
+        return partial(_class_names, name, old.classes)
+    if old.kind in ("fixed", "ragged") and new.kind == "fixed" and old.shape != new.shape:
+        return partial(_reshaped, new)
+    if old.kind in ("fixed", "ragged") and new.kind == "ragged" and not old.shape:
+        return partial(np.expand_dims, axis=1)
+    return None
+
+
+def _items(column: Any) -> list[Any]:
+    """Text, bytes or encoded images, one by one."""
+    return [row.tobytes() for row in column] if isinstance(column, Ragged) else list(column)
+
+
+def _unchecked(column: Any) -> list[bytes]:
+    """Plain bytes, so that the writer checks each image's size."""
+    return [bytes(memoryview(data)) for data in _items(column)]
+
+
+def _from_images(old: Field, new: Field, column: Any) -> list[Any]:
+    channels = new.shape[2] if len(new.shape) == 3 else 1
+    blank = np.zeros((*new.least_shape[:2], channels or 1), np.uint8)
+    decoded = (images.decode(data, channels) if data else blank for data in _items(column))
+    if new.kind == "image":
+        return [images.encode(image, new.compress, new.compresslevel) if image.size else image for image in decoded]
+    return [image if len(new.shape) == 3 else image[..., 0] for image in decoded]
+
+
+def _from_text(name: str, field: Field, column: Any) -> Any:
+    """Text holds the name of a class, a date, a number or a JSON list. Empty text is a missing value."""
+    if field.kind == "bytes":
+        return [item.encode() if isinstance(item, str) else item for item in _items(column)]
+    try:
+        texts = [item.decode() if isinstance(item, bytes) else item for item in _items(column)]
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{name!r} holds bytes that are not text, so it cannot be a {field}: {error}.") from None
+    if field.kind == "str" or (field.classes and not field.shape):
+        return texts
+    blank = np.full(field.least_shape, np.nan if field.dtype.kind in "fc" else 0).astype(field.dtype)
+    parse = (
+        json.loads
+        if field.shape or field.dtype.kind == "b"
+        else {"i": int, "u": int, "M": np.datetime64}.get(field.dtype.kind, float)
+    )
+    rows = []
+    for text in texts:
+        try:
+            rows.append(parse(text) if text else blank[()])
+        except ValueError:
+            raise ValueError(f"{name!r} holds {text!r:.60}, which a {field} cannot. Give it Field((), str).") from None
+    return rows
+
+
+def _class_names(name: str, classes: list[str], column: Any) -> Any:
+    if isinstance(column, Ragged):
+        return [_class_names(name, classes, row) for row in column]
+    if column.size and not 0 <= column.min() <= column.max() < len(classes):
+        raise ValueError(f"{name!r} holds numbers that are not places in its classes, so it cannot take other classes.")
+    return np.array(classes, object)[column]
+
+
+def _reshaped(field: Field, column: Any) -> Any:
+    """Flat rows that have as many items as the field's take its shape. The writer explains any others."""
+    size = int(np.prod(field.least_shape))
+    if isinstance(column, Ragged) and column.shapes.shape[1] == 1:
+        if (column.shapes == size).all():
+            return column.values.reshape(len(column), *field.least_shape)
+        return [row.reshape(field.least_shape) if len(row) == size else row for row in column]
+    if isinstance(column, np.ndarray) and column.ndim <= 2 and column.size == len(column) * size:
+        return column.reshape(len(column), *field.least_shape)
+    return column

@@ -1,0 +1,163 @@
+"""NumPy's .npy and .npz files. Nothing is ever unpickled."""
+
+import io
+import math
+import re
+import shutil
+import tempfile
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import IO, Any
+
+import numpy as np
+
+from chunkstore.arrays.types import Values
+from chunkstore.errors import FormatError
+from chunkstore.importers.attributes import Attributes
+from chunkstore.importers.base import Request, Source, distinct_names, listed
+from chunkstore.importers.files import File, blamed_on
+from chunkstore.importers.ndarrays import ArrayFile, Stored, source_of
+
+_PIECE = 1 << 20
+_DAMAGE = (
+    ValueError,
+    EOFError,
+    SyntaxError,
+    RuntimeError,
+    OSError,
+    tokenize.TokenError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
+
+
+def open_source(files: Sequence[File], request: Request) -> Source:
+    """.npy files whose names differ only in digits are one array, `data`. Otherwise each is named after its file."""
+    notes: list[str] = []
+    attrs = Attributes(notes)
+    are_archives = {file.read(2) == b"PK" for file in files}
+    if len(are_archives) > 1:
+        raise FormatError(f"Cannot convert .npy and .npz files together, as with {files[0].url}. Name one kind.")
+    if True in are_archives:
+        groups = [(file.url, partial(_opened_archive, file)) for file in files]
+    elif len({re.sub(r"\d+", "", file.name) for file in files}) == 1:
+        groups = [(file.url, partial(_opened_files, {"data": file})) for file in files]
+    else:
+        names = distinct_names([re.sub(r"(?i)\.npy$", "", file.key) for file in files], notes)
+        groups = [(files[0].storage.url(), partial(_opened_files, dict(zip(names, files, strict=True))))]
+    described = [_describe(url, opened, request, notes, attrs) for url, opened in groups]
+    return source_of([replace(file, seeks=True not in are_archives) for file in described], request, notes, attrs)
+
+
+class _Npy:
+    """One array, read by rows."""
+
+    def __init__(self, stream: IO[bytes], file: File, stack: ExitStack) -> None:
+        self._stream, self._file, self._stack = stream, file, stack
+        self._copy: IO[bytes] | None = None
+        with self._blamed():
+            self.shape, self._is_fortran, self.dtype = _read_header(stream)
+            self._start = stream.tell()
+
+    def __getitem__(self, rows: slice) -> Values:
+        row_shape = self.shape[1:]
+        with self._blamed():
+            if self._is_fortran and math.prod(row_shape) > 1:
+                return self._fortran_rows(rows)
+            self._stream.seek(self._start + rows.start * math.prod(row_shape) * self.dtype.itemsize)
+            values = np.empty((rows.stop - rows.start, *row_shape), self.dtype)
+            if values.nbytes and self._stream.readinto(values.reshape(-1).view(np.uint8)) < values.nbytes:  # type: ignore[attr-defined]
+                raise EOFError(f"it ends before row {rows.stop} of {self.shape[0]}")
+            return values
+
+    def only_value(self) -> Any:
+        return self[0:1][0]
+
+    def _fortran_rows(self, rows: slice) -> Values:
+        """Each row is spread over the whole file, so this needs one on disk, mapped for a few columns at a time."""
+        if self._copy is None:
+            self._copy = self._stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            self._stream.seek(self._start)
+            shutil.copyfileobj(self._stream, self._copy, _PIECE)
+            self._copy.flush()
+        length, columns = self.shape[0], math.prod(self.shape[1:])
+        if self._copy.seek(0, io.SEEK_END) < length * columns * self.dtype.itemsize:
+            raise EOFError("it ends before its last row")
+        values = np.empty((columns, rows.stop - rows.start), self.dtype)
+        for at in range(0, columns, 64):
+            shape = (min(64, columns - at), length)
+            values[at : at + 64] = np.memmap(self._copy, self.dtype, "r", at * length * self.dtype.itemsize, shape)[
+                :, rows
+            ]
+        return values.reshape(*self.shape[:0:-1], -1).T
+
+    def _blamed(self) -> Any:
+        return blamed_on(self._file, "a NumPy array", *_DAMAGE)
+
+
+def _read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    major, _ = np.lib.format.read_magic(stream)
+    if major == 3:  # version 2 in UTF-8, for which NumPy has no public reader
+        length = min(int.from_bytes(stream.read(4), "little"), _PIECE)
+        text = stream.read(length).decode().encode("ascii", "backslashreplace")
+        stream = io.BytesIO(len(text).to_bytes(4, "little") + text)
+    read = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
+    shape, is_fortran, dtype = read(stream, max_header_size=_PIECE)
+    if min(shape, default=0) < 0:
+        raise ValueError(f"its shape is {shape}")
+    return shape, is_fortran, dtype
+
+
+class _Arrays:
+    """Opens arrays by name, and keeps them open as long as `stack`."""
+
+    def __init__(self, members: dict[str, tuple[File, Callable[[], IO[bytes]]]], stack: ExitStack) -> None:
+        self.members, self._stack = members, stack
+        self.others: list[str] = []
+
+    def __call__(self, name: str, stack: ExitStack | None = None) -> _Npy:
+        file, open_stream = self.members[name]
+        return _Npy((stack or self._stack).enter_context(open_stream()), file, stack or self._stack)
+
+
+@contextmanager
+def _opened_files(files: dict[str, File]) -> Iterator[_Arrays]:
+    with ExitStack() as stack:
+        yield _Arrays({name: (file, partial(file.open, 1 << 16)) for name, file in files.items()}, stack)
+
+
+@contextmanager
+def _opened_archive(file: File) -> Iterator[_Arrays]:
+    with blamed_on(file, "an .npz archive", *_DAMAGE), ExitStack() as stack:
+        archive = stack.enter_context(zipfile.ZipFile(stack.enter_context(file.open())))
+        names = [name for name in archive.namelist() if not name.endswith("/")]
+        arrays = _Arrays(
+            {name[:-4]: (file, partial(archive.open, name)) for name in names if name.endswith(".npy")}, stack
+        )
+        arrays.others = [name for name in names if not name.endswith(".npy")]
+        yield arrays
+
+
+def _describe(url: str, opened: Any, request: Request, notes: list[str], attrs: Attributes) -> ArrayFile:
+    stored = {}
+    with opened() as arrays:
+        if arrays.others:
+            notes.append(f"{listed(arrays.others)} in {url} is not an array, and is left out.")
+        for name in filter(request.may_want, arrays.members):
+            with ExitStack() as stack:
+                array = arrays(name, stack)
+                if array.dtype.hasobject:
+                    raise FormatError(
+                        f"{name!r} in {url} holds Python objects, and unpickling them could run any code. Save it "
+                        "again as numbers or text, or leave it out with select."
+                    )
+                if array.shape or len(arrays.members) == 1:
+                    stored[name] = Stored(array.shape or (1,), array.dtype)
+                elif attrs.keep("", name, array.only_value):
+                    notes.append(f"{name!r} is a single value with no rows, so it is kept in attrs.")
+    return ArrayFile(url, stored, opened)

@@ -1,0 +1,143 @@
+"""Records of Python values, as the readers of JSON and Avro give them, as Arrow batches."""
+
+import struct
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from functools import reduce
+from operator import iadd, itemgetter
+from typing import Any
+
+import numpy as np
+
+from chunkstore.arrays.runs import offsets_of
+from chunkstore.importers.arrow_arrays import pa
+from chunkstore.importers.base import Request
+from chunkstore.importers.jsontext import json_note, to_json
+
+# Two spellings of text that mark, in a record's type, the values that Arrow cannot take as they are.
+AS_JSON = pa.large_string()
+AS_STR = pa.string_view()
+_WRITERS: dict[Any, Any] = {AS_JSON: to_json, AS_STR: str}
+# struct packs numbers several times faster than Arrow converts them.
+_PACKING_CODES = {pa.int32(): "i", pa.int64(): "q", pa.float32(): "f", pa.float64(): "d"}
+_VALUES_AT_ONCE = 2048  # enough to be worth a call to Arrow, and few enough to be still in the processor's cache
+
+
+class _Builder(ABC):
+    """Makes one Arrow array from values that come a few at a time. None is a null."""
+
+    @abstractmethod
+    def add(self, values: Sequence[Any]) -> None: ...
+
+    @abstractmethod
+    def take(self) -> Any:
+        """All that has been added since the last call."""
+
+
+class _Scalars(_Builder):
+    def __init__(self, kind: Any) -> None:
+        self._kind, self._write, self._code = kind, _WRITERS.get(kind), _PACKING_CODES.get(kind)
+        self._pending: list[Any] = []
+        self._arrays: list[Any] = []
+
+    def add(self, values: Sequence[Any]) -> None:
+        self.add_each([values if self._write is None else [v if v is None else self._write(v) for v in values]])
+
+    def add_each(self, lists: Sequence[Sequence[Any]]) -> None:
+        if len(reduce(iadd, lists, self._pending)) >= _VALUES_AT_ONCE:
+            self._arrays.append(self._converted())
+
+    def take(self) -> Any:
+        arrays, self._arrays = [*self._arrays, self._converted()], []
+        return pa.concat_arrays(arrays)
+
+    def _converted(self) -> Any:
+        values, self._pending = self._pending, []
+        if self._code:
+            with suppress(struct.error):  # which a None raises
+                data = struct.Struct(f"{len(values)}{self._code}").pack(*values)
+                return pa.Array.from_buffers(self._kind, len(values), [None, pa.py_buffer(data)])
+        return pa.array(values, self._kind)
+
+
+class _Nulls:
+    """Which of some lists or records are None."""
+
+    def __init__(self) -> None:
+        self._places: list[int] = []
+        self._count = 0
+
+    def replaced(self, values: Sequence[Any], blank: Any) -> Sequence[Any]:
+        first, self._count = self._count, self._count + len(values)
+        if None not in values:
+            return values
+        self._places += [at for at, value in enumerate(values, first) if value is None]
+        return [blank if value is None else value for value in values]
+
+    def take(self) -> Any:
+        mask, places = np.zeros(self._count, bool), self._places
+        mask[places] = True
+        self._places, self._count = [], 0
+        return pa.array(mask) if places else None
+
+
+class _Lists(_Builder):
+    """Lists of numbers, flags or times."""
+
+    def __init__(self, kind: Any) -> None:
+        self._items, self._nulls = _Scalars(kind.value_type), _Nulls()
+        self._lengths: list[int] = []
+
+    def add(self, values: Sequence[Any]) -> None:
+        lists = self._nulls.replaced(values, ())
+        self._lengths += map(len, lists)
+        self._items.add_each(lists)
+
+    def take(self) -> Any:
+        offsets, self._lengths = offsets_of(np.array(self._lengths, np.int64)), []
+        return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), self._items.take(), mask=self._nulls.take())
+
+
+class Records(_Builder):
+    """The members that the struct type `kind` names. Those that a record lacks are null."""
+
+    def __init__(self, kind: Any) -> None:
+        self._members, self._nulls = list(kind), _Nulls()
+        self._names = [member.name for member in kind]
+        self._builders = [_builder(member.type) for member in kind]
+
+    def add(self, values: Sequence[Any]) -> None:
+        if records := self._nulls.replaced(values, {}):
+            for builder, column in zip(self._builders, columns_of(records, self._names), strict=True):
+                builder.add(column)
+
+    def take(self) -> Any:
+        arrays = [builder.take() for builder in self._builders]
+        return pa.StructArray.from_arrays(arrays, fields=self._members, mask=self._nulls.take())
+
+
+def columns_of(records: Sequence[dict[str, Any]], names: Collection[str]) -> Iterator[list[Any]]:
+    """For each name, its value in every record, or None where that lacks it."""
+    if (width := len(names)) > 1:  # of one name, itemgetter makes no tuple
+        with suppress(KeyError):
+            cells: list[Any] = reduce(iadd, map(itemgetter(*names), records), [])
+            return (cells[at::width] for at in range(width))
+    return ([record.get(name) for record in records] for name in names)
+
+
+def _builder(kind: Any) -> _Builder:
+    return (Records if pa.types.is_struct(kind) else _Lists if pa.types.is_list(kind) else _Scalars)(kind)
+
+
+def json_members_note(kind: Any, request: Request) -> list[str]:
+    names = [name for name, member in members_of(kind) if member == AS_JSON and request.wants(name)]
+    return json_note([name for name in names if name not in request.fields])
+
+
+def members_of(kind: Any, above: str = "") -> Iterator[tuple[str, Any]]:
+    for member in kind:
+        if pa.types.is_struct(member.type):
+            yield from members_of(member.type, f"{above}{member.name}.")
+        else:
+            yield above + member.name, member.type

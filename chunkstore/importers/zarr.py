@@ -1,0 +1,132 @@
+"""Zarr groups and arrays from any writer, and chunkstore's own datasets."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from chunkstore.arrays.documents import read_document
+from chunkstore.arrays.types import Values
+from chunkstore.errors import FormatError
+from chunkstore.importers.attributes import Attributes
+from chunkstore.importers.base import PART_BYTES, Batch, Part, Request, Source
+from chunkstore.importers.files import File
+from chunkstore.importers.ndarrays import ArrayFile, Stored, source_of
+from chunkstore.kinds.field import Field
+from chunkstore.storage.base import join
+from chunkstore.tables.design import rows_in
+from chunkstore.tables.folder import METADATA, Folder
+from chunkstore.tables.info import INFO
+from chunkstore.tables.source import Reading
+from chunkstore.tables.table import Table
+from chunkstore.writing.store import Store
+
+# NumPy's types for text and bytes of no set length take no room, so these stand in for them.
+_STAND_INS = {"str": np.dtype("U16"), "bytes": np.dtype("S64")}
+
+
+def is_store(place: File) -> bool:
+    storage = place.storage
+    if any(storage.exists(join(place.key, name)) for name in (METADATA, ".zgroup", ".zarray")):
+        return True
+    try:
+        return "paths" in read_document(storage, join(place.key, INFO))[0]
+    except (FileNotFoundError, FormatError):
+        return False
+
+
+def stores_holding(files: Sequence[File]) -> list[File]:
+    """The stores that a glob matched, or a folder holds, where the first file is in one and all others as deep."""
+    storage, folders = files[0].storage, files[0].key.split("/")[:-1]
+    for depth in range(1, len(folders) + 1):
+        if is_store(File(storage, join(*folders[:depth]))):
+            return [File(storage, key) for key in dict.fromkeys(join(*file.key.split("/")[:depth]) for file in files)]
+    return []
+
+
+def open_source(files: Sequence[File], request: Request) -> Source:
+    """Here each of `files` is the folder of a store."""
+    tables = [Store(Folder(file.storage, file.key), writable=False).table for file in files]
+    notes: list[str] = []
+    attributes = Attributes(notes)
+    for table in tables:
+        owners = {name: one.attrs for name, one in table.components().items() if request.wants(name)}
+        for path, attrs in ({"": table.info.attrs} | owners).items():
+            for name in attrs:
+                attributes.keep(path, name, partial(attrs.get, name))
+    if any(table.catalog.is_foreign for table in tables):
+        source = source_of([_describe(table, attributes, notes) for table in tables], request, notes, attributes)
+        return replace(
+            source, fields={name: _as_stored(tables[0], name, field) for name, field in source.fields.items()}
+        )
+    fields = tables[0].fields
+    for table in tables:
+        if _meaning(table) != _meaning(tables[0]):
+            raise FormatError(
+                f"{table.folder.url} and {tables[0].folder.url} differ in fields. Convert them separately."
+            )
+    names = [name for name in fields if request.keeps(name)]
+    parts = [part for table in tables for part in _parts(table, names)]
+    return Source(dict(fields), parts, notes, *attributes.split(fields))
+
+
+def _meaning(table: Table) -> dict[str, Any]:
+    return {name: (field.kind, field.shape, field.dtype, field.classes) for name, field in table.fields.items()}
+
+
+def _parts(table: Table, names: list[str]) -> Iterator[Part]:
+    step = rows_in(PART_BYTES / table.block_rows, max(table.row_bytes, 64)) * table.block_rows
+    for start in range(0, len(table), step):
+        stop = min(start + step, len(table))
+        yield Part(partial(_batches, table, names, start, stop), stop - start)
+
+
+def _batches(table: Table, names: list[str], start: int, stop: int) -> Iterator[Batch]:
+    reading = Reading().with_encoded([name for name in names if table.fields[name].kind == "image"])
+    for rows in table.parts(np.arange(start, stop)):
+        yield table.read(rows, names, reading)
+
+
+@dataclass(frozen=True)
+class _Rows:
+    table: Table
+    name: str
+
+    def __getitem__(self, rows: slice) -> Values:
+        values: Values = self.table.index(self.name, rows)
+        return values
+
+
+@contextmanager
+def _opened(table: Table) -> Iterator[Callable[[str], _Rows]]:
+    yield partial(_Rows, table)
+
+
+def _describe(table: Table, attributes: Attributes, notes: list[str]) -> ArrayFile:
+    arrays = {}
+    for name, component in table.components().items():
+        field = component.field
+        if not table.catalog.is_foreign:
+            raise FormatError(
+                f"Cannot join the dataset {table.folder.url} to other writers' stores. Convert those first."
+            )
+        if shape := table.shape_of(name):
+            dtype = _STAND_INS.get(field.kind, field.dtype)
+            arrays[name] = Stored((shape[0] or 0, *field.least_shape), dtype, component.chunk[0] or 1)
+        elif attributes.keep("", name, partial(table.index, name, ())):
+            notes.append(f"{name!r} is a single value with no rows, so it is kept in attrs.")
+    return ArrayFile(table.folder.url, arrays, partial(_opened, table))
+
+
+def _as_stored(table: Table, name: str, field: Field) -> Field:
+    """With the array's own compression, fill value and names of axes. Chunks are chosen anew, for training."""
+    component = table.component(name)
+    field = field.replace(compress=component.field.compress, fill=component.field.fill)
+    dims = component.dims or ()
+    are_names = all(isinstance(dim, str) and dim for dim in dims) and len(set(dims)) == len(field.shape) + 1 == len(
+        dims
+    )
+    return field.replace(dims=dims) if are_names and field.kind == "fixed" else field

@@ -1,0 +1,1 @@
+"""What a component can hold, and the Field that describes it."""

@@ -1,0 +1,1 @@
+"""Changing a dataset: the lease, commits, appends and assignments."""

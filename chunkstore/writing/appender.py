@@ -1,0 +1,138 @@
+"""Writing rows past the committed counts, where nobody sees them until the commit."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from chunkstore.arrays.chunks import ShardDamageError
+from chunkstore.arrays.runs import offsets_of
+from chunkstore.arrays.tail import Tail, Uploads
+from chunkstore.arrays.types import Ints
+from chunkstore.columns.ragged import Ragged
+from chunkstore.errors import CorruptionError
+from chunkstore.kinds.field import Field
+from chunkstore.tables.component import Component
+from chunkstore.tables.info import Info
+from chunkstore.tables.packed import Packed, length_of, pack, rows_between
+from chunkstore.writing.lease import Fence
+
+_HELD_BYTES = 192 << 20
+# For rows that are held and shards in flight together. A bucket needs more of those than a disk to be kept busy.
+_LOCAL_BYTES, _REMOTE_BYTES = 208 << 20, 320 << 20
+_SLAB_BYTES = 16 << 20
+_SLAB_ROWS = 512
+
+
+class Appender:
+    """Adds to `components` from the counts in `info`, in bounded memory. Use it as a context manager."""
+
+    def __init__(self, components: Mapping[str, Component], info: Info, fence: Fence) -> None:
+        self._info = info
+        self._uploads = Uploads(fence.folder.storage.remote)
+        self._most_bytes = _REMOTE_BYTES if fence.folder.storage.remote else _LOCAL_BYTES
+        self._tails = {
+            name: {
+                part: Tail(array, (info.rows if part in ("", "index") else info.values)[name], fence, self._uploads)
+                for part, array in component.arrays.items()
+            }
+            for name, component in components.items()
+        }
+
+    def __enter__(self) -> "Appender":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._uploads.close()
+
+    def add(self, batch: Mapping[str, Packed]) -> None:
+        """Add rows, whose memory must not change until `finish`."""
+        with self._explained():
+            for name, packed in batch.items():
+                if packed.shapes is None:
+                    self._tails[name][""].add(packed.values)
+                else:
+                    self._tails[name]["index"].add(self.add_values(name, packed))
+            tails = [tail for parts in self._tails.values() for tail in parts.values()]
+            while (held := sum(tail.held_bytes for tail in tails)) > _HELD_BYTES:
+                max(tails, key=lambda tail: tail.held_bytes).flush()
+            self._uploads.wait_until(self._most_bytes - held)
+
+    def add_values(self, name: str, packed: Packed) -> Ints:
+        """Add only the values of rows that vary, and return their index entries."""
+        assert packed.shapes is not None
+        tails = self._tails[name]
+        starts = tails["values"].rows + offsets_of(packed.shapes.prod(axis=1))[:-1]
+        tails["values"].add(packed.values)
+        if packed.indices is not None:
+            tails["indices"].add(packed.indices)
+        return np.column_stack([starts, packed.shapes])
+
+    def add_unwritten(self, count: int) -> None:
+        with self._explained():
+            for parts in self._tails.values():
+                parts["index" if "index" in parts else ""].add_unwritten(count)
+
+    def finish(self) -> Info:
+        """Write all that is held, and return the info with the new counts, ready to commit."""
+        with self._explained():
+            for parts in self._tails.values():
+                for tail in parts.values():
+                    tail.flush()
+            self._uploads.wait()
+        rows = {name: parts["index" if "index" in parts else ""].rows for name, parts in self._tails.items()}
+        values = {name: parts["values"].rows for name, parts in self._tails.items() if "values" in parts}
+        return self._info.replace(rows=self._info.rows | rows, values=self._info.values | values)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except ShardDamageError as damage:
+            raise CorruptionError(
+                f"Cannot add rows after those in {damage.url}: {damage.problem}. Restore that file from a copy."
+            ) from None
+
+
+def check_names(fields: Mapping[str, object], given: Any, what: str) -> None:
+    """Refuse a row or a set of columns that does not have just the dataset's components."""
+    if not isinstance(given, Mapping):
+        raise TypeError(f"{what} must be a dict with the keys {list(fields)}, not a {type(given).__name__}.")
+    if missing := [name for name in fields if name not in given]:
+        raise ValueError(f"{what} lacks the component {missing[0]!r}. Give all of {list(fields)}.")
+    if unknown := [name for name in given if name not in fields]:
+        raise ValueError(f"{what} has {unknown[0]!r}, which is not one of the components {list(fields)}.")
+
+
+def common_length(columns: Mapping[str, Any]) -> int:
+    lengths = {name: length_of(name, column) for name, column in columns.items()}
+    if len(set(lengths.values())) > 1:
+        raise ValueError(f"The columns must all have the same number of rows, but they have {lengths}.")
+    return next(iter(lengths.values()))
+
+
+def packed_slabs(fields: Mapping[str, Field], columns: Any, first_row: int) -> Iterator[dict[str, Packed]]:
+    """Check and convert columns a few megabytes at a time. Errors number the rows from `first_row`."""
+    check_names(fields, columns, "The batch")
+    count, start = common_length(columns), 0
+    step = max(1, _SLAB_BYTES // max(1, sum(field.row_bytes for field in fields.values())))
+    is_sized = all(field.kind == "fixed" for field in fields.values())
+    if not is_sized and all(
+        field.kind == "fixed" or isinstance(columns[name], Ragged) for name, field in fields.items()
+    ):
+        flat_bytes = sum(columns[name].nbytes for name, field in fields.items() if field.kind != "fixed")
+        is_sized = count <= step and flat_bytes <= _SLAB_BYTES
+    step = step if is_sized else min(step, 16)
+    while start < count:
+        stop = min(start + step, count)
+        numbers = range(first_row + start, first_row + stop)
+        slab = {
+            name: pack(name, field, rows_between(columns[name], start, stop, field), numbers)
+            for name, field in fields.items()
+        }
+        yield slab
+        if not is_sized:  # the size of rows that vary is learnt as they come
+            fitting = _SLAB_BYTES * len(numbers) // max(1, sum(packed.nbytes for packed in slab.values()))
+            step = max(1, min(fitting, max(_SLAB_ROWS, 16 * step)))
+        start = stop

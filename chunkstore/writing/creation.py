@@ -1,0 +1,183 @@
+"""Making, overwriting and deleting whole datasets."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
+from typing import Any
+
+from chunkstore.arrays.documents import Document, as_attrs, read_document
+from chunkstore.errors import ChunkstoreError, ConflictError, FormatError
+from chunkstore.kinds.field import Field
+from chunkstore.storage.base import Storage
+from chunkstore.support.arguments import flag
+from chunkstore.support.progress import Progress, reporting
+from chunkstore.tables.catalog import Catalog
+from chunkstore.tables.description import check_fields, describe, group_document
+from chunkstore.tables.design import Grids
+from chunkstore.tables.folder import METADATA, Folder
+from chunkstore.tables.info import INFO, Info
+from chunkstore.tables.packed import Packed
+from chunkstore.writing.appender import packed_slabs
+from chunkstore.writing.lease import Lease
+from chunkstore.writing.removal import announced, is_scratch, remove_component, remove_unlisted
+from chunkstore.writing.store import Store
+from chunkstore.writing.transaction import Transaction
+
+_CLUTTER = (".DS_Store", "Thumbs.db", "lost+found")
+_EVERYTHING = ["."]
+
+
+def write_table(
+    storage: Storage,
+    fields: Mapping[str, Field],
+    batches: Iterable[Mapping[str, Any]],
+    *,
+    overwrite: bool = False,
+    attrs: Mapping[str, Any] | None = None,
+    component_attrs: Mapping[str, Document] | None = None,
+    total: int | None = None,
+    progress: Progress = False,
+    unwritten_rows: int = 0,
+) -> Store:
+    """Stream batches into a new dataset, in bounded memory and one commit. A failure leaves nothing behind.
+
+    A batch's memory must not change once it has been yielded. The first is checked before anything is overwritten.
+    """
+    fields, folder = check_fields(fields), Folder(storage)
+    check_destination(folder, overwrite)
+    slabs = _packed(fields, batches)
+    slabs = itertools.chain(list(itertools.islice(slabs, 1)), slabs)
+    with (
+        new_table(folder, fields, overwrite=overwrite, attrs=attrs, component_attrs=component_attrs) as transaction,
+        transaction.appender() as appender,
+        reporting(progress, total) as report,
+    ):
+        for slab, done in slabs:
+            appender.add(slab)
+            report(done)
+        appender.add_unwritten(unwritten_rows)
+        transaction.info = appender.finish()
+    return Store(folder, writable=True, opened=(transaction.catalog, transaction.info))
+
+
+@contextmanager
+def new_table(
+    folder: Folder,
+    fields: dict[str, Field],
+    *,
+    overwrite: bool = False,
+    attrs: Mapping[str, Any] | None = None,
+    component_attrs: Mapping[str, Document] | None = None,
+) -> Iterator[Transaction]:
+    """Yield a transaction on a new dataset of no rows, and commit its `info` when the block ends.
+
+    Until then info.json says that the dataset is unfinished, so nobody opens it.
+    """
+    attrs = as_attrs(attrs or {})
+    component_attrs = {name: as_attrs(given) for name, given in (component_attrs or {}).items()}
+    grids = Grids(fields)
+    for name, field in fields.items():
+        describe(name, name, "", field, grids)
+    check_destination(folder, overwrite)
+
+    def accept(found: Info) -> None:
+        if not (overwrite or found.unfinished):
+            raise _exists(folder)
+
+    with Lease(folder, absent=Info(unfinished=True), accept=accept) as lease:
+        if lease.info.removing and not overwrite:
+            raise ConflictError(
+                f"A writer that failed stopped while it was removing its files from {folder.url}, and could yet remove "
+                "new ones. Once it has ended, pass overwrite=True or call delete()."
+            )
+        try:
+            has_leftovers = not overwrite and lease.info.commit > 1
+            with announced(lease, _EVERYTHING) if has_leftovers else nullcontext():
+                _empty(lease)
+            transaction = Transaction(Catalog(folder), lease)
+            lease.fence.put(folder.key(METADATA), group_document(attrs))
+            with transaction.new_components(fields, component_attrs):
+                yield transaction
+            transaction.commit(transaction.info.replace(unfinished=False, removing=[], attrs=attrs))
+        except BaseException:
+            with suppress(OSError, ChunkstoreError):
+                if lease.info.unfinished:
+                    with announced(lease, _EVERYTHING):  # which fails if the commit landed after all
+                        _remove(lease)
+            raise
+
+
+def delete_table(folder: Folder) -> None:
+    if not _holds_dataset(folder):
+        if _is_empty(folder):
+            raise FileNotFoundError(f"There is no dataset at {folder.url}.")
+        raise _not_a_dataset(folder)
+    with Lease(folder) as lease:
+        _empty(lease)
+        _remove(lease)
+
+
+def check_destination(folder: Folder, overwrite: bool) -> None:
+    """Raise unless a new dataset may be made here."""
+    flag("overwrite", overwrite)
+    if _holds_dataset(folder):
+        if not (overwrite or folder.read_info()[0].unfinished):
+            raise _exists(folder)
+    elif not _is_empty(folder) and not _holds_dataset(folder):  # a rival may have begun in between
+        raise _not_a_dataset(folder)
+
+
+def _packed(fields: dict[str, Field], batches: Iterable[Mapping[str, Any]]) -> Iterator[tuple[dict[str, Packed], int]]:
+    done = 0
+    for batch in batches:
+        for slab in packed_slabs(fields, batch, done):
+            done += next(iter(slab.values())).rows
+            yield slab, done
+
+
+def _holds_dataset(folder: Folder) -> bool:
+    try:
+        document, version = read_document(folder.storage, folder.key(INFO))
+    except FileNotFoundError:
+        return False
+    if "format" not in document or "paths" not in document:
+        return False
+    folder.accept(document, version)
+    return True
+
+
+def _is_empty(folder: Folder) -> bool:
+    if not folder.storage.remote and folder.storage.exists(folder.path):
+        return False
+    return all(is_scratch(name) or name in _CLUTTER for name in folder.storage.children(folder.path))
+
+
+def _empty(lease: Lease) -> None:
+    """Commit an unfinished dataset with a new id and nothing in it, then remove the old files."""
+    old = lease.info
+    if not old.unfinished:
+        lease.commit(Info(unfinished=True), keep=True)
+    for path in old.paths.values():
+        remove_component(lease.fence, path)
+    remove_unlisted(lease.fence, lease.info)
+
+
+def _remove(lease: Lease) -> None:
+    remove_unlisted(lease.fence, lease.info)
+    lease.fence.delete([lease.folder.key(METADATA)])
+    lease.delete_info()
+
+
+def _exists(folder: Folder) -> FileExistsError:
+    return FileExistsError(f'There is already a dataset at {folder.url}. Pass overwrite=True, or open it with "r+".')
+
+
+class NotADatasetError(FormatError, FileExistsError):
+    """Something else is where a dataset was to be made, overwritten or deleted."""
+
+
+def _not_a_dataset(folder: Folder) -> NotADatasetError:
+    return NotADatasetError(
+        f"{folder.url} holds something that is not a chunkstore dataset, which is left as it is. "
+        "Choose another place, or remove it yourself."
+    )

@@ -1,0 +1,226 @@
+"""An open dataset: its current commit, and every change to its counts and components."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
+
+from chunkstore.arrays.documents import Document, as_attrs, read_document
+from chunkstore.errors import ConflictError, FormatError, ReadOnlyError
+from chunkstore.kinds.field import Field
+from chunkstore.support.threads import Lock
+from chunkstore.support.warn import warn
+from chunkstore.tables.catalog import Catalog
+from chunkstore.tables.description import OWN, check_fields
+from chunkstore.tables.folder import METADATA, Folder
+from chunkstore.tables.foreign import LONE_ARRAY, open_foreign
+from chunkstore.tables.info import INFO, Info, checked_paths, new_id
+from chunkstore.tables.packed import length_of
+from chunkstore.tables.table import Table
+from chunkstore.writing import mirror
+from chunkstore.writing.appender import packed_slabs
+from chunkstore.writing.lease import Lease
+from chunkstore.writing.removal import remove_component, remove_uncommitted, remove_unlisted
+from chunkstore.writing.transaction import Transaction
+
+_SMALL_WRITE_BYTES = 1 << 20
+_MANY_SMALL_WRITES = 64
+
+
+class Store:
+    """`table` moves on with this handle's own commits and with `refresh`, and at no other time."""
+
+    def __init__(self, folder: Folder, writable: bool, opened: tuple[Catalog, Info] | None = None) -> None:
+        self.folder, self.writable = folder, writable
+        self.table = Table(*opened) if opened else _open(folder, Catalog(folder))
+        self._lock = Lock()
+        self._holders: set[threading.Thread] = set()
+        self._small_writes = 0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Store, (self.folder, self.writable, (self.table.catalog, self.table.info))
+
+    def refresh(self) -> None:
+        catalog = self.table.catalog
+        table = _open(self.folder, Catalog(self.folder) if catalog.is_foreign else catalog)
+        for name, component in catalog.loaded_in(table.info).items():
+            component.attrs = _users_attrs(catalog.read_metadata(table.info, name)[0])
+        catalog.forget()
+        self.table = table
+
+    def check_writable(self) -> None:
+        if not self.writable:
+            raise ReadOnlyError(f'{self.folder.url} is open for reading only. Open it with mode="r+" to write.')
+
+    def check_growable(self) -> None:
+        self.check_writable()
+        if self.table.catalog.is_foreign:
+            raise FormatError(
+                f"{self.folder.url} holds another writer's Zarr arrays: their values can be assigned, but nothing else "
+                "can change. Use save() to make a chunkstore dataset of them."
+            )
+
+    def note_write(self, size: int) -> None:
+        self._small_writes += size < _SMALL_WRITE_BYTES
+        if self._small_writes == _MANY_SMALL_WRITES:
+            self._small_writes += 1
+            warn(
+                "Each small write rewrites a whole shard. Put a loop of appends in `with ds.writer() as w:`, "
+                "and a loop of assignments in `with ds.buffered():`."
+            )
+
+    @contextmanager
+    def transaction(self) -> Iterator[Transaction]:
+        """Take the lease on the newest commit, whoever made it."""
+        self.check_growable()
+        thread = threading.current_thread()
+        if thread in self._holders:
+            raise ConflictError(f"A writer() on {self.folder.url} has uncommitted rows. Call its commit() first.")
+        catalog, mine = self.table.catalog, self.table.info
+
+        def accept(found: Info) -> None:
+            if found.unfinished or (found.id != mine.id and not set(found.ids.values()) & set(mine.ids.values())):
+                raise self.folder.changed("overwritten")
+
+        transaction = None
+        try:
+            with Lease(self.folder, accept=accept) as lease:
+                self._holders.add(thread)
+                try:
+                    mirror.check_untouched(catalog, lease.info)
+                    transaction = Transaction(catalog, lease, self._adopt)
+                    yield transaction
+                finally:
+                    self._holders.discard(thread)
+        finally:
+            if transaction and not transaction.is_committed:
+                mirror.grow(catalog, lease.info, quiet=True)  # earlier writers left this to the lease's holder
+
+    def extend(self, columns: Any) -> None:
+        size = 0
+        with self.transaction() as transaction, transaction.appender() as appender:
+            fields = Table(transaction.catalog, transaction.info).fields
+            for slab in packed_slabs(fields, columns, transaction.info.length):
+                appender.add(slab)
+                size += sum(packed.nbytes for packed in slab.values())
+            transaction.commit(appender.finish())
+        self.note_write(size)
+
+    def resize(self, rows: int) -> None:
+        with self.transaction() as transaction:
+            info = transaction.info
+            if rows < info.length:
+                mirror.shrink(transaction.catalog, info, rows, transaction.fence)
+                transaction.commit(info.replace(id=new_id(), rows=dict.fromkeys(info.rows, rows)))
+            else:
+                with transaction.appender() as appender:
+                    appender.add_unwritten(rows - info.length)
+                    transaction.commit(appender.finish())
+
+    def add(self, name: str, field: Field, values: Any = None) -> None:
+        """Add a component with those values, or with none one whose rows are unwritten."""
+        with self.transaction() as transaction:
+            info = transaction.info
+            if name in info.paths:
+                raise ValueError(f"There is already a component {name!r}. Assign to it, or drop() it first.")
+            check_fields({**Table(transaction.catalog, info).fields, name: field})
+            if values is not None and (count := length_of(name, values)) != info.length:
+                raise ValueError(f"The component {name!r} needs the dataset's {info.length} rows, but has {count}.")
+            with transaction.new_components({name: field}) as added, transaction.appender(added) as appender:
+                if values is None:
+                    appender.add_unwritten(info.length)
+                else:
+                    for slab in packed_slabs({name: field}, {name: values}, 0):
+                        appender.add(slab)
+                info = appender.finish()
+            transaction.commit(info)
+
+    def drop(self, name: str) -> None:
+        with self.transaction() as transaction:
+            info = transaction.info
+            Table(transaction.catalog, info).check_names([name])
+            if len(info.paths) == 1:
+                raise ValueError(f"{name!r} is the only component. Use chunkstore.delete() to remove the dataset.")
+            kept = {key: {k: v for k, v in getattr(info, key).items() if k != name} for key in _BY_COMPONENT}
+            # The lease is kept while the files go, so that nobody adds a component of this name meanwhile.
+            after = transaction.lease.commit(info.replace(**kept, block=0), keep=True)
+            self._adopt(after)
+            with suppress(ConflictError):  # the drop stands even if the lease is lost, and `cleanup` ends it
+                remove_component(transaction.fence, info.paths[name])
+                transaction.commit(after)
+
+    def change_attrs(self, change: Callable[[Document], object], name: str | None = None) -> None:
+        """Apply `change` to the newest attributes of the dataset, or of one component."""
+        with self.transaction() as transaction:
+            info, catalog = transaction.info, transaction.catalog
+            if name is None:
+                attrs = dict(info.attrs)
+                change(attrs)
+                transaction.commit(info.replace(attrs=as_attrs(attrs)))
+                return
+            component = Table(catalog, info).component(name)
+            key = self.folder.key(info.paths[name], METADATA)
+            document = transaction.fence.update(key, partial(_with_changed_attrs, change))
+            component.attrs = _users_attrs(document)
+            with suppress(ConflictError):  # that put stored the change, whatever becomes of the lease
+                transaction.commit()
+
+    def cleanup(self) -> list[str]:
+        with self.transaction() as transaction:
+            info, fence = transaction.info, transaction.fence
+            removed = remove_unlisted(fence, info) + remove_uncommitted(fence, transaction.catalog, info)
+            transaction.commit(info.replace(removing=[]))
+        return sorted(removed)
+
+    def _adopt(self, info: Info) -> None:
+        self.table.catalog.forget()  # the commit may hold other writers' rows
+        with self._lock:
+            if info.commit > self.table.info.commit:
+                self.table = Table(self.table.catalog, info)
+
+
+_BY_COMPONENT = ("paths", "ids", "rows", "values")
+
+
+def _users_attrs(document: Document) -> Document:
+    return {key: value for key, value in document.get("attributes", {}).items() if key != OWN}
+
+
+def _with_changed_attrs(change: Callable[[Document], object], document: Document) -> Document:
+    attrs = _users_attrs(document)
+    change(attrs)
+    if OWN in attrs:
+        raise ValueError(f"The attribute {OWN!r} is the library's own. Choose another name.")
+    return document | {"attributes": as_attrs(attrs) | {OWN: document["attributes"][OWN]}}
+
+
+def _open(folder: Folder, catalog: Catalog) -> Table:
+    try:
+        document, version = read_document(folder.storage, folder.key(INFO))
+    except FileNotFoundError:
+        return open_foreign(folder)
+    if "paths" not in document and not isinstance(document.get("format"), int):
+        return open_foreign(folder)  # somebody else's file of that name
+    if "format" not in document:
+        return open_foreign(folder, checked_paths(document["paths"], folder.storage.url(folder.key(INFO))))
+    info, _ = folder.accept(document, version)
+    if info.unfinished:
+        raise FileNotFoundError(
+            f"The dataset at {folder.url} is still being written, or its writer was killed. Wait, or write it again."
+        )
+    return Table(catalog, info)
+
+
+def open_array(folder: Folder, writable: bool) -> tuple[Store, str]:
+    """The store and the name of the array in `folder`: a component of the dataset around it, or a lone array."""
+    around, _, last = folder.path.rpartition("/")
+    parent = Folder(folder.storage, around)
+    with suppress(FileNotFoundError):
+        if last and "format" in read_document(folder.storage, parent.key(INFO))[0]:
+            store = Store(parent, writable)
+            for name, path in store.table.info.paths.items():
+                if path == last:
+                    return store, name
+    table = open_foreign(folder, {last or LONE_ARRAY: folder.path})
+    return Store(folder, writable, (table.catalog, table.info)), table.names[0]

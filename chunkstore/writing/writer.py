@@ -1,0 +1,121 @@
+"""Appending many rows in bounded memory."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from types import TracebackType
+from typing import Any
+
+from chunkstore.kinds.field import Field
+from chunkstore.tables.packed import Packed, pack
+from chunkstore.tables.table import Table
+from chunkstore.writing.appender import Appender, check_names, packed_slabs
+from chunkstore.writing.store import Store
+from chunkstore.writing.transaction import Transaction
+
+_GATHERED_ROWS = 1024
+_GATHERED_BYTES = 4 << 20
+_CHECKED_BYTES = 64 << 20
+
+
+class Writer:
+    """Appends rows, which readers see at `commit()` and when the `with` block ends.
+
+    An exception that leaves the block drops what came after the last commit. The lease is held from the first row
+    to the commit, so other writers wait for that long. Rows are copied, so their memory may be reused at once.
+    """
+
+    def __init__(self, store: Store) -> None:
+        store.check_growable()
+        self._store = store
+        self._open: ExitStack | None = None
+        self._work: tuple[Transaction, Appender] | None = None
+        self._fields: Mapping[str, Field] = {}
+        self._gathered: list[dict[str, Packed]] = []
+        self._gathered_bytes = self._next_row = 0
+        self._failure: BaseException | None = None
+
+    def __enter__(self) -> "Writer":
+        self._open = ExitStack()
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
+        try:
+            if error is None:
+                self.commit()
+        finally:
+            self._drop()
+            self._open = self._failure = None
+
+    def append(self, row: Mapping[str, Any]) -> None:
+        """Add one row. If it is refused, the rows before it are unharmed."""
+        self._begin()
+        check_names(self._fields, row, "The row")
+        numbers = [self._next_row]
+        self._take({name: pack(name, field, [row[name]], numbers) for name, field in self._fields.items()})
+
+    def extend(self, columns: Mapping[str, Any]) -> None:
+        """Add a dict of columns. If they are refused, none of their rows is ever committed."""
+        self._begin()
+        slabs, checked, size = packed_slabs(self._fields, columns, self._next_row), [], 0
+        for slab in slabs:
+            checked.append(slab)
+            if (size := size + sum(packed.nbytes for packed in slab.values())) > _CHECKED_BYTES:
+                break
+        with self._fatal():  # columns too large to check first cannot be taken back
+            for slab in itertools.chain(checked, slabs):
+                self._take(slab)
+
+    def commit(self) -> None:
+        """Make the rows so far durable and visible, all at once."""
+        self._check_sound()
+        if self._work:
+            with self._fatal():
+                transaction, appender = self._work
+                self._hand_over()
+                transaction.commit(appender.finish())
+            self._drop()
+
+    def _begin(self) -> None:
+        if self._open is None:
+            raise ValueError("This writer is not open. Use it inside `with ds.writer() as w:`.")
+        self._check_sound()
+        if self._work is None:
+            transaction = self._open.enter_context(self._store.transaction())
+            self._work = transaction, self._open.enter_context(transaction.appender())
+            self._fields, self._next_row = Table(transaction.catalog, transaction.info).fields, transaction.info.length
+
+    def _take(self, slab: dict[str, Packed]) -> None:
+        self._gathered.append({name: Packed.join([packed]) for name, packed in slab.items()})
+        self._gathered_bytes += sum(packed.nbytes for packed in slab.values())
+        self._next_row += next(iter(slab.values())).rows
+        if len(self._gathered) >= _GATHERED_ROWS or self._gathered_bytes >= _GATHERED_BYTES:
+            with self._fatal():
+                self._hand_over()
+
+    def _hand_over(self) -> None:
+        slabs, self._gathered, self._gathered_bytes = self._gathered, [], 0
+        if slabs and self._work:
+            joined = {name: Packed.join([slab[name] for slab in slabs]) for name in self._fields} if slabs[1:] else None
+            self._work[1].add(joined or slabs[0])
+
+    @contextmanager
+    def _fatal(self) -> Iterator[None]:
+        """After a failed write some shard has a hole, so nothing since the last commit may ever be committed."""
+        try:
+            yield
+        except BaseException as error:
+            self._failure = error
+            self._drop()
+            raise
+
+    def _check_sound(self) -> None:
+        if self._failure:
+            raise ValueError(
+                "A write failed, and this writer dropped its rows since the last commit. Start a new one."
+            ) from self._failure
+
+    def _drop(self) -> None:
+        self._work, self._gathered, self._gathered_bytes = None, [], 0
+        if self._open:
+            self._open.close()
