@@ -15,6 +15,7 @@ from chunkstore.importers.formats import Input
 from chunkstore.kinds.field import Field
 from chunkstore.storage.base import Storage
 from chunkstore.storage.urls import Url
+from chunkstore.support.arguments import flag
 from chunkstore.support.progress import Progress
 from chunkstore.support.warn import warn
 from chunkstore.tables.description import check_fields
@@ -28,6 +29,7 @@ def convert(
     url: Url,
     *,
     format: str | None = None,
+    exact: bool = False,
     fields: Mapping[str, Field] | None = None,
     select: str | Sequence[str] | None = None,
     compress: Any = None,
@@ -45,6 +47,7 @@ def convert(
 
     Reads image folders, CSV, TSV, JSON Lines, Parquet, HDF5, npy, npz, TFRecord, Avro, Zarr and datasets; `options`
     are those of the format. What cannot be kept is named in a warning or an error. A failure leaves nothing behind.
+    With `exact`, the source is kept as it is, and not turned into plain arrays.
 
     `fields` fixes the Field of any component, and `select` names those to keep. `compress` is one codec ("none" for
     none) and `chunks` and `shards` are numbers of rows, or each is a dict by name. `storage_options` serve remote URLs
@@ -55,7 +58,7 @@ def convert(
     select = [select] if isinstance(select, str) else None if select is None else list(select)
     if select is not None and not (select and all(isinstance(name, str) for name in select)):
         raise ValueError(f"select must be the names of one or more components, not {select!r:.80}.")
-    request = Request(check_fields(fields) if fields else {}, select)
+    request = Request(check_fields(fields) if fields else {}, select, exact=flag("exact", exact))
     storing = Storing(compress, compresslevel, chunks, shards)
     storage = storage_for(url, storage_options)
     found = Input(

@@ -23,6 +23,9 @@ def convert(
     format: Annotated[
         str | None, typer.Option("--format", metavar="NAME", help="Where the files do not show it.")
     ] = None,
+    exact: Annotated[
+        bool, typer.Option("--exact", help="Keep nulls, nested values, classes and images as they are.")
+    ] = False,
     select: Select = None,
     compress: Annotated[
         list[str] | None, _repeated("--compress", "[NAME=]CODEC", "none, lz4, zstd, gzip, zlib, jpeg or png.")
@@ -50,6 +53,7 @@ def convert(
             sources,
             destination,
             format=format,
+            exact=exact,
             select=select or None,
             compress=_for_all_or_by_name("--compress", compress, str),
             compresslevel=compresslevel,

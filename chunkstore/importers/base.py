@@ -26,6 +26,8 @@ class Request:
     select: Sequence[str] | None = None
     #: Whether to read everything before choosing the fields, so that no part raises WrongGuessError.
     thorough: bool = False
+    #: Whether to keep the source as it is (nulls, nested values, classes, every bit of an image), not as plain arrays.
+    exact: bool = False
 
     def wants(self, name: str) -> bool:
         """Whether `select` names this component, or a record or a group that holds it."""
