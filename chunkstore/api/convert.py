@@ -12,6 +12,7 @@ from chunkstore.importers.base import Batch, Request, Source, WrongGuessError
 from chunkstore.importers.files import Locations, Options, storage_for
 from chunkstore.importers.fitting import Storing, fitted
 from chunkstore.importers.formats import Input
+from chunkstore.importers.limits import Limits
 from chunkstore.kinds.field import Field
 from chunkstore.storage.base import Storage
 from chunkstore.storage.urls import Url
@@ -41,6 +42,10 @@ def convert(
     progress: Progress = None,
     storage_options: Options = None,
     source_storage_options: Options = None,
+    max_columns: int | None = None,
+    max_record_bytes: int | str | None = None,
+    max_row_bytes: int | str | None = None,
+    max_depth: int | None = None,
     **options: Any,
 ) -> Dataset:
     """Stream `source`, a path, a URL, a glob or a list of them, into a new dataset at `url`, and return that.
@@ -54,11 +59,15 @@ def convert(
     on both sides, unless `source_storage_options` are given. A function given as `progress` is called with the rows
     written and their total, or None; it starts again from 0 if a late row calls for wider types. With an
     `executor` (any concurrent.futures.Executor, or a Dask client), its workers read the files and write the dataset.
+    Input past a limit is a FormatError that names the `max_` option which raises it.
     """
     select = [select] if isinstance(select, str) else None if select is None else list(select)
     if select is not None and not (select and all(isinstance(name, str) for name in select)):
         raise ValueError(f"select must be the names of one or more components, not {select!r:.80}.")
-    request = Request(check_fields(fields) if fields else {}, select, exact=flag("exact", exact))
+    limits = Limits.of(
+        max_columns=max_columns, max_record_bytes=max_record_bytes, max_row_bytes=max_row_bytes, max_depth=max_depth
+    )
+    request = Request(check_fields(fields) if fields else {}, select, exact=flag("exact", exact), limits=limits)
     storing = Storing(compress, compresslevel, chunks, shards)
     storage = storage_for(url, storage_options)
     found = Input(
@@ -67,6 +76,7 @@ def convert(
     _check_apart(found, storage)
     check_destination(Folder(storage), overwrite)
 
+    @limits.room_to_recurse()
     def attempt(request: Request) -> Dataset:
         ready = fitted(found.open(request), request, storing)
         how: dict[str, Any] = {"attrs": ready.attrs, "component_attrs": ready.component_attrs}

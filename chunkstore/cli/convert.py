@@ -16,6 +16,10 @@ def _repeated(name: str, metavar: str, text: str) -> Any:
     return typer.Option(name, metavar=metavar, help=text)
 
 
+def _limit(metavar: str, what: str) -> Any:
+    return typer.Option(metavar=metavar, help=f"Raise the limit on {what}.")
+
+
 def convert(
     places: Annotated[
         list[str], typer.Argument(metavar="SOURCE... DEST", help="Files, folders, URLs or globs; then the new dataset.")
@@ -39,6 +43,10 @@ def convert(
         list[str] | None, _repeated("--option", "KEY=VALUE", "An option of the format, such as decimal=,")
     ] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a dataset that is at DEST.")] = False,
+    max_columns: Annotated[int | None, _limit("N", "columns")] = None,
+    max_record_bytes: Annotated[str | None, _limit("SIZE", "a line or a record")] = None,
+    max_row_bytes: Annotated[str | None, _limit("SIZE", "a row of an array")] = None,
+    max_depth: Annotated[int | None, _limit("N", "nesting")] = None,
     storage_options: StorageOptions = None,
 ) -> None:
     """Make a dataset from files, or recompress and rechunk one.
@@ -60,6 +68,10 @@ def convert(
             chunks=_for_all_or_by_name("--chunks", chunks, _grid),
             shards=_for_all_or_by_name("--shards", shards, _grid),
             overwrite=overwrite,
+            max_columns=max_columns,
+            max_record_bytes=max_record_bytes,
+            max_row_bytes=max_row_bytes,
+            max_depth=max_depth,
             storage_options=keywords("--storage-option", storage_options),
             **keywords("--option", options),
         )

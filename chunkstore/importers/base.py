@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from chunkstore.columns.batches import Batch as Batch
+from chunkstore.importers.limits import Limits
 from chunkstore.kinds.field import Field
 
 BATCH_BYTES = 8 << 20
@@ -28,6 +29,7 @@ class Request:
     thorough: bool = False
     #: Whether to keep the source as it is (nulls, nested values, classes, every bit of an image), not as plain arrays.
     exact: bool = False
+    limits: Limits = field(default_factory=Limits)
 
     def wants(self, name: str) -> bool:
         """Whether `select` names this component, or a record or a group that holds it."""

@@ -96,6 +96,8 @@ def fitted(source: Source, request: Request, storing: Storing) -> Source:
             raise ValueError(f"select names {chosen!r}, which is not there. Convert without select to see what is.")
     _check_names("fields", filter(request.wants, request.fields), found)
     kept = list(filter(request.keeps, found))
+    columns = [name for name in kept if not (name.endswith("_valid") and found[name].dtype.kind == "b")]
+    request.limits.check_columns(len(columns), "The source")
     fields = storing.apply({name: request.fields.get(name, found[name]) for name in kept}, request.fields)
     changes = {
         name: _change(name, found[name], fields[name], storing.sets_level_of(name, fields[name])) for name in kept
