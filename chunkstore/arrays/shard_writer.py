@@ -2,8 +2,6 @@
 
 import itertools
 import math
-import random
-import time
 from functools import partial
 
 import numpy as np
@@ -12,18 +10,11 @@ from chunkstore.arrays import shard_format
 from chunkstore.arrays.chunks import ChunkWriter, Patch, Task
 from chunkstore.arrays.shard_reader import ShardReader
 from chunkstore.arrays.types import Shape, Values
-from chunkstore.errors import ConflictError
 from chunkstore.storage.base import Bytes, Expect, VersionMismatchError
+from chunkstore.storage.retries import PutRetries
 from chunkstore.support.threads import run_all, usable_cores
 
-_CONTENDED_SECONDS = 300
 _ENCODED_TOGETHER = 4 << 20
-_jitter = random.SystemRandom()  # leaves the user's seeded generator alone, and differs after a fork
-
-
-def back_off(attempt: int) -> None:
-    """Wait for a random time that grows with the attempt, so that rivals fall out of step."""
-    time.sleep(_jitter.uniform(0, min(0.25, 0.002 * 2 ** min(attempt, 10))))
 
 
 class ShardWriter(ChunkWriter):
@@ -38,8 +29,8 @@ class ShardWriter(ChunkWriter):
         if kept_rows is not None:
             kept_chunks = -(-(kept_rows - shard[0] * layout.shard[0]) // layout.chunk[0])
             kept = min(kept, max(0, kept_chunks) * math.prod(layout.grid[1:]))
-        deadline, attempt = time.monotonic() + _CONTENDED_SECONDS, 0
-        while time.monotonic() < deadline:
+        retries = PutRetries(self._storage, key)
+        while True:
             expect, old = self._read_old(shard, kept if sum(entry < kept for entry in whole) < kept else 0)
             merged = {
                 entry: patch.over(self._decode(shard, old.get(entry)))
@@ -53,13 +44,9 @@ class ShardWriter(ChunkWriter):
                 self._storage.put(key, parts, expect=expect)
                 return
             except VersionMismatchError:
-                back_off(attempt := attempt + 1)
+                retries.refused(expect)
             finally:
                 self._reader.forget()
-        raise ConflictError(
-            f"Other writers replaced {self._storage.url(key)} before each try for {_CONTENDED_SECONDS} s. "
-            "Give each writer its own rows, and gather small writes with `with ds.buffered():`."
-        )
 
     def _read_old(self, shard: Shape, kept: int) -> tuple[str | Expect, dict[int, Values]]:
         """The shard's version, and the stored bytes of its first `kept` entries, checksums and all."""

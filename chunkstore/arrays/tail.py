@@ -50,7 +50,7 @@ class Uploads:
 
 def _own_pages(size: int) -> Values:
     """Bytes that take memory only once they are set, and give it back to the system as soon as they are dropped."""
-    pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
     if size > _LARGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
         with suppress(OSError):  # Large pages are faster. The start has none, since it may be all that is ever set.
             pages.madvise(mmap.MADV_HUGEPAGE, _LARGE_PAGE)

@@ -116,6 +116,10 @@ class Storage(ABC):
         skip = len(folder) + 1 if folder else 0
         yield from {key[skip:].partition("/")[0] for key in self.list(folder)}
 
+    def prune(self, folder: str) -> None:
+        """Remove the folders at and below `folder` that hold no object, where a folder can outlast its objects."""
+        return
+
     def map(self, key: str) -> Mapped | None:
         """Return the object as memory with no copy, or None where this storage cannot."""
         return None

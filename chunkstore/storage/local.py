@@ -100,9 +100,21 @@ class LocalStorage(Storage):
             path = self.url(key)
             with suppress(FileNotFoundError, NotADirectoryError):
                 os.unlink(path)
-            with suppress(OSError):
-                while path != self.root and (path := os.path.dirname(path)) != os.getcwd():
-                    os.rmdir(path)
+            if path != self.root:
+                self._remove_empty(os.path.dirname(path))
+
+    def prune(self, folder: str) -> None:
+        for path, _, _ in os.walk(self.url(folder), topdown=False):
+            self._remove_empty(path)
+
+    def _remove_empty(self, folder: str) -> None:
+        """Remove the folder if it is empty, then each above it, up to the root."""
+        with suppress(OSError):
+            while folder != os.getcwd():
+                os.rmdir(folder)
+                if folder == self.root:
+                    return
+                folder = os.path.dirname(folder)
 
     @contextmanager
     def hold(self, key: str) -> Iterator[None]:

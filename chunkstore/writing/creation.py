@@ -109,9 +109,14 @@ def new_table(
 
 def delete_table(folder: Folder) -> None:
     if not _holds_dataset(folder):
-        if _is_empty(folder):
+        if not _is_empty(folder):
+            raise _not_a_dataset(folder)
+        if not (leftovers := _entries(folder)):
             raise FileNotFoundError(f"There is no dataset at {folder.url}.")
-        raise _not_a_dataset(folder)
+        for key in leftovers:
+            folder.storage.delete([inside for inside in folder.storage.list(key) if _is_ignored(inside)])
+            folder.storage.prune(key)
+        return
     with Lease(folder) as lease:
         _empty(lease)
         _remove(lease)
@@ -147,9 +152,20 @@ def _holds_dataset(folder: Folder) -> bool:
 
 
 def _is_empty(folder: Folder) -> bool:
-    if not folder.storage.remote and folder.storage.exists(folder.path):
+    """Folders with no file in them do not count: a write that was cut short can leave them."""
+    storage = folder.storage
+    if not storage.remote and storage.exists(folder.path):
         return False
-    return all(is_scratch(name) or name in _CLUTTER for name in folder.storage.children(folder.path))
+    return all(not storage.exists(key) and all(map(_is_ignored, storage.list(key))) for key in _entries(folder))
+
+
+def _entries(folder: Folder) -> list[str]:
+    return [folder.key(name) for name in folder.storage.children(folder.path) if not _is_ignored(name)]
+
+
+def _is_ignored(key: str) -> bool:
+    name = key.rpartition("/")[2]
+    return is_scratch(name) or name in _CLUTTER
 
 
 def _empty(lease: Lease) -> None:

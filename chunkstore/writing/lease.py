@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from types import TracebackType
 
 from chunkstore.arrays.documents import Document, document_bytes, read_document
-from chunkstore.arrays.shard_writer import back_off
 from chunkstore.errors import ChunkstoreError, ConflictError
 from chunkstore.storage.base import Expect, VersionMismatchError
+from chunkstore.storage.retries import PutRetries, back_off
 from chunkstore.tables.folder import Folder
 from chunkstore.tables.info import INFO, Info
 
@@ -47,6 +47,7 @@ class Fence:
     def put(self, key: str, document: Document) -> None:
         """Replace a metadata file as shards are replaced: read, check the lease, then put if unchanged."""
         storage, data = self.folder.storage, document_bytes(document)
+        retries = PutRetries(storage, key)
         while True:
             try:
                 expect: str | Expect = storage.stat(key).version
@@ -56,10 +57,12 @@ class Fence:
             with suppress(VersionMismatchError):
                 storage.put(key, data, expect=expect)
                 return
+            retries.refused(expect)
 
     def update(self, key: str, change: Callable[[Document], Document]) -> Document:
         """Replace a metadata file with `change` of it, losing no put that a stalled writer makes in between."""
         storage, tried = self.folder.storage, None
+        retries = PutRetries(storage, key)
         while True:
             found, version = read_document(storage, key)
             if found == tried:  # the reply to that try was lost
@@ -69,6 +72,7 @@ class Fence:
             with suppress(VersionMismatchError):
                 storage.put(key, document_bytes(tried), expect=version)
                 return tried
+            retries.refused(version)
 
 
 class Lease:
@@ -135,6 +139,7 @@ class Lease:
         folder = self.folder
         began = since = time.monotonic()
         watched, attempt = None, 0
+        retries = PutRetries(folder.storage, folder.key(INFO), max(folder.timeout, EXPIRY_SECONDS))
         while True:
             info, version = self._read()
             if info.lease == self._token:  # the reply to an earlier put was lost
@@ -156,14 +161,17 @@ class Lease:
                     self.info = info.replace(lease=self._token, commit=info.commit + 1)
                     self._version = folder.put_info(self.info, version)
                     return
+                retries.refused(version)
             elif time.monotonic() - began >= folder.timeout:
                 raise ConflictError(
                     f"Another writer has held {folder.url} for the whole timeout of {folder.timeout:g} s. "
                     "Let it commit, or open the dataset with a longer `timeout`."
                 )
-            back_off(attempt := attempt + 1)
+            else:
+                back_off(attempt := attempt + 1)
 
     def _put(self, info: Info | None, lease: str) -> None:
+        retries = PutRetries(self.folder.storage, self.folder.key(INFO))
         while True:
             base = self.info
             new = (info or base).replace(
@@ -175,7 +183,8 @@ class Lease:
                 return
             found, version = self._read()
             if found.lease == self._token:
-                self.info, self._version = found, version
+                refused, self.info, self._version = self._version, found, version
+                retries.refused(refused)
                 continue
             # The token is gone. Either this put landed and its reply was lost, or a rival took over and said so.
             self.is_held = False

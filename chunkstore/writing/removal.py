@@ -49,7 +49,9 @@ def remove_component(fence: Fence, path: str) -> list[str]:
     """Its own zarr.json goes last, so that whatever a crash leaves is still known for a component."""
     folder = fence.folder
     last = folder.key(path, METADATA)
-    return fence.delete([key for key in folder.storage.list(folder.key(path)) if key != last]) + fence.delete([last])
+    removed = fence.delete([key for key in folder.storage.list(folder.key(path)) if key != last]) + fence.delete([last])
+    folder.storage.prune(folder.key(path))
+    return removed
 
 
 def remove_unlisted(fence: Fence, info: Info) -> list[str]:
