@@ -2,6 +2,7 @@
 
 import dataclasses
 import secrets
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,8 +10,14 @@ from chunkstore.arrays.documents import Document
 from chunkstore.errors import FormatError
 from chunkstore.storage.base import checked_key
 
-FORMAT = 1
+FORMAT = 2
 INFO = "info.json"
+#: What this version understands of all that a dataset may need from its readers and writers.
+KNOWN_NEEDS: frozenset[str] = frozenset()
+#: The arrays of a component that have a row for each value. All others have one for each row of the dataset.
+FLAT_PARTS = ("values", "indices")
+UPGRADE = "Upgrade it: pip install --upgrade chunkstore"
+_OPTIONAL = ("removing", "needs")  # keys that are left out while they are empty
 
 
 def new_id() -> str:
@@ -34,6 +41,7 @@ class Info:
     evicted: list[str] = field(default_factory=list)
     unfinished: bool = False
     removing: list[str] = field(default_factory=list)
+    needs: list[str] = field(default_factory=list)
     unknown: Document = field(default_factory=dict)
 
     def replace(self, **changes: Any) -> "Info":
@@ -43,23 +51,32 @@ class Info:
     def length(self) -> int:
         return next(iter(self.rows.values()), 0)
 
+    def count(self, name: str, part: str) -> int:
+        """The committed length of one of a component's arrays."""
+        return self.values.get(name, 0) if part in FLAT_PARTS else self.rows[name]
+
+    def needing(self, needs: Iterable[str], instead_of: Iterable[str] = ()) -> "Info":
+        """With those needs too. A dataset with any is in format 2, which versions that know none refuse to open."""
+        return self.replace(needs=sorted(set(self.needs).difference(instead_of).union(needs)))
+
     def to_document(self) -> Document:
-        known = {key: value for key, value in vars(self).items() if key != "removing" or value}
-        return {"format": FORMAT, **known.pop("unknown"), **known}
+        known = {key: value for key, value in vars(self).items() if key not in _OPTIONAL or value}
+        return {"format": 2 if self.needs else 1, **known.pop("unknown"), **known}
 
     @classmethod
     def from_document(cls, document: Document, url: str) -> "Info":
         version = document.get("format")
         if _is_count(version) and version > FORMAT:  # type: ignore[operator]
             raise FormatError(
-                f"{url} is in format {version}, and this version of chunkstore knows formats up to {FORMAT}. "
-                "Upgrade it: pip install --upgrade chunkstore"
+                f"{url} is in format {version}, and this version of chunkstore knows formats up to {FORMAT}. {UPGRADE}"
             )
-        document = {"removing": [], **document}
+        # First, as a need may change the meaning of any other key.
+        _check_needs(document.get("needs", None if version == 2 else []), url)
+        document = {key: value for key, value in vars(cls()).items() if key in _OPTIONAL} | document
         defaults = {key: value for key, value in vars(cls()).items() if key != "unknown"}
         unknown = {key: value for key, value in document.items() if key not in defaults and key != "format"}
         wrong = [key for key, value in defaults.items() if type(document.get(key)) is not type(value)]
-        if version != FORMAT or wrong:
+        if version not in (1, 2) or wrong:
             raise _damaged(url, wrong[0] if wrong else "format")
         info = cls(**{key: document[key] for key in defaults}, unknown=unknown)
         checks = {
@@ -88,6 +105,16 @@ def checked_paths(paths: Any, url: str) -> dict[str, str]:
         }
     except ValueError as error:
         raise FormatError(f"Cannot open {url}: {error}") from None
+
+
+def _check_needs(needs: Any, url: str) -> None:
+    if not isinstance(needs, list) or not all(isinstance(need, str) for need in needs):
+        raise FormatError(
+            f"{url} is damaged: its 'needs' is no list of names. Restore it from a copy. "
+            f"Or a later version of chunkstore than this one wrote it. {UPGRADE}"
+        )
+    if unknown := [need for need in needs if need not in KNOWN_NEEDS]:
+        raise FormatError(f"{url} needs {unknown!r:.200}, which this version of chunkstore does not know. {UPGRADE}")
 
 
 def _is_count(value: Any) -> bool:

@@ -14,7 +14,7 @@ from chunkstore.columns.ragged import Ragged
 from chunkstore.errors import CorruptionError
 from chunkstore.kinds.field import Field
 from chunkstore.tables.component import Component
-from chunkstore.tables.info import Info
+from chunkstore.tables.info import FLAT_PARTS, Info
 from chunkstore.tables.packed import Packed, length_of, pack, rows_between
 from chunkstore.writing.lease import Fence
 
@@ -34,7 +34,7 @@ class Appender:
         self._most_bytes = _REMOTE_BYTES if fence.folder.storage.remote else _LOCAL_BYTES
         self._tails = {
             name: {
-                part: Tail(array, (info.rows if part in ("", "index") else info.values)[name], fence, self._uploads)
+                part: Tail(array, info.count(name, part), fence, self._uploads)
                 for part, array in component.arrays.items()
             }
             for name, component in components.items()
@@ -72,7 +72,8 @@ class Appender:
     def add_unwritten(self, count: int) -> None:
         with self._explained():
             for parts in self._tails.values():
-                parts["index" if "index" in parts else ""].add_unwritten(count)
+                for tail in _of_rows(parts):
+                    tail.add_unwritten(count)
 
     def finish(self) -> Info:
         """Write all that is held, and return the info with the new counts, ready to commit."""
@@ -81,7 +82,7 @@ class Appender:
                 for tail in parts.values():
                     tail.flush()
             self._uploads.wait()
-        rows = {name: parts["index" if "index" in parts else ""].rows for name, parts in self._tails.items()}
+        rows = {name: _of_rows(parts)[0].rows for name, parts in self._tails.items()}
         values = {name: parts["values"].rows for name, parts in self._tails.items() if "values" in parts}
         return self._info.replace(rows=self._info.rows | rows, values=self._info.values | values)
 
@@ -93,6 +94,10 @@ class Appender:
             raise CorruptionError(
                 f"Cannot add rows after those in {damage.url}: {damage.problem}. Restore that file from a copy."
             ) from None
+
+
+def _of_rows(tails: Mapping[str, Tail]) -> list[Tail]:
+    return [tail for part, tail in tails.items() if part not in FLAT_PARTS]
 
 
 def check_names(fields: Mapping[str, object], given: Any, what: str) -> None:

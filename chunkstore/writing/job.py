@@ -28,7 +28,7 @@ from chunkstore.errors import ConflictError, CorruptionError
 from chunkstore.support.threads import REMOTE_THREADS, run_all
 from chunkstore.tables.catalog import Catalog
 from chunkstore.tables.component import Component
-from chunkstore.tables.info import Info
+from chunkstore.tables.info import FLAT_PARTS, Info
 from chunkstore.tables.packed import Packed
 from chunkstore.writing.appender import Appender, packed_slabs
 from chunkstore.writing.lease import Fence
@@ -186,7 +186,7 @@ class Job:
 
 
 def _whole_shards(component: Component, rows: range | None, is_last: bool) -> range:
-    if not rows or component.field.kind != "fixed":
+    if not rows or "" not in component.arrays:
         return range(0)
     size = component.arrays[""].shard[0]
     start, stop = -rows.start % size, len(rows) - (0 if is_last else rows.stop % size)
@@ -197,7 +197,7 @@ def _pieces(written: Sequence[Written], name: str, part: str) -> Iterator[_Piece
     """All of one array that is in parts, in order."""
     first = values = 0
     for one in written:
-        count, placed = one.rows if part in ("", "index") else one.values[name], one.placed[name]
+        count, placed = one.values[name] if part in FLAT_PARTS else one.rows, one.placed[name]
         if placed.start:
             yield _Piece(first, first + placed.start, one.attempt, 0)
         if placed.stop < count:

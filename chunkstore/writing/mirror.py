@@ -12,7 +12,7 @@ from chunkstore.support.warn import warn
 from chunkstore.tables.catalog import Catalog
 from chunkstore.tables.description import OWN, group_document
 from chunkstore.tables.folder import METADATA
-from chunkstore.tables.info import Info
+from chunkstore.tables.info import FLAT_PARTS, Info
 from chunkstore.writing.lease import Fence
 
 _ATTEMPTS = 20
@@ -28,7 +28,7 @@ class _Node(NamedTuple):
     version: str | Expect
 
     def count(self, info: Info) -> int:
-        return info.rows[self.name] if self.part in ("", "index") else info.values.get(self.name, 0)
+        return info.count(self.name, self.part)
 
 
 def check_untouched(catalog: Catalog, info: Info, names: list[str] | None = None) -> None:
@@ -59,7 +59,9 @@ def shrink(catalog: Catalog, info: Info, rows: int, fence: Fence) -> None:
         return _with_rows(document, min(rows, document["shape"][0]))
 
     for name, component in catalog.components(info).items():
-        fence.update(catalog.folder.key(info.paths[name], "" if "" in component.arrays else "index", METADATA), shorten)
+        for part in component.arrays:
+            if part not in FLAT_PARTS:
+                fence.update(catalog.folder.key(info.paths[name], part, METADATA), shorten)
 
 
 def grow(catalog: Catalog, info: Info, quiet: bool = False) -> None:

@@ -49,7 +49,7 @@ class Transaction:
                     paths=info.paths | {name: path},
                     ids=info.ids | {name: identity},
                     rows=info.rows | {name: 0},
-                    values=info.values | ({} if field.kind == "fixed" else {name: 0}),
+                    values=info.values | ({name: 0} if "values" in documents else {}),
                     block=0,
                 )
                 components[name] = self.catalog.build(self.info, name, documents)
