@@ -1,21 +1,22 @@
 """Whole documents packed into rows of one length. The packing is frozen."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from chunkstore.api.rows import Rows, View, source_of
 from chunkstore.arrays.dtypes import cast_exactly
 from chunkstore.arrays.runs import bounds_of_equal, expand, offsets_of, take_runs
-from chunkstore.arrays.types import Ints
+from chunkstore.arrays.types import Ints, Values
 from chunkstore.columns.batches import Batch
 from chunkstore.kinds.field import Field
 from chunkstore.support.arguments import whole_number
 from chunkstore.tables.blocks import Blocks, ListedBlocks
 from chunkstore.tables.design import BLOCK_BYTES, rows_in
-from chunkstore.tables.source import BlockRows, Reading, Stage
+from chunkstore.tables.source import BlockRows, Reading, Source, Stage
 from chunkstore.views.derived import digest
 from chunkstore.views.flattened import Flatten
 from chunkstore.views.regrouped import Regrouped, StageOf
@@ -28,33 +29,60 @@ _PIECES_TOGETHER = 1 << 21
 _MARKS = ("segment_ids", "positions")
 
 
-def pack_sequences(ds: Rows, name: str, length: int, *, pad: Any = 0) -> View:
+def pack_sequences(ds: Rows, name: str | Sequence[str], length: int, *, pad: Any = 0) -> View:
     """Rows of `length` items of the component `name`, filled with whole documents and then with `pad`.
 
     Only a document longer than a row is cut: into full rows and a rest. `segment_ids` numbers a row's documents from
     1, and `positions` counts from 0 in each; both are 0 on padding. Empty documents and other components are left out.
+    A list of names, whose lengths must be equal in each document, is packed alike; `pad` may then be a dict by name.
     """
     length = whole_number("length", length, 1)
-    if name in _MARKS:
-        raise ValueError(f"Packing adds a component called {name!r}. Rename the one to pack with map().")
-    return View(PackedSequences(Flatten(source_of(ds), name), length, pad))
+    names = list(name) if isinstance(name, Sequence) and not isinstance(name, str) else [name]
+    if not names or len(set(names)) < len(names):
+        raise ValueError(f"Name each component to pack once, not {name!r:.80}.")
+    if taken := [one for one in names if one in _MARKS]:
+        raise ValueError(f"Packing adds a component called {taken[0]!r}. Rename the one to pack with map().")
+    pads = dict(pad) if isinstance(pad, Mapping) else dict.fromkeys(names, pad)
+    if set(pads) != set(names):
+        raise ValueError(f"pad must have a value for each of {names} and no other, but it names {list(pads)}.")
+    streams = [Flatten(source_of(ds), one) for one in names]
+    for other in streams[1:]:
+        _check_lengths(streams[0], other)
+        other.offsets = streams[0].offsets  # to keep one copy
+    return View(PackedSequences(streams, length, pads))
+
+
+def _check_lengths(first: Flatten, other: Flatten) -> None:
+    if (differs := first.offsets != other.offsets).any():
+        row = int(differs.argmax()) - 1
+        counts = [f"{one.offsets[row + 1] - one.offsets[row]} of {one.name!r}" for one in (first, other)]
+        raise ValueError(
+            f"Components that are packed together need equal lengths, but row {row} has {counts[0]} and {counts[1]}. "
+            "Make them equal with map(), or pack them separately."
+        )
+
+
+def _padding(pad: Any, name: str, item: Field) -> Values:
+    value = cast_exactly(pad, item.dtype, f"padding {name!r}")
+    if value.ndim:
+        raise ValueError(f"pad must be one value, or a dict with one for each component, not {pad!r:.80}.")
+    return value
 
 
 class PackedSequences(Regrouped):
     """A *piece* is a document, or a part of a long one. Row `r` holds the pieces from `_firsts[r]` to `_firsts[r + 1]`.
 
-    `_starts` and `_sizes` place each piece in the stream of items.
+    `_starts` and `_sizes` place each piece in the streams of items, one for each component. The first is `parent`.
     """
 
     parent: Flatten
 
-    def __init__(self, stream: Flatten, length: int, pad: Any) -> None:
-        super().__init__(stream)
-        item, self._length = stream.fields[stream.name], length
-        self._pad = cast_exactly(pad, item.dtype, f"padding {stream.name!r}")
-        if self._pad.ndim:
-            raise ValueError(f"pad must be one value, not {pad!r:.80}.")
-        self._fields = {stream.name: item.replace(shape=(length, *item.shape))}
+    def __init__(self, streams: Sequence[Flatten], length: int, pads: Mapping[str, Any]) -> None:
+        super().__init__(stream := streams[0])
+        self._streams, self._length = {one.name: one for one in streams}, length
+        items = {one.name: one.fields[one.name] for one in streams}
+        self._pads = {name: _padding(pads[name], name, item) for name, item in items.items()}
+        self._fields = {name: item.replace(shape=(length, *item.shape)) for name, item in items.items()}
         self._fields |= dict.fromkeys(_MARKS, Field((length,), np.int32))
         cuts = -(-np.diff(stream.offsets) // length)
         starts = stream.offsets[:-1].repeat(cuts) + expand(np.zeros_like(cuts), cuts) * length
@@ -70,7 +98,7 @@ class PackedSequences(Regrouped):
 
     @property
     def row_bytes(self) -> float:
-        return self.parent.row_bytes * self._length
+        return sum(stream.row_bytes for stream in self._streams.values()) * self._length
 
     @property
     def gathered_bytes(self) -> float:
@@ -91,14 +119,22 @@ class PackedSequences(Regrouped):
         below = self.parent.fingerprint(int(starts.max(initial=-1)) + 1)
         return digest("packed", below, self._length, starts, self._firsts[:rows])
 
+    def at(self, seed: int, epoch: int, same_rows: bool = False) -> Source:
+        bound = copy.copy(self)
+        bound._streams = {name: cast(Flatten, one.at(seed, epoch, True)) for name, one in self._streams.items()}
+        bound.parent = bound._streams[self.parent.name]
+        return bound
+
     def stage(self, rows: Ints, names: Sequence[str], reading: Reading) -> Stage:
-        name, length, counts = self.parent.name, self._length, self._firsts[rows + 1] - self._firsts[rows]
+        length, counts = self._length, self._firsts[rows + 1] - self._firsts[rows]
         pieces, firsts = expand(self._firsts[rows], counts), offsets_of(counts)
         starts, sizes = self._starts[pieces], self._sizes[pieces].astype(np.int64)
-        order = starts.argsort() if name in names else pieces[:0]
+        streams = [stream for name, stream in self._streams.items() if name in names]
+        order = starts.argsort() if streams else pieces[:0]
         if reading.note:
-            return self.parent.note_runs(starts[order], sizes[order], reading)
-        items, places = self.parent.read_runs(starts[order], sizes[order], reading), np.empty_like(starts)
+            return [one.note_runs(starts[order], sizes[order], reading) for one in streams or [self.parent]][-1]
+        read = {stream.name: stream.read_runs(starts[order], sizes[order], reading) for stream in streams}
+        places = np.empty_like(starts)
         places[order] = offsets_of(sizes[order])[:-1]
 
         def gather(picks: Ints) -> Batch:
@@ -113,8 +149,8 @@ class PackedSequences(Regrouped):
                 begins = (offsets_of(spans)[:-1] % length).astype(np.int32).repeat(spans).reshape(-1, length)
                 made["positions"] = np.subtract(np.arange(length, dtype=np.int32), begins, out=begins).reshape(-1)
                 made["positions"] *= is_item
-            if name in names:
-                made[name] = np.full((len(segments), *items.shape[1:]), self._pad)
+            for name, items in read.items():
+                made[name] = np.full((len(segments), *items.shape[1:]), self._pads[name])
                 made[name][is_item] = take_runs(items, places[mine], sizes[mine])
             return {one: made[one].reshape(len(picks), *self._fields[one].least_shape) for one in names}
 

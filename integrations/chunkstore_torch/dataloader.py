@@ -11,6 +11,7 @@ from chunkstore.api.rows import Rows
 from chunkstore.support.arguments import whole_number
 from chunkstore_torch.dataset import TorchDataset
 from chunkstore_torch.devices import in_pinned_memory
+from chunkstore_torch.hugging_face import HANDING_ON, AfterSkipping, batches_to_skip, trainers_epoch
 from chunkstore_torch.position import Progress
 from chunkstore_torch.reading import Steps, moved
 from chunkstore_torch.workers import Workers
@@ -74,6 +75,19 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
             **settings,
         )
         vars(self)["sampler"] = self._batches.sampler
+
+    def __getattribute__(self, name: str) -> Any:
+        """Accelerate's `skip_first_batches`, with which the Trainer resumes, builds a new loader from these attributes.
+
+        Built from single rows, that one would not pad, would not know the epoch, and would read all that it skips.
+        """
+        if (name != "dataset" and name not in HANDING_ON) or (count := batches_to_skip()) is None:
+            return super().__getattribute__(name)
+        if name in HANDING_ON:
+            return HANDING_ON[name]
+        if (epoch := trainers_epoch()) is not None:
+            self.set_epoch(epoch)
+        return AfterSkipping(self, count, self._batches._position.skip)
 
     def __len__(self) -> int:
         """The steps in a whole pass, on every rank, whatever `start` or a loaded state will skip."""

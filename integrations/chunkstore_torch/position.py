@@ -91,6 +91,11 @@ class Position:
     def set_epoch(self, epoch: int) -> None:
         self._record("epoch", whole_number("epoch", epoch))
 
+    def skip(self, steps: int) -> None:
+        """Have the next pass leave out its first steps."""
+        plan = self.loader.next_plan()
+        self.load_state_dict(_state(plan, plan.after(steps), None))
+
     def state_dict(self) -> dict[str, Any]:
         self._catch_up()
         if self._progress and (self._progress.rows or get_worker_info()):

@@ -66,6 +66,34 @@ def test_items_may_be_vectors():
     np.testing.assert_array_equal(packed[..., 1], [[3, 3, 3, 1], [2, 2, np.nan, np.nan]])
 
 
+def test_several_components_are_packed_alike_each_with_its_own_pad(corpus):
+    def with_labels(row, rng):
+        ids = row["x"] + rng.integers(1, 1000)
+        return {"ids": ids, "labels": -ids}
+
+    drawn = corpus.take(300).random_map(with_labels)
+    both = pack_sequences(drawn, ["ids", "labels"], 64, pad={"ids": 0, "labels": 7})
+    alone = pack_sequences(drawn, "ids", 64).loader(1000)
+    assert list(both.keys()) == ["ids", "labels", "segment_ids", "positions"]
+    epochs = list(both.loader(1000, epochs=2))
+    for batch in epochs:
+        np.testing.assert_array_equal(batch["ids"], next(iter(alone))["ids"])
+        np.testing.assert_array_equal(batch["labels"], np.where(batch["segment_ids"], -batch["ids"], 7))
+    assert (epochs[0]["labels"] != epochs[1]["labels"]).any()
+
+
+def test_components_that_cannot_be_packed_together_are_named():
+    ds = stored({"x": [[1], [2, 3], [4]], "y": [[1], [2], [3, 4]]})
+    for names, pad, message in [
+        (["x", "y"], 0, "row 1 has 2 of 'x' and 1 of 'y'"),
+        (["x", "y"], {"x": 0}, r"a value for each of \['x', 'y'\]"),
+        (["x", "x"], 0, "once"),
+        ([], 0, "once"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            pack_sequences(ds, names, 4, pad=pad)
+
+
 def test_packed_rows_keep_the_loading_promises_and_read_chunks_about_once(corpus):
     view = pack_sequences(corpus, "x", 256)
     check_loading_promises(view, "600KiB")

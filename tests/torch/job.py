@@ -17,6 +17,7 @@ import torch
 import torch.distributed as dist
 from accelerate import Accelerator, DataLoaderConfiguration, skip_first_batches
 from lightning.pytorch.callbacks import ModelCheckpoint
+from torch.distributed.device_mesh import init_device_mesh
 from torch.utils.data import DataLoader
 
 import chunkstore as cs
@@ -79,6 +80,7 @@ def with_accelerate():
         note("accelerate", itertools.chain(loader, loader))
         loader.set_epoch(0)
         note("skipped", skip_first_batches(loader, 4))
+        with_a_mesh(accelerator)
         return
     note("accelerate", itertools.islice(loader, 4))
     accelerator.save_state(folder / "accelerate")
@@ -86,6 +88,16 @@ def with_accelerate():
         accelerator = Accelerator(cpu=True, dataloader_config=DataLoaderConfiguration(dispatch_batches=dispatch))
         rows = ds.take(960).to_pytorch(**SHUFFLED)
         note(f"rebuilt {dispatch} {workers}", accelerator.prepare(DataLoader(rows, batch_size, num_workers=workers)))
+
+
+def with_a_mesh(accelerator):
+    """A ParallelismConfig, which sets the mesh, is refused on CPUs."""
+    for axis in ("tp", "cp", "dp_shard"):
+        mesh = init_device_mesh("cpu", (world_size,), mesh_dim_names=(axis,))
+        with mock.patch.object(accelerator.state, "device_mesh", mesh):
+            ours = chunkstore_torch.DataLoader(ds.take(40), 10, num_workers=int(axis == "cp"))
+            note(f"ours {axis}", accelerator.prepare(ours))
+            note(f"theirs {axis}", accelerator.prepare(DataLoader(ds.take(40), 10)))
 
 
 def with_a_loop(loader):

@@ -93,6 +93,13 @@ def test_accelerate_shards_once_and_keeps_the_position(jobs):
     assert steps(second["skipped"]) == unbroken[4:9]
 
 
+@pytest.mark.parametrize(("axis", "shares"), [("tp", 1), ("cp", 1), ("dp_shard", 2)])
+def test_ranks_of_one_model_get_the_same_rows_as_from_accelerates_own_loader(jobs, axis, shares):
+    ours, theirs = jobs[1][f"ours {axis}"], jobs[1][f"theirs {axis}"]
+    assert steps(ours) == steps(theirs)
+    assert len({str(batches) for batches in ours}) == shares
+
+
 @pytest.mark.parametrize("run", ["rebuilt True 0", "rebuilt True 1", "rebuilt False 0", "rebuilt False 1"])
 def test_a_plain_dataloader_that_accelerate_divides_is_not_divided_twice(jobs, run):
     assert sorted(flat(steps(jobs[0][run]))) == list(range(960))
