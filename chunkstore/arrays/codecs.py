@@ -1,13 +1,15 @@
 """Compression of chunks, described as Zarr v3 describes it."""
 
 import bz2
+import gzip
 import importlib
+import io
 import lzma
 import struct
 import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from chunkstore.arrays.types import Values
@@ -18,6 +20,7 @@ IMAGE_CODECS = ("jpeg", "png")
 _LEVELS = {"lz4": (1, 9), "zstd": (1, 22), "gzip": (1, 9), "zlib": (1, 9)}
 _SHUFFLES = ("noshuffle", "shuffle", "bitshuffle")
 _BLOSC_SIZES = struct.Struct("<4xI4xI")
+_SKIPPABLE_FRAME = 0x184D2A5  # the magic number of a Zstandard frame that holds no data, less its last four bits
 _STANDARD = ("blosc", "zstd", "gzip")
 #: The numcodecs compressors that zarr reads with no plug-in.
 COMPRESSORS = (*_STANDARD, "zlib", "bz2", "lzma", "lz4")
@@ -44,7 +47,10 @@ def numcodecs_codec(config: Mapping[str, Any]) -> Any:
 
     # Blosc's own thread pool is global, takes a lock and does not survive a fork. zarr turns it off too.
     numcodecs.blosc.use_threads = False
-    return numcodecs.get_codec(dict(config))
+    try:
+        return numcodecs.get_codec(dict(config))
+    except TypeError as error:
+        raise ValueError(f"the codec {config['id']!r} does not take these settings ({error})") from None
 
 
 @dataclass(frozen=True)
@@ -74,11 +80,18 @@ class Compressor:
 
     @classmethod
     def from_zarr(cls, codec: Mapping[str, Any]) -> "Compressor | None":
-        """The compressor for an entry of a Zarr v3 `codecs` list, or None if it is some other codec."""
+        """The compressor for an entry of a Zarr v3 `codecs` list, or None if it is some other codec.
+
+        A setting that the codec does not have is a ValueError.
+        """
         name, config = codec["name"].removeprefix("numcodecs."), dict(codec.get("configuration", {}))
         if config.get("shuffle") in _SHUFFLES:
             config["shuffle"] = _SHUFFLES.index(config["shuffle"])
-        return cls(config | {"id": name}) if name in COMPRESSORS else None
+        if name not in COMPRESSORS:
+            return None
+        compressor = cls(config | {"id": name})
+        numcodecs_codec(compressor.config)
+        return compressor
 
     def to_zarr(self) -> dict[str, Any]:
         config = dict(self.config)
@@ -133,27 +146,37 @@ class Compressor:
         try:
             if name in ("blosc", "lz4", "zstd"):
                 size = _declared_size(name, data)
+                if name == "zstd" and size not in (len(out), None):
+                    size = _size_of_frames(data)
                 if size in (len(out), None):
                     self._decompress(data, out)
                     return
-            else:
-                raw = self._stream(name).decompress(data, len(out) + 1)
-                size = len(raw)
-                if size == len(out):
-                    out[:] = raw
-                    return
+            elif len(raw := self._inflate(data, len(out) + 1)) == len(out):
+                out[:] = raw
+                return
         except (RuntimeError, OSError, EOFError, IndexError, struct.error, zlib.error, lzma.LZMAError) as error:
             raise ValueError(f"a chunk does not decompress ({error})") from error
         raise ValueError(f"a chunk does not decompress to the {len(out)} bytes that it should hold")
 
-    def _stream(self, name: str) -> Any:
-        if name == "bz2":
-            return bz2.BZ2Decompressor()
+    def _inflate(self, data: memoryview, most: int) -> bytes:
+        """Up to `most` bytes from one stream, or from several end to end."""
+        name = self.config["id"]
+        stream: Any
+        file_of: Any
         if name == "lzma":
-            return lzma.LZMADecompressor(
-                self.codec.format, filters=self.codec.filters if self.codec.format == 3 else None
-            )
-        return zlib.decompressobj(31 if name == "gzip" else 15)
+            form = {"format": self.codec.format, "filters": self.codec.filters if self.codec.format == 3 else None}
+            stream, file_of = lzma.LZMADecompressor(**form), partial(lzma.open, **form)
+        elif name == "bz2":
+            stream, file_of = bz2.BZ2Decompressor(), bz2.open
+        else:
+            stream, file_of = (zlib.decompressobj(31), gzip.open) if name == "gzip" else (zlib.decompressobj(), None)
+        raw: bytes = stream.decompress(data, most)
+        if len(raw) < most and not stream.eof:  # the checksum is in the trailer, so nothing has been checked
+            raise EOFError("it is cut short")
+        if stream.unused_data and file_of:
+            with file_of(io.BytesIO(data)) as file:
+                raw = file.read(most)
+        return raw
 
 
 def _declared_size(name: str, data: memoryview) -> int | None:
@@ -161,11 +184,37 @@ def _declared_size(name: str, data: memoryview) -> int | None:
     if name == "blosc":  # Blosc reads as far as its header says, so that must be right too
         decoded, stored = _BLOSC_SIZES.unpack_from(data)
         return int(decoded) if 16 <= stored <= len(data) else -1
-    head = bytes(data[:18])
     if name == "lz4":
-        return int.from_bytes(head[:4], "little")
-    flags = head[4]
+        return int.from_bytes(data[:4], "little")
+    return _frame_header(data)[0]
+
+
+def _frame_header(data: memoryview) -> tuple[int | None, int]:
+    """The decoded size that a Zstandard frame declares, if any, and the length of its header."""
+    if int.from_bytes(data[:4], "little") >> 4 == _SKIPPABLE_FRAME:
+        return 0, 8
+    flags = data[4]
     single_segment = flags >> 5 & 1
     width = (single_segment, 2, 4, 8)[flags >> 6]
     at = 6 - single_segment + (0, 1, 2, 4)[flags & 3]
-    return int.from_bytes(head[at : at + width], "little") + 256 * (width == 2) if width else None
+    return int.from_bytes(data[at : at + width], "little") + 256 * (width == 2) if width else None, at + width
+
+
+def _size_of_frames(data: memoryview) -> int | None:
+    """The decoded size of several Zstandard frames, if all declare theirs. numcodecs would accept too few bytes."""
+    total = 0
+    while data:
+        size, at = _frame_header(data)
+        if size is None:
+            return None
+        if int.from_bytes(data[:4], "little") >> 4 == _SKIPPABLE_FRAME:
+            at += int.from_bytes(data[4:8], "little")
+        else:
+            is_last = False
+            while not is_last:
+                block = data[at] | data[at + 1] << 8 | data[at + 2] << 16
+                is_last, is_one_byte_repeated = bool(block & 1), block >> 1 & 3 == 1
+                at += 3 + (1 if is_one_byte_repeated else block >> 3)
+            at += 4 * (data[4] >> 2 & 1)  # a checksum
+        total, data = total + size, data[at:]
+    return total

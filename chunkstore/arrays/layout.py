@@ -18,6 +18,8 @@ MAX_CHUNKS_IN_A_SHARD = 1 << 22
 
 _BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
 _CHECKSUM = {"name": "crc32c"}
+_KEY_ENCODINGS = {"default": ("c", "/"), "v2": ("", ".")}
+_SHARDING_KEYS = {"chunk_shape", "codecs", "index_codecs", "index_location"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,10 +116,14 @@ class Layout:
         if document.get("storage_transformers") or document["chunk_grid"]["name"] != "regular":
             return None
         chunk = shard = tuple(document["chunk_grid"]["configuration"]["chunk_shape"])
-        codecs = list(document["codecs"])
+        codecs, keys = list(document["codecs"]), document["chunk_key_encoding"]
+        if not _are_plain([*codecs, keys]) or keys["name"] not in _KEY_ENCODINGS:
+            return None
         indexed = [codec["name"] for codec in codecs] == ["sharding_indexed"]
         if indexed:
             sharding = codecs[0]["configuration"]
+            if sharding.keys() - _SHARDING_KEYS or not _are_plain([*sharding["codecs"], *sharding["index_codecs"]]):
+                return None
             first, *rest = sharding["index_codecs"]
             plain_index = _is_little_endian(first) and [codec["name"] for codec in rest] == ["crc32c"]
             if not plain_index or sharding.get("index_location", "end") != "end":
@@ -127,8 +133,9 @@ class Layout:
         compressors = [Compressor.from_zarr(codec) for codec in codecs[1 : len(codecs) - checksum]]
         if not _is_little_endian(codecs[0]) or len(compressors) > 1 or None in compressors:
             return None
-        keys = document["chunk_key_encoding"]
-        prefix, separator = {"default": ("c", "/"), "v2": ("", ".")}[keys["name"]]
+        prefix, separator = _KEY_ENCODINGS[keys["name"]]
+        if keys.get("configuration", {}).keys() - {"separator"}:
+            return None
         separator = keys.get("configuration", {}).get("separator", separator)
         if separator not in ("/", "."):
             raise ValueError(f"{separator!r} cannot separate the parts of a chunk's name")
@@ -153,8 +160,13 @@ def fill_from_zarr(document: Mapping[str, Any], dtype: DType) -> Values:
     return np.array(float(value) if dtype.kind == "f" else value, dtype).reshape(())
 
 
+def _are_plain(entries: Sequence[Any]) -> bool:
+    """Whether each is a name and its settings alone. Any other key could change what the bytes mean."""
+    return all(isinstance(entry, dict) and entry.keys() <= {"name", "configuration"} for entry in entries)
+
+
 def _is_little_endian(codec: Mapping[str, Any]) -> bool:
-    return bool(codec["name"] == "bytes" and codec.get("configuration", {}).get("endian") != "big")
+    return codec["name"] == "bytes" and codec.get("configuration", {}) in ({}, {"endian": "little"})
 
 
 def _data_type(dtype: DType) -> Any:
