@@ -1,5 +1,8 @@
 """The types that can be stored, and conversion to them that never changes a value."""
 
+import datetime
+import numbers
+import re
 import sys
 from typing import Any
 
@@ -8,6 +11,7 @@ from numpy.typing import DTypeLike
 
 from chunkstore.arrays.types import DType, Values
 from chunkstore.support.extras import require
+from chunkstore.support.warn import warn
 
 STR = np.dtype(str)
 BYTES = np.dtype(bytes)
@@ -70,8 +74,8 @@ def unwrap_bfloat16(value: Any) -> Any:
 def cast_exactly(value: Any, dtype: DType, what: str) -> Values:
     """Return `value` as an array of `dtype`, or raise a ValueError that names `what` if a value would change.
 
-    Rounding to a float is allowed; overflow to infinity is not, nor is rounding an integer. The result may share
-    memory with `value`.
+    Rounding to a float is allowed, with a warning if that gives zero; overflow to infinity is not, nor is rounding an
+    integer. The result may share memory with `value`.
     """
     try:
         source = _unrounded(value, dtype)
@@ -90,17 +94,54 @@ def cast_exactly(value: Any, dtype: DType, what: str) -> Values:
             f"Cannot use {source[changed].flat[0]} for {what}: its type, {dtype}, would change the value. "
             "Round or clip the values first, or use a wider dtype."
         )
+    if _is_inexact(dtype) and _count_nonzero(result) < _count_nonzero(source):
+        whole = re.sub(r"^row \d+ of ", "", what)  # so that a loop over rows gives one warning
+        warn(f"Some values for {whole} are too small for {dtype}, and become zero. Scale them, or use a wider dtype.")
     return result
 
 
 def _unrounded(value: Any, dtype: DType) -> Values:
+    """`value` as an array. It holds objects where the one type that NumPy would choose for them could change some."""
     source = as_array(value)
-    if source is not value and _is_masked(value, source.ndim):
+    if source is value:
+        return source
+    if _is_masked(value, source.ndim):
         raise ValueError("some of its values are masked. Choose what to store for them with .filled()")
+    if dtype.kind in "OUS":  # NumPy's own text and bytes drop the zeros at their end
+        return as_array(value, object)
+    if not isinstance(value, list | tuple) or not source.size:
+        return source
+    if source.dtype.kind in "mM":  # the finest unit in the list is chosen, and distant times overflow it
+        return source if _are_same_seconds(value, source) else np.array(_leaves(value), object).reshape(source.shape)
     # NumPy turns [1, 2**63] and [2**53 + 1, 1.0] into float64, rounding the integers.
-    if dtype.kind in "iu" and source.dtype.kind == "f" and isinstance(value, list | tuple):
+    if source.dtype.kind in "fc" and (dtype.kind in "iu" or (_is_inexact(dtype) and _may_be_rounded(value, source))):
         return as_array(value, object)
     return source
+
+
+def _leaves(value: Any) -> list[Any]:
+    return [leaf for item in value for leaf in _leaves(item)] if np.iterable(value) else [np.asarray(value)[()]]
+
+
+def _is_inexact(dtype: DType) -> bool:
+    return dtype.kind in "fc" or is_bfloat16(dtype)
+
+
+def _may_be_rounded(given: Any, floats: Values) -> bool:
+    """Whether a list holds integers, and any value so large that one may have been rounded to make it."""
+    return floats.real.itemsize == 8 and bool((abs(floats.real) >= 2.0**53).any()) and _has_integers(given)
+
+
+def _has_integers(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return set(map(type, value)) != {float} and any(map(_has_integers, value))
+    return as_array(value).dtype.kind in "iu"
+
+
+def _count_nonzero(values: Values) -> int:
+    """Each part of a complex number counts."""
+    parts = (values.real, values.imag) if values.dtype.kind == "c" else (values,)
+    return sum(int(np.count_nonzero(part != 0)) for part in parts)
 
 
 def _is_masked(value: Any, ndim: int) -> bool:
@@ -120,12 +161,7 @@ def _cast_and_compare(source: Values, dtype: DType) -> tuple[Values, Values]:
         source = source.astype(np.float32)
     kind = source.dtype.kind
     if dtype.kind in "mM":
-        if kind in "OU":
-            source = source.astype(dtype.char)
-        elif kind not in ("i", "u", dtype.kind):
-            raise TypeError(f"it holds {source.dtype}")
-        result = source.astype(dtype)
-        return result, (result.astype(source.dtype) != source) & (source == source)
+        return _as_times(source, dtype)
     if dtype.kind in "OUS":  # only other writers' arrays have these types
         result = source.astype(dtype)
         return result, np.asarray(result.astype(object) != source.astype(object))
@@ -135,7 +171,10 @@ def _cast_and_compare(source: Values, dtype: DType) -> tuple[Values, Values]:
         if dtype.kind in "biu":
             result = source.astype(dtype)
             return result, np.asarray(result.astype(object) != source)
-        source, kind = (source.astype(complex), "c") if dtype.kind == "c" else (source.astype(float), "f")
+        wide = source.astype(complex if dtype.kind == "c" or np.iscomplexobj(source.tolist()) else float)
+        result, changed = _cast_and_compare(wide, dtype)
+        pairs = zip(source.flat, wide.ravel().tolist(), strict=True)
+        return result, changed | np.reshape([_has_changed(*pair) for pair in pairs], source.shape)
     if kind not in "biufc":
         raise TypeError(f"it holds {source.dtype}")
     changed = np.asarray(source.imag != 0) if kind == "c" and dtype.kind != "c" else np.zeros(source.shape, bool)
@@ -147,8 +186,53 @@ def _cast_and_compare(source: Values, dtype: DType) -> tuple[Values, Values]:
         widened = result.real.astype(np.float64)
         changed |= _outside(widened, source.dtype) | (widened.astype(source.dtype) != source)
     else:
-        changed |= np.isfinite(source) & ~np.isfinite(result)
+        changed |= np.isfinite(source.real) & ~np.isfinite(result.real)
+        if kind == dtype.kind == "c":
+            changed |= np.isfinite(source.imag) & ~np.isfinite(result.imag)
     return result, changed
+
+
+def _has_changed(number: Any, as_float: complex) -> bool:
+    """Whether an integer was rounded, or a number such as a Decimal became infinite."""
+    if isinstance(number, numbers.Integral):
+        return int(number) != as_float
+    return abs(as_float.real) == np.inf and bool(number != as_float)
+
+
+def _as_times(source: Values, dtype: DType) -> tuple[Values, Values]:
+    kind = source.dtype.kind
+    if kind in "OU":
+        items = list(map(_whole_time, source.ravel().tolist()))
+        finest = np.array(items, object).astype(dtype.char)
+        if _are_same_seconds(items, finest):
+            result, changed = _as_times(finest, dtype)
+        else:  # in the finest of their units some overflow, so each is taken in its own
+            own = [np.array([item], object).astype(dtype.char) for item in items]
+            result, changed = map(np.concatenate, zip(*(_as_times(one, dtype) for one in own), strict=True))
+            changed |= [not _are_same_seconds([item], one) for item, one in zip(items, own, strict=True)]
+        return result.reshape(source.shape), changed.reshape(source.shape)
+    if kind not in ("i", "u", dtype.kind):
+        raise TypeError(f"it holds {source.dtype}")
+    result = source.astype(dtype)
+    changed = (result.astype(source.dtype) != source) & (source == source)
+    return result, changed | _outside(source, np.dtype(np.int64)) if kind == "u" else changed
+
+
+def _whole_time(item: Any) -> Any:
+    """NumPy reads pandas' times as Python's, which have no nanoseconds, and lets the longest durations wrap."""
+    if getattr(item, "nanosecond", getattr(item, "nanoseconds", 0)) > 0:
+        return item.asm8
+    if type(item) is datetime.timedelta and abs(item // datetime.timedelta.resolution) >= 2**63:
+        raise OverflowError(f"{item} is too long to count in microseconds")
+    return item
+
+
+def _are_same_seconds(given: Any, times: Values) -> bool:
+    """Whether `times`, which were made from `given`, did not overflow. NumPy lets them wrap."""
+    if np.datetime_data(times.dtype)[0] not in ("us", "ns", "ps", "fs"):
+        return True
+    seconds = f"{times.dtype.char}8[s]"
+    return bool((abs(np.array(given, seconds).view(np.int64) - times.astype(seconds).view(np.int64)) <= 1).all())
 
 
 def _outside(values: Values, dtype: DType) -> Values:
