@@ -61,7 +61,7 @@ class ViewArray:
     @property
     def encoded(self) -> "Encoded":
         """An image component's stored bytes: `array.encoded[i]`."""
-        if self.field.kind != "image":
+        if not self.field.handler.is_media:
             raise AttributeError(f"Only a jpeg or png component has encoded bytes, and {self.name!r} is {self.field}.")
         return Encoded(self.source, self.name)
 

@@ -11,8 +11,8 @@ import numpy as np
 from chunkstore.arrays.dtypes import unwrap_bfloat16
 from chunkstore.kinds.field import Field
 from chunkstore.kinds.images import is_picture
-from chunkstore.tables.inference import field_of_rows, row_as_array
-from chunkstore.tables.packed import is_sparse
+from chunkstore.kinds.numbers import is_sparse, row_as_array
+from chunkstore.tables.inference import field_of_rows
 from chunkstore.writing.appender import check_names
 
 Columns = dict[str, list[Any]]
@@ -39,7 +39,7 @@ class GivenRows:
         feature: Any = self._features.get(name)
         while hasattr(feature, "feature"):  # a list
             feature = feature.feature
-        if field.kind in ("fixed", "ragged") and getattr(feature, "dtype", None) in _NUMBERS:
+        if field.handler.is_array and getattr(feature, "dtype", None) in _NUMBERS:
             return field.replace(dtype=feature.dtype, classes=getattr(feature, "names", None))
         return field
 
@@ -48,7 +48,7 @@ class GivenRows:
         pictures = {
             name: feature
             for name, feature in self._features.items()
-            if type(feature).__name__ == "Image" and name in fields and fields[name].kind == "image"
+            if type(feature).__name__ == "Image" and name in fields and fields[name].has_image_codec
             if feature.decode and not feature.mode and name in self._rows.features
         }
         if not pictures:

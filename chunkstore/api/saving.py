@@ -79,7 +79,7 @@ def saved_fields(source: Source, compress: Any, level: float | None) -> dict[str
     """Chunks are chosen afresh, unless they cut rows into tiles, which someone chose on purpose."""
     fields = {}
     for name, field in source.fields.items():
-        if field.kind in ("str", "bytes") and field.shape:
+        if field.handler.holds_objects and field.shape:
             raise ValueError(
                 f"Cannot save {name!r}: it has several texts in each row. map() them into one, or select()."
             )
@@ -109,12 +109,12 @@ def batches_to_save(
 
 def _plan(source: Source, fields: Mapping[str, Field], seed: int, shuffle: bool) -> tuple[Plan, list[str]]:
     old = source.fields
-    encoded = [name for name, field in fields.items() if field.kind == "image" and field == old[name]]
+    encoded = [name for name, field in fields.items() if field.handler.is_media and field == old[name]]
     decoded = [name for name in old if name not in encoded]
     row_bytes = max(source.row_bytes, sum(old[name].row_bytes for name in decoded), 1)
     most = _BATCH_ROWS
     if source.computes(decoded):
-        has_images = any(field.kind == "image" for table in source.tables() for field in table.fields.values())
+        has_images = any(field.handler.is_media for table in source.tables() for field in table.fields.values())
         most, row_bytes = _COMPUTED_BATCH_ROWS, max(row_bytes, _DECODED_IMAGE_BYTES * has_images)
     batch_size = max(1, min(most, int(_BATCH_BYTES / row_bytes)))
     options = Options(
@@ -128,7 +128,7 @@ def _stretches(source: Source, fields: Mapping[str, Field], seed: int, shuffle: 
     (plan, encoded), total = _plan(source, fields, seed, shuffle), len(source)
     row_bytes = max(source.row_bytes, sum(field.row_bytes for field in fields.values()))
     widest = max(fields.values(), key=lambda field: field.row_bytes)
-    is_wide = widest.kind == "fixed" and widest.row_bytes * len(fields) >= row_bytes / 2
+    is_wide = widest.handler.is_fixed and widest.row_bytes * len(fields) >= row_bytes / 2
     shard = design.Grids(fields).of(widest)[1][0] if is_wide else design.rows_in(design.SHARD_BYTES, row_bytes)
     least = plan.options.batch_size if source.computes([name for name in fields if name not in encoded]) else shard
     if shuffle:  # each task reads nearly all of the window that it has a part of

@@ -32,7 +32,7 @@ def bench(
     if not len(view):
         raise ValueError(f"{location} has no rows, so there is nothing to load.")
     if resize:
-        images = [name for name, field in view.fields.items() if field.kind == "image"]
+        images = [name for name, field in view.fields.items() if field.has_image_codec]
         if not images:
             raise typer.BadParameter("there is no JPEG or PNG component to resize.", param_hint="--resize")
         for name in images:

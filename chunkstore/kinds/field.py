@@ -3,18 +3,18 @@
 import dataclasses
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from chunkstore.arrays.codecs import IMAGE_CODECS, check_compress
-from chunkstore.arrays.dtypes import BYTES, STR, cast_exactly, dtype_name, storable_dtype
+from chunkstore.arrays.documents import Document, as_attrs
+from chunkstore.arrays.dtypes import STR, cast_exactly, dtype_name, storable_dtype
 from chunkstore.arrays.types import DType, Shape
+from chunkstore.kinds.base import KINDS, Kind
 from chunkstore.support.arguments import whole_number
-
-Kind = Literal["fixed", "ragged", "str", "bytes", "image", "sparse"]
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -24,6 +24,9 @@ class Field:
     `shape` is that of one row; None marks an axis whose length varies. `chunks` and `shards`, for fixed shapes only,
     include the row axis and are chosen for training when left out; `chunks` alone means one chunk a file. `dims`
     names the axes of a row, and may start with a name for the row axis. Rows that were never written read as `fill`.
+
+    `dtype` may instead name a kind, whose own keywords are then in `options`. `metadata` is JSON that is stored with
+    the component, and plays no part in comparisons.
     """
 
     shape: tuple[int | None, ...]
@@ -36,6 +39,9 @@ class Field:
     classes: list[str] | None = dataclasses.field(hash=False)
     dims: tuple[str, ...] | None
     sparse: bool
+    metadata: Document | None = dataclasses.field(compare=False)
+    kind: str = dataclasses.field(init=False)
+    options: Document = dataclasses.field(init=False, hash=False)
 
     def __init__(
         self,
@@ -50,12 +56,15 @@ class Field:
         classes: Sequence[str] | None = None,
         dims: Sequence[str] | None = None,
         sparse: bool = False,
+        metadata: Mapping[str, Any] | None = None,
+        **options: Any,
     ) -> None:
+        own_dtype = KINDS[dtype].dtype if isinstance(dtype, str) and dtype in KINDS else None
         if not isinstance(compresslevel, numbers.Real) or not 0 <= compresslevel <= 1:
             raise ValueError(f"compresslevel runs from 0 to 1 across the codec's range; {compresslevel!r} is outside.")
         vars(self).update(
             shape=tuple(None if n is None else whole_number("Each axis of shape", n) for n in _axes(shape)),
-            dtype=storable_dtype(dtype),
+            dtype=storable_dtype(dtype) if own_dtype is None else own_dtype,
             compress=check_compress(compress),
             compresslevel=float(compresslevel),
             chunks=None if chunks is None else tuple(whole_number("Each axis of chunks", n, 1) for n in _axes(chunks)),
@@ -64,23 +73,39 @@ class Field:
             classes=None if classes is None else list(_names("classes", classes)),
             dims=None if dims is None else _names("dims", dims),
             sparse=bool(sparse),
+            metadata=_as_json("metadata", metadata) if metadata else None,
         )
-        self._check_kind()
+        vars(self)["kind"] = self._implied_kind() if own_dtype is None else dtype
+        vars(self)["options"] = self._checked_options(options)
+        self.handler.check(self)
         self._check_grid()
         self._check_names()
         if fill is not None:
             vars(self)["fill"] = self._checked_fill(fill)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Pickles from version 0.1 lack some of the attributes."""
+        vars(self).update({"metadata": None, "options": {}} | state)
+        vars(self).setdefault("kind", self._implied_kind())
+
     @property
-    def kind(self) -> Kind:
-        """How rows are stored. All but "fixed" are groups of `values` and `index`."""
-        if self.dtype.kind in "US":
-            return "str" if self.dtype == STR else "bytes"
-        if isinstance(self.compress, str) and self.compress in IMAGE_CODECS:
-            return "image"
-        if self.sparse:
-            return "sparse"
-        return "ragged" if self.varies else "fixed"
+    def handler(self) -> Kind:
+        """What stores, reads and shows rows of this kind."""
+        return KINDS[self.kind]
+
+    @property
+    def type_name(self) -> str:
+        """The text that, given as `dtype`, makes this type."""
+        return dtype_name(self.dtype) if self.handler.dtype is None else self.kind
+
+    @property
+    def needs(self) -> set[str]:
+        """What a dataset with such a component needs of its readers and writers."""
+        return {self.handler.need} if self.handler.need else set()
+
+    @property
+    def has_image_codec(self) -> bool:
+        return isinstance(self.compress, str) and self.compress in IMAGE_CODECS
 
     @property
     def varies(self) -> bool:
@@ -98,34 +123,53 @@ class Field:
         return 0 if self.sparse else math.prod(self.least_shape) * self.dtype.itemsize
 
     def replace(self, **changes: Any) -> "Field":
-        return Field(**(vars(self) | changes))
+        """`metadata` is kept only while the shape and the type are."""
+        given = self._arguments()
+        if "dtype" in changes and changes["dtype"] is not self.dtype:
+            given = {key: value for key, value in given.items() if key not in self.options} | changes
+        else:
+            given |= changes | {"dtype": given["dtype"]}
+        field = Field(**given)
+        if "metadata" not in changes and (field.shape, field.type_name) != (self.shape, self.type_name):
+            vars(field)["metadata"] = None
+        return field
+
+    def decoded(self) -> "Field":
+        """The Field of these rows as plain arrays, if they are media: encoding them again could lose detail."""
+        if not self.handler.is_media:
+            return self
+        return Field(self.shape, self.dtype, classes=self.classes, dims=self.dims)
 
     def __repr__(self) -> str:
-        defaults = vars(Field())
-        given = [f"{k}={v!r}" for k, v in list(vars(self).items())[2:] if v is not None and v != defaults[k]]
-        return f"Field({', '.join([repr(self.shape), repr(dtype_name(self.dtype)), *given])})"
+        unsaid = Field()._arguments() | dict(self.handler.options)
+        shown = {k: v for k, v in self._arguments().items() if k not in ("shape", "dtype", "metadata")}
+        given = [f"{k}={v!r}" for k, v in shown.items() if v is not None and v != unsaid[k]]
+        return f"Field({', '.join([repr(self.shape), repr(self.type_name), *given])})"
 
-    def _check_kind(self) -> None:
-        is_image = isinstance(self.compress, str) and self.compress in IMAGE_CODECS
-        if self.dtype in (STR, BYTES) and (self.sparse or is_image or self.varies):
-            raise ValueError(
-                f"A {self.kind} component holds one {self.kind} of any length in each row, so it cannot be sparse, "
-                'ragged or an image. Leave the shape as (); for images use Field((None, None, 3), "uint8", ...).'
-            )
-        if self.sparse and (is_image or self.varies or not self.shape):
-            raise ValueError(f"A sparse component needs a fixed shape, such as (1000,), not {self.shape} or an image.")
-        if is_image:
-            channels = (1, 3) if self.compress == "jpeg" else (1, 3, 4)
-            fits = len(self.shape) == 2 or (len(self.shape) == 3 and self.shape[2] in (*channels, None))
-            if self.dtype != np.uint8 or not fits:
-                raise ValueError(
-                    f"A {self.compress} component holds uint8 of shape (height, width, channels), with channels in "
-                    f'{channels}, not {self.dtype} of shape {self.shape}. Try Field((None, None, 3), "uint8", ...).'
-                )
+    def _arguments(self) -> dict[str, Any]:
+        given = {one.name: getattr(self, one.name) for one in dataclasses.fields(self) if one.init}
+        return given | ({} if self.handler.dtype is None else {"dtype": self.kind}) | self.options
+
+    def _implied_kind(self) -> str:
+        """The kinds of format 1 follow from the other options. Any other is named in place of the dtype."""
+        if self.dtype.kind in "US":
+            return "str" if self.dtype == STR else "bytes"
+        if self.has_image_codec:
+            return "image"
+        if self.sparse:
+            return "sparse"
+        return "ragged" if self.varies else "fixed"
+
+    def _checked_options(self, given: Mapping[str, Any]) -> Document:
+        known = self.handler.options
+        if unknown := [option for option in given if option not in known]:
+            own = f" A {self.kind} component also takes {', '.join(known)}." if known else ""
+            raise TypeError(f"Field() has no option {unknown[0]!r}.{own}")
+        return _as_json(f"The options of a {self.kind} component", {**known, **given}) if known else {}
 
     def _check_grid(self) -> None:
         for option, grid in (("chunks", self.chunks), ("shards", self.shards)):
-            if grid is not None and self.kind != "fixed":
+            if grid is not None and not self.handler.is_fixed:
                 raise ValueError(f"{option} is for fixed shapes only; leave it out for this {self.kind} component.")
             if grid is not None and len(grid) != 1 + len(self.shape):
                 raise ValueError(
@@ -143,11 +187,11 @@ class Field:
         ):
             raise ValueError(
                 f'{len(self.classes)} classes need an integer dtype that can number them, such as "int64", '
-                f"not {dtype_name(self.dtype)}."
+                f"not {self.type_name}."
             )
 
     def _checked_fill(self, fill: Any) -> Any:
-        if self.kind != "fixed":
+        if not self.handler.is_fixed:
             raise ValueError(f"fill is for fixed shapes only; unwritten rows of a {self.kind} component are empty.")
         if isinstance(fill, str) and self.classes and fill in self.classes:
             fill = self.classes.index(fill)
@@ -168,3 +212,17 @@ def _names(option: str, given: Sequence[str]) -> tuple[str, ...]:
     if names is None or not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
         raise ValueError(f"{option} must be a list of distinct names (str), not {given!r:.200}.")
     return tuple(map(str, names))
+
+
+def _as_json(what: str, given: Any) -> Document:
+    try:
+        return as_attrs(given)
+    except ValueError:
+        raise ValueError(f"{what} must be a dict that JSON can hold, not {given!r:.200}.") from None
+
+
+def inferred_field(name: str, shape: Sequence[int | None], dtype: Any, sparse: bool = False) -> Field:
+    try:
+        return Field(shape, dtype, sparse=sparse)
+    except ValueError as error:
+        raise ValueError(f"Cannot store {name!r}: {error}") from None

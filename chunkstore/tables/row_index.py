@@ -10,6 +10,7 @@ from chunkstore.arrays.selection import Selection
 from chunkstore.arrays.types import Ints
 from chunkstore.columns.batches import object_array
 from chunkstore.columns.ragged import Ragged
+from chunkstore.kinds.encoded import text_key
 from chunkstore.kinds.field import Field
 
 
@@ -47,7 +48,7 @@ def one_row(key: Any, length: int) -> RowKey | None:
 
 def index_rows(field: Field, length: int, key: Any, read: Callable[[Ints], Any]) -> Any:
     """Index a component of `length` rows, of which `read` gives any as a column."""
-    if not (field.varies or field.sparse or field.kind in ("str", "bytes")):
+    if not (field.varies or field.sparse or field.handler.holds_objects):
         selection = Selection(key, (length, *field.least_shape))
         return selection.to_result(selection.from_rows(read))
     rows, is_single, inside = split_key(key, length, max(1, len(field.shape)))
@@ -60,17 +61,11 @@ def index_rows(field: Field, length: int, key: Any, read: Callable[[Ints], Any])
     parts = list(map(_inside, read(rows), keys))
     if is_single:
         return parts[0]
-    if field.kind in ("str", "bytes"):
+    if field.handler.holds_objects:
         return object_array(parts)
     if parts and not np.ndim(parts[0]):
         return np.array(parts, field.dtype)
     return Ragged.from_rows(parts, field.dtype)
-
-
-def text_key(key: tuple[Any, ...]) -> int | slice:
-    if len(key) > 1 or not isinstance(key[0], int | np.integer | slice):
-        raise IndexError("Text and bytes take one number or slice after the row.")
-    return key[0] if isinstance(key[0], slice) else int(key[0])
 
 
 def _inside(row: Any, key: tuple[Any, ...]) -> Any:

@@ -96,7 +96,7 @@ def _cuts(sizes: Ints, edges: Values) -> Iterator[Ints]:
 def _parts(source: Source, names: Sequence[str]) -> Iterator[Ints]:
     """Parts in which to read those components. Labels come many at a time, however wide the rest of a row is."""
     fields = [source.fields[name] for name in names]
-    if source.computes(names) or any(field.kind != "fixed" for field in fields):
+    if source.computes(names) or any(not field.handler.is_fixed for field in fields):
         return source.parts()
     size = min(_PART_ROWS, rows_in(_PART_BYTES, sum(field.row_bytes for field in fields)))
     return (np.arange(start, min(start + size, len(source))) for start in range(0, len(source), size))

@@ -24,7 +24,7 @@ class Crop:
         is_trailing = bool(given) and given[0] is Ellipsis
         given = [None if n is None else whole_number("Each axis of a patch", n, 1) for n in given[is_trailing:]]
         spare = len(field.shape) - len(given)
-        if field.kind not in ("fixed", "ragged", "image") or spare < 0 or not any(given):
+        if not (field.handler.is_array or field.handler.is_media) or spare < 0 or not any(given):
             raise ValueError(f"Cannot cut patches of shape {shape!r} from {name!r}, which is {field}.")
         given = [None] * spare + given if is_trailing else given + [None] * spare
         box = [n or whole for n, whole in zip(given, field.shape, strict=True)]
@@ -34,8 +34,7 @@ class Crop:
             )
         self._name, self.axes = name, [axis for axis, n in enumerate(given) if n]
         self.sizes = tuple(n for n in given if n)
-        compress = None if field.kind == "image" else field.compress
-        self.field = Field(box, field.dtype, compress=compress, classes=field.classes)
+        self.field = Field(box, field.dtype, compress=field.decoded().compress, classes=field.classes)
 
     def empty(self, count: int, allocate: Allocate = np.empty) -> Values:
         return allocate((count, *self.field.least_shape), self.field.dtype)

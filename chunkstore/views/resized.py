@@ -11,9 +11,9 @@ from chunkstore.arrays.types import Allocate, Ints, Values
 from chunkstore.columns.batches import Batch
 from chunkstore.kinds import images
 from chunkstore.kinds.field import Field
+from chunkstore.kinds.image import decode_row
 from chunkstore.support.arguments import whole_number
 from chunkstore.tables.source import Reading, Source, Stage
-from chunkstore.tables.varying import decode_row
 from chunkstore.views.mapped import Seeded
 
 _CROPS = (None, "center", "random_resized")
@@ -61,7 +61,7 @@ class Resized(Seeded):
     def stage(self, rows: Ints, names: Sequence[str], reading: Reading) -> Stage:
         if self._name not in names:
             return self.parent.stage(rows, names, reading)
-        if self._stored.kind == "image":
+        if self._stored.has_image_codec:
             reading = reading.with_encoded(reading.encoded | {self._name})
         return _ResizedStage(self, self.parent.stage(rows, names, reading), rows)
 
@@ -69,7 +69,7 @@ class Resized(Seeded):
         field = self.fields[self._name]
         out = (allocate or np.empty)((len(numbers), *field.least_shape), field.dtype)
         for slot, image, number in zip(out, batch[self._name], numbers.tolist(), strict=True):
-            if self._stored.kind == "image":
+            if self._stored.has_image_codec:
                 image = decode_row(self._name, self._stored, image.tobytes(), number, self._least)
             slot[...] = self._resized(image, number).reshape(slot.shape) if image.size else 0
         return batch | {self._name: out}

@@ -10,8 +10,8 @@ from chunkstore.columns.batches import Batch, Row
 from chunkstore.columns.ragged import Ragged
 from chunkstore.columns.sparse import Sparse
 from chunkstore.kinds.field import Field
-from chunkstore.tables.inference import common_shape, field_of_rows, row_as_array
-from chunkstore.tables.packed import checked_row, fits, is_sparse, sparse_row
+from chunkstore.kinds.numbers import common_shape, fits, is_as_stored, is_sparse, row_as_array
+from chunkstore.tables.inference import field_of_rows
 
 _ADVICE = "If that is meant, declare it: map(fn, fields={name: Field(...)}), with None for each axis that varies."
 
@@ -61,8 +61,7 @@ class Results:
                 field, self._passed[name] = inputs[origin], origin
             else:
                 field = _learnt(name, [trial for trial in trials if name in trial.result], inputs)
-            # Results are decoded, and encoding an image again would lose detail unasked.
-            self.fields[name] = field.replace(compress=None, compresslevel=0.5) if field.kind == "image" else field
+            self.fields[name] = field.decoded()
 
     def row(self, given: Row, result: Row, number: int, names: Sequence[str]) -> Row:
         """Those components, checked, in memory that the function cannot change or hand out again."""
@@ -91,17 +90,14 @@ class Results:
 
     def _own(self, name: str, value: Any, number: int) -> Any:
         field = self.fields[name]
-        if field.kind in ("str", "bytes"):
-            if not isinstance(value, str if field.kind == "str" else bytes | bytearray | memoryview):
-                raise _changed(name, number, f"a {type(value).__name__}", field.kind)
-            return str.__str__(value) if isinstance(value, str) else bytes(value)
-        if field.sparse:
-            return copy.deepcopy(sparse_row(name, field, value, number))
-        if not (isinstance(value, np.ndarray | np.generic) and value.dtype == field.dtype and fits(field, value.shape)):
-            if name not in self._declared:
-                value = _unchanged(name, field, value, number)
-            value = checked_row(name, field, value, number)
-        return np.array(value, order="C") if value.ndim else value[()]
+        if field.handler.holds_objects:
+            try:
+                return field.handler.checked(name, field, value, number)
+            except ValueError:
+                raise _changed(name, number, f"a {type(value).__name__}", field.kind) from None
+        if field.handler.is_array and name not in self._declared and not is_as_stored(field, value):
+            value = _unchanged(name, field, value, number)
+        return field.handler.checked(name, field, value, number)
 
 
 def _learnt(name: str, trials: Sequence[Trial], inputs: Mapping[str, Field]) -> Field:

@@ -122,11 +122,11 @@ def packed_slabs(fields: Mapping[str, Field], columns: Any, first_row: int) -> I
     check_names(fields, columns, "The batch")
     count, start = common_length(columns), 0
     step = max(1, _SLAB_BYTES // max(1, sum(field.row_bytes for field in fields.values())))
-    is_sized = all(field.kind == "fixed" for field in fields.values())
+    is_sized = all(field.handler.is_fixed for field in fields.values())
     if not is_sized and all(
-        field.kind == "fixed" or isinstance(columns[name], Ragged) for name, field in fields.items()
+        field.handler.is_fixed or isinstance(columns[name], Ragged) for name, field in fields.items()
     ):
-        flat_bytes = sum(columns[name].nbytes for name, field in fields.items() if field.kind != "fixed")
+        flat_bytes = sum(columns[name].nbytes for name, field in fields.items() if not field.handler.is_fixed)
         is_sized = count <= step and flat_bytes <= _SLAB_BYTES
     step = step if is_sized else min(step, 16)
     while start < count:

@@ -108,7 +108,7 @@ class Assigner:
         assert isinstance(component, VaryingComponent)
         rows, is_single, inside = split_key(key, length, max(1, len(field.shape)))
         if inside:
-            if not is_single or field.kind != "ragged":
+            if not is_single or not field.handler.is_array:
                 raise IndexError(f"Assign whole rows of {name!r}. Only one row of ragged numbers can change in part.")
             row = table.index(name, int(rows[0]))
             row[inside] = cast_values(name, field, value)

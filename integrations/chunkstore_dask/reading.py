@@ -43,7 +43,7 @@ def to_dask(array: ViewArray, chunks: Any = None) -> Any:
             f"A Dask array needs rows of one shape, but those of {array.name!r} are {array.field.shape}. "
             "Give them one with map() or resize_images(), or join them with flatten()."
         )
-    is_text = array.field.kind in ("str", "bytes") or array.dtype.kind in "OUST"
+    is_text = array.field.handler.holds_objects or array.dtype.kind in "OUST"
     reader = _Reader(array, np.dtype(object) if is_text else array.dtype)
     # The values may be assigned to, so two arrays of one component must not share their results.
     name = f"chunkstore-{secrets.token_hex(16)}"
@@ -67,7 +67,7 @@ def _default_chunks(reader: _Reader) -> Any:
     if reader.dtype == object:
         return (max(1, int(_TEXT_BYTES / max(source.row_bytes, 64))), *others)
     stored = getattr(array, "chunk", None) or (max(table.block_rows for table in source.tables()), *reader.shape[1:])
-    if array.field.kind == "fixed" and not source.computes([array.name]):
+    if array.field.handler.is_fixed and not source.computes([array.name]):
         # Dask rounds to whole chunks only along some axes, so the multiples are worked out on the grid of chunks.
         grid = tuple(-(-n // size) for n, size in zip(reader.shape, stored, strict=True))
         chunk = np.dtype((np.void, int(np.prod(stored)) * reader.dtype.itemsize))

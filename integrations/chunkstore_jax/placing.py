@@ -31,7 +31,7 @@ class Placement:
                 )
         for name, one in self._shardings.items():
             field, parts = fields[name], self._parts[name]
-            if field.kind in ("str", "bytes") or not isinstance(one, NamedSharding):
+            if field.handler.holds_objects or not isinstance(one, NamedSharding):
                 continue
             if len(one.spec) > (axes := bool(batch_size) + len(field.shape)):
                 raise ValueError(

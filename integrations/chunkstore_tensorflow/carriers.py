@@ -23,7 +23,7 @@ class Carrier(ABC):
 
     def __init__(self, field: Field, batch: tuple[int | None, ...]) -> None:
         self._field, self._batch = field, batch
-        is_text = field.kind in ("str", "bytes")
+        is_text = field.handler.holds_objects
         self._dtype = tf.string if is_text else tf.as_dtype(times_as_counts(np.empty(0, field.dtype)).dtype)
 
     @property

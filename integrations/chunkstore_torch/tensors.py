@@ -38,7 +38,7 @@ def jagged_of(values: torch.Tensor, lengths: Ints) -> torch.Tensor:
 
 def column_converter(field: Field) -> Callable[[Any], Any]:
     """What turns a batch's column into PyTorch's form. The field decides, so all batches come in one form."""
-    if field.kind in ("str", "bytes"):
+    if field.handler.holds_objects:
         return np.ndarray.tolist
     if field.sparse:
         return sparse_of

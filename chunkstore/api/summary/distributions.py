@@ -9,7 +9,7 @@ import numpy as np
 from chunkstore.api.summary.text import class_name
 from chunkstore.arrays.dtypes import is_bfloat16
 from chunkstore.arrays.types import Values
-from chunkstore.columns.batches import Column, lengths_of
+from chunkstore.columns.batches import Column
 from chunkstore.kinds.field import Field
 
 _BINS = 32
@@ -40,15 +40,15 @@ def distributions(column: Column, field: Field) -> list[Counts | Histogram]:
     """What there is to say of a column: of its values, and of its rows' lengths where those vary."""
     if isinstance(column, np.ndarray):
         return _of_values(column.reshape(-1), field)
-    return _of_numbers("entries" if field.sparse else "length", lengths_of(column)) + _of_values(column.values, field)
+    return _of_numbers(*field.handler.sizes(field, column)) + _of_values(column.values, field)
 
 
 def _of_values(values: Values, field: Field) -> list[Counts | Histogram]:
-    if field.kind in ("str", "bytes"):
-        texts = Counter(values.tolist() if field.kind == "str" else ())
+    if field.handler.holds_objects:
+        texts = Counter(text for value in values.tolist() if (text := field.handler.as_text(field, value)) is not None)
         if 0 < len(texts) < len(values) and len(texts) <= max(_FEW_VALUES, len(values) // 10):
             return [Counts("values", texts.most_common())]
-        return _of_numbers("characters" if field.kind == "str" else "bytes", lengths_of(values))
+        return _of_numbers(*field.handler.sizes(field, values))
     if field.classes:
         found = dict(zip(*(part.tolist() for part in np.unique(values, return_counts=True)), strict=True))
         counts = [(name, found.get(number, 0)) for number, name in enumerate(field.classes)]

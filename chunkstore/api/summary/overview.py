@@ -8,7 +8,6 @@ import numpy as np
 
 from chunkstore.api.summary.sampling import LARGEST_ROW
 from chunkstore.api.summary.text import Unread, counted, shape_text, value_text
-from chunkstore.arrays.dtypes import dtype_name
 from chunkstore.arrays.types import Ints
 from chunkstore.kinds.field import Field
 from chunkstore.tables.source import Reading, Source
@@ -37,7 +36,7 @@ class Overview:
         lengths = {name: source.shape_of(name)[:1] for name in fields}
         tables = {length: source.aligned_with([name]) for length, name in {v: k for k, v in lengths.items()}.items()}
         sources = {name: tables[length] for name, length in lengths.items() if length}
-        chunks = {name: source.component(name).chunk for name, field in fields.items() if field.kind == "fixed"}
+        chunks = {name: source.component(name).chunk for name, field in fields.items() if field.handler.is_fixed}
         return cls(title, fields, sources, source.info.attrs, chunks)
 
     def length(self, name: str) -> int | None:
@@ -65,7 +64,7 @@ class Overview:
                 "rows": self.length(name),
                 "kind": field.kind,
                 "shape": field.shape,
-                "dtype": dtype_name(field.dtype),
+                "dtype": field.type_name,
                 "compress": getattr(field.compress, "codec_id", field.compress),
                 "compresslevel": field.compresslevel if isinstance(field.compress, str) else None,
                 "chunks": self.chunks.get(name) or None,
@@ -84,7 +83,7 @@ class Overview:
                 "component": name,
                 "rows": "none" if about["rows"] is None else f"{about['rows']:,}" if is_unequal else "",
                 "row shape": shape_text(about["shape"]),
-                "dtype": about["dtype"] + (", sparse" if about["kind"] == "sparse" else ""),
+                "dtype": self.fields[name].handler.type_text(self.fields[name]),
                 "compress": str(about["compress"] or ""),
                 "chunks": shape_text(about["chunks"]) if about["chunks"] else "",
                 "shards": shape_text(about["shards"]) if about["shards"] else "",

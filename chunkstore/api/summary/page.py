@@ -68,12 +68,12 @@ def _table(headings: Sequence[str], lines: Sequence[Sequence[str]]) -> Content:
 def _gallery(overview: Overview, name: str) -> Content:
     fields, total = overview.fields, len(overview.sources[name])
     rows = spread_rows(total, _THUMBNAILS)
-    reading = Reading().with_encoded([name] if fields[name].kind == "image" else [])
+    reading = Reading().with_encoded([name] if fields[name].handler.is_media else [])
     try:
         # One row at a time, since they can be large.
         pictures = [thumbnail(overview.values(name, row, reading)[0], fields[name]) for row in rows[:, None]]
     except ImportError as error:
-        return _section(name, tag("p", str(error))) if fields[name].kind != "bytes" else None
+        return _section(name, tag("p", str(error))) if not fields[name].handler.holds_objects else None
     captions = _captions(overview, rows, total)
     figures = [
         tag(
@@ -98,7 +98,9 @@ def _captions(overview: Overview, rows: Ints, total: int) -> list[str]:
 
 def _charts(overview: Overview, names: Sequence[str]) -> Content:
     fields = overview.fields
-    names = sorted((name for name in names if fields[name].kind != "image"), key=lambda name: not fields[name].classes)
+    names = sorted(
+        (name for name in names if not fields[name].handler.is_media), key=lambda name: not fields[name].classes
+    )
     balances: list[Markup] = []
     others: list[Markup] = []
     for name in names[:_CHARTED]:

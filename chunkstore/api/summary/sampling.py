@@ -36,8 +36,8 @@ def spread_rows(total: int, wanted: int) -> Ints:
 def sample(source: Source, name: str) -> Column:
     """All of a component that has rows, or a few megabytes of it."""
     field = source.fields[name]
-    is_text = field.kind in ("str", "bytes")
-    row_bytes = field.row_bytes if field.kind == "fixed" else _mean_bytes(source, name)
+    is_text = field.handler.holds_objects
+    row_bytes = field.row_bytes if field.handler.is_fixed else _mean_bytes(source, name)
     most = _COMPUTED_ROWS if source.computes([name]) else _TEXT_ROWS if is_text else _ROWS
     # A balance is worth having exactly, and labels are small.
     budget, most = (8 * _BYTES, 8 * most) if field.classes and not field.shape else (_BYTES, most)

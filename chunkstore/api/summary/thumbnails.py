@@ -18,18 +18,18 @@ _MASK_VALUES = 32  # greys below this all look black
 
 
 def may_hold_images(field: Field) -> bool:
-    """Bytes may be encoded images, and numbers may be pixels where two axes are long enough."""
-    if field.kind == "image" or (field.kind == "bytes" and not field.shape):
-        return True
+    """Numbers may be pixels where two axes are long enough."""
+    if field.handler.is_encoded:
+        return field.handler.may_be_pictured(field)
     is_real = field.dtype.kind in "biuf" or is_bfloat16(field.dtype)
     return is_real and not field.sparse and _axes(field.shape) is not None
 
 
 def thumbnail(value: Any, field: Field) -> str | None:
     """One row as a data URL, or None where it is no picture. Images come encoded, to be decoded at a small scale."""
-    if field.kind in ("image", "bytes"):
+    if field.handler.is_encoded:
         try:
-            pixels = images.decode(bytes(value), 3, (_SIDE, _SIDE))
+            pixels = field.handler.picture(field, bytes(value), _SIDE)
         except ValueError:
             return None
     else:

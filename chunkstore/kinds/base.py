@@ -1,0 +1,119 @@
+"""What every kind of component can do. Code outside this folder asks `field.handler`, and never compares its name."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from chunkstore.arrays.types import Allocate, DType, Ints, Shape, Values
+from chunkstore.columns.batches import Column, lengths_of
+
+if TYPE_CHECKING:
+    from chunkstore.kinds.field import Field
+
+INT64, UINT8 = np.dtype(np.int64), np.dtype(np.uint8)
+#: Every kind, by its name.
+KINDS: dict[str, Kind] = {}
+
+
+class Packed(NamedTuple):
+    """Rows of one component as they are stored: `values` alone for a fixed shape, and otherwise flat, with `shapes`."""
+
+    values: Values
+    shapes: Ints | None = None
+    indices: Ints | None = None
+
+    @property
+    def rows(self) -> int:
+        return len(self.values if self.shapes is None else self.shapes)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(part.nbytes for part in self if part is not None)
+
+    @staticmethod
+    def join(many: Sequence[Packed]) -> Packed:
+        """The rows of all, in new memory."""
+        values, *others = zip(*many, strict=True)
+        return Packed(np.concatenate(values), *(None if part[0] is None else np.concatenate(part) for part in others))
+
+
+class Kind(ABC):
+    """A subclass that sets `name` is a kind. Methods take a component's name and row numbers for their errors."""
+
+    name: ClassVar[str]
+    #: If set, `Field(shape, name)` makes this kind, and its rows are of this type.
+    dtype: ClassVar[DType | None] = None
+    #: The keywords that its Fields take, with their defaults. They are stored, so they are JSON.
+    options: ClassVar[Mapping[str, Any]] = {}
+    #: What a dataset that holds it needs of its readers, unless format 1 has this kind.
+    need: ClassVar[str | None] = None
+    #: Kinds are asked to `infer` in rising order of this.
+    precedence: ClassVar[int] = 0
+
+    #: It is stored as one Zarr array.
+    is_fixed: ClassVar[bool] = False
+    #: Its rows are dense arrays of numbers, stored as they are.
+    is_array: ClassVar[bool] = False
+    #: Each row is stored as some bytes.
+    is_encoded: ClassVar[bool] = False
+    #: Its rows are arrays that take real work to decode, and may be far larger than their bytes.
+    is_media: ClassVar[bool] = False
+    #: Its rows are Python values, and its columns arrays of objects.
+    holds_objects: ClassVar[bool] = False
+    #: It has `read_inside`.
+    reads_inside: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            KINDS[cls.name] = cls()
+
+    def check(self, field: Field) -> None:  # noqa: B027  (most Fields that reach a kind suit it)
+        """Raise ValueError if the Field makes no sense."""
+
+    def infer(self, name: str, rows: Sequence[Any], numbers: Sequence[int]) -> Field | None:
+        """The Field that holds all those rows, or None to leave them to other kinds."""
+        return None
+
+    @abstractmethod
+    def parts(self, field: Field) -> dict[str, tuple[Shape, DType]]:
+        """The layout: the row shape and type of each Zarr array in a component, by its path there."""
+
+    @abstractmethod
+    def pack(self, name: str, field: Field, column: Any, numbers: Sequence[int]) -> Packed:
+        """Check and convert a column that a user gave. The result may share its memory."""
+
+    @abstractmethod
+    def checked(self, name: str, field: Field, value: Any, row: int) -> Any:
+        """One row that a user gave, as it would read back, in memory of its own."""
+
+    @abstractmethod
+    def stack(self, field: Field, rows: Sequence[Any], allocate: Allocate | None = None) -> Column:
+        """One column from rows that are as `checked` gives them."""
+
+    def read_inside(self, read: Callable[[tuple[Any, ...]], Values], key: tuple[Any, ...]) -> Any:
+        """Index inside one stored row. `read(key)` gives its flat values, of which only those under `key` are set."""
+        raise NotImplementedError
+
+    def type_text(self, field: Field) -> str:
+        """The type, as summaries show it."""
+        return field.type_name
+
+    def as_text(self, field: Field, value: Any) -> str | None:
+        """A row that is no array, as text."""
+        return None
+
+    def sizes(self, field: Field, column: Column) -> tuple[str, Ints]:
+        """How long the rows of a column are that vary, and what that counts."""
+        return "length", lengths_of(column)
+
+    def may_be_pictured(self, field: Field) -> bool:
+        """Whether `picture` is worth trying."""
+        return False
+
+    def picture(self, field: Field, data: bytes, side: int) -> Values:
+        """A stored row as height x width x channels, for a preview `side` pixels across. ValueError if it is none."""
+        raise NotImplementedError
