@@ -9,6 +9,7 @@ import numpy as np
 
 from chunkstore.arrays.dtypes import cast_exactly, is_bfloat16
 from chunkstore.importers import arrow_arrays as arrays
+from chunkstore.importers import hugging_face
 from chunkstore.importers.arrow_arrays import pa
 from chunkstore.importers.base import (
     BINARY,
@@ -66,6 +67,14 @@ def _flattened(above: Path, names: Sequence[str], columns: Sequence[Any]) -> Ite
 
 def _is_record(kind: Any) -> bool:
     return bool(pa.types.is_struct(kind) and kind.num_fields)
+
+
+def _class_label_note(schema: Any, request: Request) -> list[str]:
+    features = hugging_face.features_of(schema).items()
+    labels = [path for name, feature in features for path in hugging_face.inner_classes(feature, name)]
+    if labels := [path for path in labels if request.wants(path) and path not in request.fields]:
+        return [f"The ClassLabel names of {listed(labels)} are left out. Pass exact=True (--exact) to keep them."]
+    return []
 
 
 @dataclass
@@ -126,6 +135,7 @@ class Layout:
         self.notes += json_note(
             [column.name for column in kept if column.as_json and column.name not in request.fields]
         )
+        self.notes += _class_label_note(schema, request)
         self.notes += null_note([column.name for column in kept if column.row_mask or column.item_mask])
 
     def convert(self, batch: Any) -> Batch:
@@ -200,14 +210,3 @@ class Layout:
             self._taken.add(mask)
             if not mask.endswith("_valid"):
                 self.notes.append(f"The name for the mask of {column.name!r} is taken, so the mask is {mask!r}.")
-
-
-def conformed(batch: Any, schema: Any) -> Any:
-    """The batch with the columns and types of `schema`. A column that it lacks is null."""
-    if batch.schema.names == schema.names and batch.schema.types == schema.types:
-        return batch
-    columns = [
-        batch[member.name].cast(member.type) if member.name in batch.schema.names else pa.nulls(len(batch), member.type)
-        for member in schema
-    ]
-    return pa.RecordBatch.from_arrays(columns, names=schema.names)

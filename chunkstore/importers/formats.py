@@ -12,6 +12,7 @@ from chunkstore.errors import FormatError
 from chunkstore.importers.base import Request, Source, listed
 from chunkstore.importers.files import File, Locations, Options, as_list, find_files, named_file, storage_for
 from chunkstore.importers.recordio import detect_format
+from chunkstore.importers.unread import refuse_by_content, refuse_by_ending, refuse_logged_tables
 from chunkstore.importers.zarr import is_store, stores_holding
 
 #: Each format's module, and the endings of its files.
@@ -34,7 +35,7 @@ FORMATS = {name: name for name in _ENDINGS} | {
     "chunkstore": "zarr",
 }
 _SIGNATURES = {
-    "parquet": rb"PAR1[\x00-\x1f]",
+    "parquet": rb"PAR1[\x00-\x1f]|PARE(\x15|...\0)",
     "hdf5": rb"(.{512})?\x89HDF\r\n",
     "npy": rb"\x93NUMPY|PK\x03\x04.{26}[^\0]{1,200}?\.npy",
     "images": rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP",
@@ -67,6 +68,7 @@ class Input:
                 stores.append(whole)
             else:
                 found = find_files(location, options)
+                refuse_logged_tables(found, options)
                 inner = stores_holding(found) if format in (None, "zarr") else []
                 stores += inner
                 files += [] if inner else found
@@ -93,12 +95,16 @@ def _formats_of(files: Sequence[File]) -> list[str | None]:
     by_ending: dict[tuple[str, bool], str | None] = {}
     kinds = []
     for file in files:
-        ending = _WRAPPING.sub("", file.name.lower(), count=1).rpartition(".")[2]
+        ending = _ending(file)
         group = (ending if ending in _BY_ENDING else re.sub(r"\d+", "", ending), file.is_named)
         if group not in by_ending:
             by_ending[group] = _format_of(file, _BY_ENDING.get(ending))
         kinds.append(by_ending[group])
     return kinds
+
+
+def _ending(file: File) -> str:
+    return _WRAPPING.sub("", file.name.lower(), count=1).rpartition(".")[2]
 
 
 def _format_of(file: File, by_name: str | None) -> str | None:
@@ -110,6 +116,8 @@ def _format_of(file: File, by_name: str | None) -> str | None:
         signed = (name for name, signature in _SIGNATURES.items() if re.match(signature, head, re.DOTALL))
         if by_content := next(signed, None) or (head and detect_format(stream)):
             return by_content
+    if file.is_named:
+        refuse_by_content(file, head)
     if by_name or not file.is_named:
         return by_name
     if re.match(rb"(\xef\xbb\xbf)?\s*(\[\s*)?\{", head):
@@ -128,6 +136,9 @@ def _commonest(files: Sequence[File], kinds: Sequence[str | None]) -> str:
     counts = Counter(kind for file, kind in pairs if not file.name.lower().endswith(".json"))
     ranked = (counts or Counter(kind for _, kind in pairs)).most_common()
     if not ranked:
+        for file in files:
+            refuse_by_ending(file, _ending(file))
+        refuse_by_content(files[0], files[0].read(1024))
         raise FormatError(
             f"Cannot tell the format of {files[0].url}. Pass format, one of {', '.join(sorted(FORMATS))}."
         )

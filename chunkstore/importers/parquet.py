@@ -1,25 +1,26 @@
 """Parquet files, one after another, with the `name=value` folders above them as columns."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from chunkstore.errors import FormatError
+from chunkstore.importers import parquet_times
 from chunkstore.importers.arrow_arrays import pa
-from chunkstore.importers.arrow_layout import Layout, Path, Trait, conformed, traits_of
-from chunkstore.importers.base import PART_BYTES, Part, Request, Source, rows_in_a_batch
+from chunkstore.importers.arrow_joining import Conformer, joined, wanted_columns
+from chunkstore.importers.arrow_layout import Trait
+from chunkstore.importers.arrow_runs import Run, source_of
+from chunkstore.importers.base import PART_BYTES, Request, Source, listed
 from chunkstore.importers.files import File, blamed_on
+from chunkstore.importers.unread import refuse_by_content
 from chunkstore.support.extras import require
 
 pq = require("pyarrow.parquet", "tables")
-
-_SAMPLE_ROWS = 256
-_DECODING_FACTOR = 2  # Arrow needs several times a batch's size to decode it, so batches are half the usual
 
 
 @dataclass(frozen=True)
@@ -28,60 +29,129 @@ class _Groups:
 
     file: File
     numbers: list[int]
-    rows: int
-    size: int
     #: The top-level columns to read; None for all.
     columns: list[str] | None
+    #: Those whose INT96 times are read as microseconds.
+    far: list[str]
     constants: dict[str, Any]
+    conformed: Conformer
 
-    def batches(self, schema: Any, batch_rows: int) -> Iterator[Any]:
+    def batches(self, batch_rows: int) -> Generator[Any, None, None]:
         """Each is decoded while the one before is stored."""
-        with _opened(self.file) as reader, ThreadPoolExecutor(1, "chunkstore-parquet") as pool:
-            read = partial(next, reader.iter_batches(batch_rows, self.numbers, self.columns), None)
+        with ExitStack() as stack:
+            batches = stack.enter_context(_opened(self.file)).iter_batches(batch_rows, self.numbers, self.columns)
+            if self.far:
+                coarse = stack.enter_context(_opened(self.file, "us")).iter_batches(batch_rows, self.numbers, self.far)
+                batches = parquet_times.with_columns_of(batches, coarse)
+            pool = stack.enter_context(ThreadPoolExecutor(1, "chunkstore-parquet"))
+            read = partial(next, batches, None)
             ahead = pool.submit(read)
             while (batch := ahead.result()) is not None:
                 ahead = pool.submit(read)
                 for name, value in self.constants.items():
                     batch = batch.append_column(name, pa.repeat(value, len(batch)))
-                yield conformed(batch, schema)
+                yield self.conformed(batch)
+
+
+class _Footer(NamedTuple):
+    """What a file says of its wanted columns."""
+
+    file: File
+    schema: Any
+    #: The numbers, rows and bytes of each run of row groups.
+    runs: list[tuple[list[int], int, int]]
+    int96: list[str]
+    with_nulls: set[str]
 
 
 def open_source(files: Sequence[File], request: Request) -> Source:
-    schemas, runs = [], []
-    traits: set[tuple[Path, Trait]] = set()
-    for file, constants in zip(files, _partitions(files), strict=True):
-        with _opened(file) as reader:
-            schema, metadata = reader.schema_arrow, reader.metadata
-        constants = {name: value for name, value in constants.items() if name not in schema.names}
-        columns = list(filter(request.may_want, schema.names)) if request.select else None
-        members = [member for member in schema if columns is None or member.name in columns]
-        schemas.append(pa.schema(members + [pa.field(name, value.type) for name, value in constants.items()]))
-        runs += [_Groups(file, *run, columns, constants) for run in _runs(metadata)]
-        traits |= {((name,), Trait.NULL_ROWS) for name in _columns_with_nulls(metadata)}
-    schema = _unified(files, schemas)
-    row_bytes = 0.0
-    for run in runs[:1]:
-        with closing(run.batches(schema, _SAMPLE_ROWS)) as batches:  # type: ignore[type-var]
-            sample = next(batches)
-        traits |= traits_of([sample])
-        row_bytes = sample.nbytes / len(sample)  # the sizes in the metadata are those before dictionaries are undone
-    sizes = [_DECODING_FACTOR * max(row_bytes, run.size / run.rows) for run in runs]
-    readers = [partial(run.batches, schema, rows_in_a_batch(size)) for run, size in zip(runs, sizes, strict=True)]
-    if request.thorough:
-        traits = traits_of(batch for read in readers for batch in read())
-    layout = Layout(schema, traits, request)
-    parts = [Part(partial(layout.converted, read), run.rows) for read, run in zip(readers, runs, strict=True)]
-    return Source(layout.fields, parts, layout.notes)
+    notes: list[str] = []
+    files = _without_leftovers(files, notes)
+    footers = [_footer(file, request) for file in files]
+    far = _far_times(footers, notes)
+    schemas, readings = [], []
+    for footer, values in zip(footers, _partitions(files), strict=True):
+        schema, own_far = footer.schema, [name for name in footer.int96 if name in far]
+        if own_far:
+            coarse = _footer(footer.file, request, "us").schema
+            schema = pa.schema([coarse.field(m.name) if m.name in own_far else m for m in schema], schema.metadata)
+        constants = {name: value for name, value in values.items() if name not in schema.names}
+        readings.append((schema.names if request.select else None, own_far, constants))
+        schemas.append(pa.schema([*schema, *((name, one.type) for name, one in constants.items())], schema.metadata))
+    conformers = joined([file.url for file in files], schemas, request, notes)
+    runs = [
+        Run(_Groups(footer.file, numbers, *reading, conformer).batches, rows, size / rows)
+        for footer, reading, conformer in zip(footers, readings, conformers, strict=True)
+        for numbers, rows, size in footer.runs
+    ]
+    traits = {((name,), Trait.NULL_ROWS) for footer in footers for name in footer.with_nulls}
+    return source_of(conformers[0].schema, runs, traits, request, notes)
+
+
+def _footer(file: File, request: Request, int96_unit: str = "ns") -> _Footer:
+    with _opened(file, int96_unit) as reader:
+        schema, metadata, int96 = reader.schema_arrow, reader.metadata, parquet_times.int96_columns(reader)
+    schema = wanted_columns(schema, file.url, request)
+    with_nulls = set() if _has_encrypted_columns(file, metadata) else set(_columns_with_nulls(metadata))
+    return _Footer(file, schema, list(_runs(metadata)), list(filter(request.may_want, int96)), with_nulls)
+
+
+def _without_leftovers(files: Sequence[File], notes: list[str]) -> list[File]:
+    """As for pyarrow and Spark, what starts with an underscore is not part of the table."""
+    hidden = {file.key for file in files if not file.is_named and re.search(r"(^|/)_[^/=]*(/|$)", file.key)}
+    if others := sorted(key for key in hidden if "_temporary/" not in key):
+        notes.append(f"Files and folders whose names start with _ are left out: {listed(others, 10)}.")
+    if not (kept := [file for file in files if file.is_named or file.key not in hidden]):
+        raise FormatError(
+            f"{files[0].storage.url()} holds only files that are unfinished or hidden, such as {files[0].key!r}. "
+            "To read them anyway, name each in a list."
+        )
+    return kept
 
 
 @contextmanager
-def _opened(file: File) -> Iterator[Any]:
+def _opened(file: File, int96_unit: str = "ns") -> Iterator[Any]:
     """With a buffer and nothing fetched ahead, a row group of any size is read a page at a time."""
     with blamed_on(file, "Parquet", pa.ArrowException, OSError):
         stream = pa.OSFile(file.local_path) if file.local_path else file.open(1 << 16)
         options = {"buffer_size": 1 << 20, "pre_buffer": False, "page_checksum_verification": True}
-        with stream, pq.ParquetFile(stream, **options) as reader:
-            yield reader
+        try:
+            with stream, pq.ParquetFile(stream, coerce_int96_timestamp_unit=int96_unit, **options) as reader:
+                yield reader
+        except (OSError, pa.ArrowInvalid) as error:
+            if not re.search("Cannot decrypt|encrypted metadata", str(error)):
+                refuse_by_content(file, file.read(1024))
+                raise
+            raise FormatError(
+                f"{file.url} is encrypted Parquet. Open it with pyarrow and its keys, and give the table to "
+                "chunkstore.from_arrow. If only some columns are encrypted, select reads the others."
+            ) from None
+
+
+def _has_encrypted_columns(file: File, metadata: Any) -> bool:
+    """A signature then follows the footer. Asking for the statistics of such a column would abort the process."""
+    with file.open(8) as stream:
+        stream.seek(-8, 2)
+        return bool(int.from_bytes(stream.read(4), "little") != metadata.serialized_size)
+
+
+def _far_times(footers: Sequence[_Footer], notes: list[str]) -> set[str]:
+    """The INT96 columns that need microseconds. They have no statistics, so they are read to find out."""
+    far, rounded = set(), set()
+    for footer in footers:
+        if footer.int96:
+            with _opened(footer.file, "s") as reader:
+                far |= parquet_times.far_columns(reader.iter_batches(columns=footer.int96))
+    for footer in footers:
+        if names := [name for name in footer.int96 if name in far]:
+            with _opened(footer.file) as fine, _opened(footer.file, "us") as coarse:
+                rounded |= parquet_times.rounded_columns(*(one.iter_batches(columns=names) for one in (fine, coarse)))
+    if rounded:
+        notes.append(
+            f"The times of {listed(sorted(rounded))} go beyond the years 1677 to 2262, so they are stored in "
+            "microseconds, and lose their nanoseconds."
+        )
+    return far
 
 
 def _runs(metadata: Any) -> Iterator[tuple[list[int], int, int]]:
@@ -102,18 +172,6 @@ def _columns_with_nulls(metadata: Any) -> Iterator[str]:
         for column in map(group.column, range(group.num_columns)):
             if column.is_stats_set and column.statistics.has_null_count and column.statistics.null_count:
                 yield column.path_in_schema
-
-
-def _unified(files: Sequence[File], schemas: Sequence[Any]) -> Any:
-    schema = schemas[0]
-    for file, other in zip(files, schemas, strict=True):
-        try:
-            schema = schema if other == schema else pa.unify_schemas([schema, other], promote_options="permissive")
-        except pa.ArrowException as error:
-            raise FormatError(
-                f"The columns of {file.url} do not fit those of the files before it ({error}). Convert it separately."
-            ) from error
-    return schema
 
 
 def _partitions(files: Sequence[File]) -> list[dict[str, Any]]:

@@ -1,6 +1,8 @@
 import itertools
 import warnings
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import chunkstore as cs
@@ -33,3 +35,13 @@ def saved(tmp_path):
         return path
 
     return saved
+
+
+@pytest.fixture
+def parquet(tmp_path):
+    def parquet(columns, name="a.parquet", **options):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        pq.write_table(pa.table(columns), tmp_path / name, **options)
+        return tmp_path / name
+
+    return parquet

@@ -13,16 +13,6 @@ from chunkstore import Field, FormatError
 from tests.convert.results import assert_holds_records
 
 
-@pytest.fixture
-def parquet(tmp_path):
-    def parquet(columns, name="a.parquet", **options):
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        pq.write_table(pa.table(columns), tmp_path / name, **options)
-        return tmp_path / name
-
-    return parquet
-
-
 def test_real_files_hold_what_pyarrow_reads(shared_data, convert):
     paths = sorted((shared_data / "parquet").iterdir())
     assert len(paths) >= 22

@@ -1,0 +1,37 @@
+"""From runs of Arrow batches to a Source, for every format that Arrow reads."""
+
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
+from functools import partial
+from typing import Any, NamedTuple
+
+from chunkstore.importers.arrow_layout import Layout, Traits, traits_of
+from chunkstore.importers.base import Part, Request, Source, rows_in_a_batch
+
+_SAMPLE_ROWS = 256
+_DECODING_FACTOR = 2  # Arrow needs several times a batch's size to decode it, so batches are half the usual
+
+
+class Run(NamedTuple):
+    """Rows that can be read alone. `read(n)` yields batches of at most `n` rows, and none that is empty."""
+
+    read: Callable[[int], Generator[Any, None, None]]
+    rows: int | None
+    #: As far as it is known without reading.
+    row_bytes: float = 0
+
+
+def source_of(schema: Any, runs: Sequence[Run], known: Traits, request: Request, notes: list[str]) -> Source:
+    """The fields are guessed from the `known` traits and the first rows, unless the request is thorough."""
+    traits, row_bytes = set(known), 0.0
+    for run in runs[:1]:
+        with closing(run.read(min(_SAMPLE_ROWS, rows_in_a_batch(run.row_bytes)))) as batches:
+            if (sample := next(batches, None)) is not None:
+                traits |= traits_of([sample])
+                row_bytes = sample.nbytes / len(sample)  # a file states its size before dictionaries are undone
+    readers = [partial(run.read, rows_in_a_batch(_DECODING_FACTOR * max(row_bytes, run.row_bytes))) for run in runs]
+    if request.thorough:
+        traits = traits_of(batch for read in readers for batch in read())
+    layout = Layout(schema, traits, request)
+    parts = [Part(partial(layout.converted, read), run.rows) for read, run in zip(readers, runs, strict=True)]
+    return Source(layout.fields, parts, notes + layout.notes)
