@@ -1,7 +1,7 @@
 """The attributes of a file and of the things in it, as plain JSON data."""
 
 import json
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -37,6 +37,13 @@ class Attributes:
         else:
             known[name], self._size = value, self._size + size
         return name in known
+
+    def get(self, path: str, name: str) -> Any:
+        return self._by_path.get(path, {}).get(name)
+
+    def items(self) -> Iterator[tuple[tuple[str, str], Any]]:
+        """Each owner's path and attribute's name, with its value."""
+        return (((path, name), known[name]) for path, known in self._by_path.items() for name in known)
 
     def split(self, components: Container[str]) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
         """The dataset's attrs and each component's. Those of anything else are the dataset's, as `path@name`."""

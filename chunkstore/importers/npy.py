@@ -8,22 +8,29 @@ import tempfile
 import tokenize
 import zipfile
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
 from chunkstore.arrays.types import Values
 from chunkstore.errors import FormatError
+from chunkstore.importers.array_files import ArrayFile, Stored
 from chunkstore.importers.attributes import Attributes
 from chunkstore.importers.base import Request, Source, distinct_names, listed
 from chunkstore.importers.files import File, blamed_on
-from chunkstore.importers.ndarrays import ArrayFile, Stored, source_of
+from chunkstore.importers.ndarrays import is_needed, source_of
 
 _PIECE = 1 << 20
+_FEWER = "Each array is a column: keep fewer with select. If each is one sample, give them to from_rows"
+_OTHER_FORMS = {
+    rb"\x80[\x02-\x05]": "it is a pickle, and loading one could run any code. Write it again with numpy.save",
+    rb"\x1f\x8b|BZh|\xfd7zX|\x28\xb5\x2f\xfd": "it is compressed. Unpack it, or use numpy.savez_compressed",
+}
 _DAMAGE = (
     ValueError,
     EOFError,
@@ -39,8 +46,7 @@ _DAMAGE = (
 def open_source(files: Sequence[File], request: Request) -> Source:
     """.npy files whose names differ only in digits are one array, `data`. Otherwise each is named after its file."""
     notes: list[str] = []
-    attrs = Attributes(notes)
-    are_archives = {file.read(2) == b"PK" for file in files}
+    are_archives = set(map(_is_archive, files))
     if len(are_archives) > 1:
         raise FormatError(f"Cannot convert .npy and .npz files together, as with {files[0].url}. Name one kind.")
     if True in are_archives:
@@ -48,10 +54,20 @@ def open_source(files: Sequence[File], request: Request) -> Source:
     elif len({re.sub(r"\d+", "", file.name) for file in files}) == 1:
         groups = [(file.url, partial(_opened_files, {"data": file})) for file in files]
     else:
+        wanted = sum(request.may_want(re.sub(r"(?i)\.npy$", "", file.key)) for file in files)
+        request.limits.check_columns(wanted, files[0].storage.url(), _FEWER)
         names = distinct_names([re.sub(r"(?i)\.npy$", "", file.key) for file in files], notes)
         groups = [(files[0].storage.url(), partial(_opened_files, dict(zip(names, files, strict=True))))]
-    described = [_describe(url, opened, request, notes, attrs) for url, opened in groups]
-    return source_of([replace(file, seeks=True not in are_archives) for file in described], request, notes, attrs)
+    described = [_describe(url, opened, request, notes) for url, opened in groups]
+    return source_of([replace(file, seeks=True not in are_archives) for file in described], request, notes)
+
+
+def _is_archive(file: File) -> bool:
+    head = file.read(4)
+    for signature, what in _OTHER_FORMS.items():
+        if re.match(signature, head):
+            raise FormatError(f"Cannot read {file.url} as a NumPy array: {what}.")
+    return head.startswith(b"PK")
 
 
 class _Npy:
@@ -75,6 +91,13 @@ class _Npy:
                 raise EOFError(f"it ends before row {rows.stop} of {self.shape[0]}")
             return values
 
+    def bytes_beyond(self, size: int) -> int:
+        """How many of the `size` bytes of its file follow this array. It is damage if there are too few."""
+        with self._blamed():
+            if (left := size - self._start - math.prod(self.shape) * self.dtype.itemsize) < 0:
+                raise EOFError(f"it is {-left} bytes too short for its shape, {self.shape}")
+            return int(left)
+
     def only_value(self) -> Any:
         return self[0:1][0]
 
@@ -86,8 +109,6 @@ class _Npy:
             shutil.copyfileobj(self._stream, self._copy, _PIECE)
             self._copy.flush()
         length, columns = self.shape[0], math.prod(self.shape[1:])
-        if self._copy.seek(0, io.SEEK_END) < length * columns * self.dtype.itemsize:
-            raise EOFError("it ends before its last row")
         values = np.empty((columns, rows.stop - rows.start), self.dtype)
         for at in range(0, columns, 64):
             shape = (min(64, columns - at), length)
@@ -113,51 +134,86 @@ def _read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any
     return shape, is_fortran, dtype
 
 
+class _Entry(NamedTuple):
+    """A file of one array, by itself or in an archive."""
+
+    file: File
+    open: Callable[[], IO[bytes]]
+    size: Callable[[], int]
+
+
 class _Arrays:
     """Opens arrays by name, and keeps them open as long as `stack`."""
 
-    def __init__(self, members: dict[str, tuple[File, Callable[[], IO[bytes]]]], stack: ExitStack) -> None:
+    def __init__(self, members: dict[str, _Entry], stack: ExitStack) -> None:
         self.members, self._stack = members, stack
         self.others: list[str] = []
+        self.repeated: list[str] = []
 
     def __call__(self, name: str, stack: ExitStack | None = None) -> _Npy:
-        file, open_stream = self.members[name]
-        return _Npy((stack or self._stack).enter_context(open_stream()), file, stack or self._stack)
+        entry = self.members[name]
+        return _Npy((stack or self._stack).enter_context(entry.open()), entry.file, stack or self._stack)
 
 
 @contextmanager
 def _opened_files(files: dict[str, File]) -> Iterator[_Arrays]:
     with ExitStack() as stack:
-        yield _Arrays({name: (file, partial(file.open, 1 << 16)) for name, file in files.items()}, stack)
+        yield _Arrays(
+            {name: _Entry(file, partial(file.open, 1 << 16), file.size) for name, file in files.items()}, stack
+        )
 
 
 @contextmanager
 def _opened_archive(file: File) -> Iterator[_Arrays]:
     with blamed_on(file, "an .npz archive", *_DAMAGE), ExitStack() as stack:
         archive = stack.enter_context(zipfile.ZipFile(stack.enter_context(file.open())))
-        names = [name for name in archive.namelist() if not name.endswith("/")]
-        arrays = _Arrays(
-            {name[:-4]: (file, partial(archive.open, name)) for name in names if name.endswith(".npy")}, stack
-        )
-        arrays.others = [name for name in names if not name.endswith(".npy")]
+        # Finder adds a folder of its own to what it zips, with a file for each file.
+        infos = [info for info in archive.infolist() if not info.is_dir() and not info.filename.startswith("__MACOSX/")]
+        entries = {
+            info.filename[:-4]: _Entry(file, partial(_open_member, archive, info, file), partial(int, info.file_size))
+            for info in infos
+            if info.filename.endswith(".npy")
+        }
+        arrays = _Arrays(entries, stack)
+        arrays.others = [info.filename for info in infos if not info.filename.endswith(".npy")]
+        arrays.repeated = [name for name, count in Counter(info.filename for info in infos).items() if count > 1]
         yield arrays
 
 
-def _describe(url: str, opened: Any, request: Request, notes: list[str], attrs: Attributes) -> ArrayFile:
-    stored = {}
+def _open_member(archive: zipfile.ZipFile, info: zipfile.ZipInfo, file: File) -> IO[bytes]:
+    try:
+        return archive.open(info)
+    except RuntimeError as error:
+        cause = "it is encrypted" if info.flag_bits & 1 else f"Python cannot unpack it ({error})"
+        raise FormatError(f"Cannot read {info.filename!r} in {file.url}: {cause}. Unzip the file first.") from None
+
+
+def _describe(url: str, opened: Any, request: Request, notes: list[str]) -> ArrayFile:
+    stored, attrs = {}, Attributes(notes)
     with opened() as arrays:
         if arrays.others:
             notes.append(f"{listed(arrays.others)} in {url} is not an array, and is left out.")
-        for name in filter(request.may_want, arrays.members):
+        if arrays.repeated:
+            notes.append(f"{listed(arrays.repeated)} is in {url} more than once. As in NumPy, the last is read.")
+        names = [name for name in arrays.members if is_needed(name, request)]
+        request.limits.check_columns(len(names), url, _FEWER)
+        for name in names:
             with ExitStack() as stack:
-                array = arrays(name, stack)
+                array, entry = arrays(name, stack), arrays.members[name]
                 if array.dtype.hasobject:
+                    if not request.may_want(name):
+                        continue
                     raise FormatError(
                         f"{name!r} in {url} holds Python objects, and unpickling them could run any code. Save it "
                         "again as numbers or text, or leave it out with select."
+                    )
+                if left := array.bytes_beyond(entry.size()):
+                    notes.append(
+                        f"The {left:,} bytes after {name!r} in {entry.file.url} are left out. If numpy.save wrote "
+                        "several arrays to that file, give each a file of its own."
                     )
                 if array.shape or len(arrays.members) == 1:
                     stored[name] = Stored(array.shape or (1,), array.dtype)
                 elif attrs.keep("", name, array.only_value):
                     notes.append(f"{name!r} is a single value with no rows, so it is kept in attrs.")
-    return ArrayFile(url, stored, opened)
+    return ArrayFile(url, stored, attrs, opened)

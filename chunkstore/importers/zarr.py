@@ -11,10 +11,12 @@ import numpy as np
 from chunkstore.arrays.documents import read_document
 from chunkstore.arrays.types import Values
 from chunkstore.errors import FormatError
+from chunkstore.importers.array_files import ArrayFile, Stored
+from chunkstore.importers.array_joins import joined_attributes
 from chunkstore.importers.attributes import Attributes
 from chunkstore.importers.base import PART_BYTES, Batch, Part, Request, Source
 from chunkstore.importers.files import File
-from chunkstore.importers.ndarrays import ArrayFile, Stored, source_of
+from chunkstore.importers.ndarrays import source_of
 from chunkstore.kinds.field import Field
 from chunkstore.storage.base import join
 from chunkstore.tables.design import rows_in
@@ -51,14 +53,8 @@ def open_source(files: Sequence[File], request: Request) -> Source:
     """Here each of `files` is the folder of a store."""
     tables = [Store(Folder(file.storage, file.key), writable=False).table for file in files]
     notes: list[str] = []
-    attributes = Attributes(notes)
-    for table in tables:
-        owners = {name: one.attrs for name, one in table.components().items() if request.wants(name)}
-        for path, attrs in ({"": table.info.attrs} | owners).items():
-            for name in attrs:
-                attributes.keep(path, name, partial(attrs.get, name))
     if any(table.catalog.is_foreign for table in tables):
-        source = source_of([_describe(table, attributes, notes) for table in tables], request, notes, attributes)
+        source = source_of([_describe(table, request, notes) for table in tables], request, notes)
         return replace(
             source, fields={name: _as_stored(tables[0], name, field) for name, field in source.fields.items()}
         )
@@ -69,8 +65,21 @@ def open_source(files: Sequence[File], request: Request) -> Source:
                 f"{table.folder.url} and {tables[0].folder.url} differ in fields. Convert them separately."
             )
     names = [name for name in fields if request.keeps(name)]
+    described = [
+        ArrayFile(one.folder.url, {}, _attributes(one, request, notes), partial(_opened, one)) for one in tables
+    ]
+    attributes = joined_attributes(described, names, notes)
     parts = [part for table in tables for part in _parts(table, names)]
     return Source(dict(fields), parts, notes, *attributes.split(fields))
+
+
+def _attributes(table: Table, request: Request, notes: list[str]) -> Attributes:
+    attributes = Attributes(notes)
+    owners = {name: one.attrs for name, one in table.components().items() if request.wants(name)}
+    for path, attrs in ({"": table.info.attrs} | owners).items():
+        for name in attrs:
+            attributes.keep(path, name, partial(attrs.get, name))
+    return attributes
 
 
 def _meaning(table: Table) -> dict[str, Any]:
@@ -105,8 +114,8 @@ def _opened(table: Table) -> Iterator[Callable[[str], _Rows]]:
     yield partial(_Rows, table)
 
 
-def _describe(table: Table, attributes: Attributes, notes: list[str]) -> ArrayFile:
-    arrays = {}
+def _describe(table: Table, request: Request, notes: list[str]) -> ArrayFile:
+    arrays, attributes = {}, _attributes(table, request, notes)
     for name, component in table.components().items():
         field = component.field
         if not table.catalog.is_foreign:
@@ -115,10 +124,10 @@ def _describe(table: Table, attributes: Attributes, notes: list[str]) -> ArrayFi
             )
         if shape := table.shape_of(name):
             dtype = _STAND_INS.get(field.kind, field.dtype)
-            arrays[name] = Stored((shape[0] or 0, *field.least_shape), dtype, component.chunk[0] or 1)
+            arrays[name] = Stored((shape[0] or 0, *field.least_shape), dtype, component.chunk[0] or 1, component.dims)
         elif attributes.keep("", name, partial(table.index, name, ())):
             notes.append(f"{name!r} is a single value with no rows, so it is kept in attrs.")
-    return ArrayFile(table.folder.url, arrays, partial(_opened, table))
+    return ArrayFile(table.folder.url, arrays, attributes, partial(_opened, table))
 
 
 def _as_stored(table: Table, name: str, field: Field) -> Field:

@@ -1,5 +1,6 @@
 """HDF5, npy and npz."""
 
+import gzip
 import json
 import pickle
 
@@ -193,3 +194,25 @@ def test_a_flipped_bit_in_an_archive_is_found(tmp_path, convert):
     (tmp_path / "a.npz").write_bytes(data)
     with pytest.raises(FormatError, match="CRC"):
         convert(tmp_path / "a.npz")
+
+
+def test_arrays_saved_after_the_first_in_one_file_are_named(tmp_path, convert):
+    with (tmp_path / "a.npy").open("wb") as file:
+        np.save(file, [1, 2])
+        np.save(file, [3, 4])
+    result = convert(tmp_path / "a.npy")
+    assert result["data"] == [1, 2]
+    assert result.warned("144 bytes after", "a.npy")
+
+
+def test_a_packed_or_encrypted_numpy_file_is_not_called_damaged(tmp_path, convert):
+    np.save(tmp_path / "a.npy", [1, 2])
+    (tmp_path / "a.npy.gz").write_bytes(gzip.compress((tmp_path / "a.npy").read_bytes()))
+    np.savez(tmp_path / "a.npz", x=[1, 2])
+    archive = bytearray((tmp_path / "a.npz").read_bytes())
+    archive[archive.index(b"PK\1\2") + 8] |= 1
+    (tmp_path / "a.npz").write_bytes(archive)
+    for name, cause in {"a.npy.gz": "compressed", "a.npz": "encrypted"}.items():
+        with pytest.raises(FormatError, match=f"it is {cause}") as raised:
+            convert(tmp_path / name)
+        assert "It may be damaged" not in str(raised.value)
