@@ -133,9 +133,9 @@ class ChunkReader(ABC):
 
 class ChunkWriter(ABC):
     @abstractmethod
-    def patch(self, shard: Shape, patches: dict[Shape, Patch], guard: Task, kept_rows: int | None = None) -> None:
+    def patch(self, shard: Shape, patches: dict[Shape, Patch], guard: Task, appended: range | None = None) -> None:
         """Apply patches, keyed by chunk, to one shard. `guard` runs after the old shard is read and before the put.
 
-        With `kept_rows`, chunks that start at or past that row are emptied first, and a patch with no mask may go on
-        through further whole chunks along the first axis.
+        Where rows are `appended`, chunks that start at or past the first are emptied, and a patch with no mask may go
+        on through further whole chunks along the first axis.
         """

@@ -8,6 +8,7 @@ import numpy as np
 from chunkstore.arrays.layout import Layout
 from chunkstore.arrays.shard_copy import ShardCopy
 from chunkstore.arrays.shard_format import EMPTY
+from chunkstore.arrays.stamp import Stamp
 from chunkstore.arrays.types import Ints, Values
 from chunkstore.support.lru import LruCache
 
@@ -34,6 +35,7 @@ class OpenShard:
     data: Values | None
     generation: int
     copy: ShardCopy | None = None
+    stamp: Stamp | None = None
     checked: Values = field(init=False)
 
     def __post_init__(self) -> None:

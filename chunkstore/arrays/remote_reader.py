@@ -1,7 +1,6 @@
 """Reading shards from storage where each request is slow: few and large requests, and a cache on disk."""
 
 import weakref
-from collections.abc import Callable
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from functools import partial
@@ -27,6 +26,7 @@ from chunkstore.arrays.open_shard import OpenShard
 from chunkstore.arrays.ranges import JOINED_GAP, joined
 from chunkstore.arrays.shard_copy import ShardCopy, group_of
 from chunkstore.arrays.shard_reader import ShardReader
+from chunkstore.arrays.stamp import ShardOwner
 from chunkstore.arrays.types import Ints, Shape, Values
 from chunkstore.storage.base import Blob, Storage, Take, VersionMismatchError
 from chunkstore.support.threads import Lock
@@ -40,9 +40,9 @@ _lock = Lock()
 
 
 def reader_for(
-    storage: Storage, path: str, layout: Layout, complete: bool, on_open: Callable[[], None] | None = None
+    storage: Storage, path: str, layout: Layout, complete: bool, owner: ShardOwner | None = None
 ) -> ShardReader:
-    return (RemoteShardReader if storage.remote else ShardReader)(storage, path, layout, complete, on_open)
+    return (RemoteShardReader if storage.remote else ShardReader)(storage, path, layout, complete, owner)
 
 
 class RemoteShardReader(ShardReader):
@@ -121,11 +121,13 @@ class RemoteShardReader(ShardReader):
         layout = self.layout
         if layout.indexed:
             # With its random bytes, the tail tells versions apart even where a server's own stamps are coarse.
-            tail, version, size = self.storage.get(key, -shard_format.index_size(layout) - shard_format.RANDOM_BYTES)
+            tail, version, size = self.storage.get(key, -shard_format.tail_size(layout))
         else:
             tail, (version, size) = b"", self.storage.stat(key)
-        index = shard_format.parse_index(layout, np.frombuffer(tail, np.uint8), size)
-        return self._opened(key, Blob(tail, version, size), index, generation)
+        index, stamp = shard_format.parse_tail(layout, np.frombuffer(tail, np.uint8), size)
+        opened = self._opened(key, Blob(tail, version, size), index, generation)
+        opened.stamp = stamp
+        return opened
 
     def _opened(self, key: str, tail: Blob, index: Ints, generation: int) -> OpenShard:
         cache, identity = self.storage.cache, f"{tail.version} {tail.size} ".encode() + tail.data

@@ -1,4 +1,4 @@
-"""The bytes of a shard: chunks with checksums, 16 random bytes, then an index with its checksum."""
+"""The bytes of a shard: chunks with checksums, a stamp, 16 random bytes, then an index with its checksum."""
 
 import math
 import os
@@ -9,6 +9,7 @@ import numpy as np
 
 from chunkstore.arrays.dtypes import raw_bytes
 from chunkstore.arrays.layout import Layout
+from chunkstore.arrays.stamp import STAMP_BYTES, Stamp
 from chunkstore.arrays.types import Ints, Values
 from chunkstore.storage import mapping
 from chunkstore.storage.base import Bytes
@@ -25,6 +26,20 @@ def crc32c(data: Values) -> bytes:
 
 def index_size(layout: Layout) -> int:
     return 16 * math.prod(layout.grid) + _CHECKSUM_BYTES
+
+
+def tail_size(layout: Layout) -> int:
+    """How many bytes at a shard's end `parse_tail` needs."""
+    return STAMP_BYTES + RANDOM_BYTES + index_size(layout)
+
+
+def parse_tail(layout: Layout, tail: Values, shard_size: int) -> tuple[Ints, Stamp | None]:
+    """A shard's index, and its stamp if it has one. Damage is a ValueError."""
+    index, size = parse_index(layout, tail, shard_size), tail_size(layout)
+    # Only a gap of just its size is a stamp, so a chunk whose last bytes look like one is never taken for it.
+    if not layout.indexed or shard_size - size != (index[:, 0] + index[:, 1]).max(initial=0):
+        return index, None
+    return index, Stamp.from_bytes(tail[-size:][:STAMP_BYTES].tobytes())
 
 
 def parse_index(layout: Layout, tail: Values, shard_size: int) -> Ints:
@@ -87,11 +102,12 @@ def encode_chunks(layout: Layout, values: Values) -> list[list[Bytes]]:
     return [[data, crc32c(data)] for data in chunks]
 
 
-def assemble_shard(layout: Layout, chunks: Mapping[int, Sequence[Bytes]]) -> list[Bytes]:
-    """The parts of a shard, from the parts of its chunks by their place in the index."""
+def assemble_shard(layout: Layout, chunks: Mapping[int, Sequence[Bytes]]) -> Callable[[Stamp | None], list[Bytes]]:
+    """Given the parts of each chunk by its place in the index, the function that gives the shard's for a stamp."""
     entries = sorted(chunks)
     lengths = np.array([sum(map(len, chunks[entry])) for entry in entries], np.int64)
     index = np.full((math.prod(layout.grid), 2), EMPTY, "<i8")
     index[entries] = np.stack([lengths.cumsum() - lengths, lengths], axis=1)
     parts = [part for entry in entries for part in chunks[entry]]
-    return [*parts, os.urandom(RANDOM_BYTES), raw_bytes(index), crc32c(raw_bytes(index))]
+    end: list[Bytes] = [os.urandom(RANDOM_BYTES), raw_bytes(index), crc32c(raw_bytes(index))]
+    return lambda stamp: [*parts, stamp.to_bytes() if stamp else b"", *end]

@@ -2,7 +2,7 @@
 
 import secrets
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
@@ -16,7 +16,9 @@ from chunkstore.arrays.chunks import (
 from chunkstore.arrays.layout import Layout
 from chunkstore.arrays.open_shard import OpenShard
 from chunkstore.arrays.runs import bounds_of_equal
+from chunkstore.arrays.stamp import ShardOwner
 from chunkstore.arrays.types import Ints, Shape
+from chunkstore.errors import FormatError
 from chunkstore.storage import mapping
 from chunkstore.storage.base import Storage, join
 from chunkstore.support.lru import LruCache
@@ -31,15 +33,15 @@ _dropped: set[str] = set()
 class ShardOpener(ChunkReader):
     """With `complete`, a missing shard is damage; without, it holds the fill value.
 
-    `on_open` runs after a version of a shard is first seen, where that is cheap or the version was unexpected.
+    `owner` checks each version of a shard when it is first seen, and again after `forget`.
     """
 
     def __init__(
-        self, storage: Storage, path: str, layout: Layout, complete: bool, on_open: Callable[[], None] | None = None
+        self, storage: Storage, path: str, layout: Layout, complete: bool, owner: ShardOwner | None = None
     ) -> None:
         self.storage, self.path, self.layout = storage, path, layout
         self.chunk, self.shard, self.fill, self.remote = layout.chunk, layout.shard, layout.fill, storage.remote
-        self._complete, self._on_open = complete, on_open
+        self._complete, self.owner = complete, owner
         self._identity = secrets.token_hex(8)
         self._generation = 0
         weakref.finalize(self, _dropped.add, self._identity)
@@ -48,7 +50,7 @@ class ShardOpener(ChunkReader):
             _open_shards.discard_if(lambda key: key[0] in dropped)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.storage, self.path, self.layout, self._complete, self._on_open)
+        return type(self), (self.storage, self.path, self.layout, self._complete, self.owner)
 
     def key(self, shard: Shape) -> str:
         return join(self.path, self.layout.shard_name(shard))
@@ -68,19 +70,23 @@ class ShardOpener(ChunkReader):
 
     def open(self, shard: Shape, stale: OpenShard | None = None) -> OpenShard:
         """The shard's index, from the cache if that version still stands and is not known to be `stale`."""
-        key, generation = self.key(shard), self._generation
-        cached = None if stale else self._known(shard)
+        key, generation, owner = self.key(shard), self._generation, self.owner
+        cached, commit = None if stale else self._known(shard), owner and owner.last_commit()
         try:
             if cached and cached.version == self.storage.stat(key).version:
+                if owner and cached.stamp and cached.generation != generation:
+                    owner.check_read(shard, cached.stamp, commit)
                 cached.generation = generation
                 return cached
             opened = self._open_anew(key, generation)
+            if owner:
+                owner.check_read(shard, opened.stamp, commit)
         except FileNotFoundError:
             opened = self._absent(shard, generation)
+        except FormatError:
+            raise
         except ValueError as error:
             raise self.damage(shard, str(error)) from None
-        if self._on_open and (stale or not self.remote):
-            self._on_open()
         self._remember(shard, opened)
         return opened
 
@@ -99,18 +105,16 @@ class ShardOpener(ChunkReader):
         layout = self.layout
         if mapped := self.storage.map(key):
             address, size = mapped.data.ctypes.data, len(mapped.data)
-            tail = min(size, shard_format.index_size(layout))
+            tail = min(size, shard_format.tail_size(layout))
             mapping.start_reading(address + size - tail, tail)  # a plain fault would read megabytes around it
-            return OpenShard(
-                mapped.version, shard_format.parse_index(layout, mapped.data, size), mapped.data, generation
-            )
+            index, stamp = shard_format.parse_tail(layout, mapped.data, size)
+            return OpenShard(mapped.version, index, mapped.data, generation, stamp=stamp)
         if layout.indexed:
-            data, version, size = self.storage.get(key, -shard_format.index_size(layout))
+            data, version, size = self.storage.get(key, -shard_format.tail_size(layout))
         else:
             data, (version, size) = b"", self.storage.stat(key)
-        return OpenShard(
-            version, shard_format.parse_index(layout, np.frombuffer(data, np.uint8), size), None, generation
-        )
+        index, stamp = shard_format.parse_tail(layout, np.frombuffer(data, np.uint8), size)
+        return OpenShard(version, index, None, generation, stamp=stamp)
 
     def _by_shard(self, chunks: Ints) -> Iterator[tuple[Shape, Ints, Ints]]:
         """Each shard, with the places in `chunks` that it serves and their entries in its index, in rising order."""

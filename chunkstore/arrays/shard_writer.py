@@ -9,6 +9,7 @@ import numpy as np
 from chunkstore.arrays import shard_format
 from chunkstore.arrays.chunks import ChunkWriter, Patch, Task
 from chunkstore.arrays.shard_reader import ShardReader
+from chunkstore.arrays.stamp import ShardOwner, Stamp
 from chunkstore.arrays.types import Shape, Values
 from chunkstore.storage.base import Bytes, Expect, VersionMismatchError
 from chunkstore.storage.retries import PutRetries
@@ -21,49 +22,62 @@ class ShardWriter(ChunkWriter):
     def __init__(self, reader: ShardReader) -> None:
         self._reader, self._layout, self._storage = reader, reader.layout, reader.storage
 
-    def patch(self, shard: Shape, patches: dict[Shape, Patch], guard: Task, kept_rows: int | None = None) -> None:
+    def patch(self, shard: Shape, patches: dict[Shape, Patch], guard: Task, appended: range | None = None) -> None:
         layout, key = self._layout, self._reader.key(shard)
         by_entry = {layout.place_of(chunk)[1]: patch for chunk, patch in patches.items()}
         whole = self._encode({entry: patch.values for entry, patch in by_entry.items() if patch.mask is None})
-        kept = math.prod(layout.grid)
-        if kept_rows is not None:
-            kept_chunks = -(-(kept_rows - shard[0] * layout.shard[0]) // layout.chunk[0])
+        kept, owner, end = math.prod(layout.grid), self._reader.owner, (shard[0] + 1) * layout.shard[0]
+        if appended:
+            kept_chunks = -(-(appended.start - shard[0] * layout.shard[0]) // layout.chunk[0])
             kept = min(kept, max(0, kept_chunks) * math.prod(layout.grid[1:]))
+        kept = kept if sum(entry < kept for entry in whole) < kept else 0
         retries = PutRetries(self._storage, key)
         while True:
-            expect, old = self._read_old(shard, kept if sum(entry < kept for entry in whole) < kept else 0)
+            expect, old, stamp = self._read_old(shard, kept)
             merged = {
                 entry: patch.over(self._decode(shard, old.get(entry)))
                 for entry, patch in by_entry.items()
                 if patch.mask is not None
             }
             chunks = {entry: [stored] for entry, stored in old.items()} | whole | self._encode(merged)
-            parts = shard_format.assemble_shard(layout, chunks)
+            stamped = shard_format.assemble_shard(layout, chunks)
             guard()
+            if owner and stamp:
+                self._check_kept(shard, owner, stamp, appended.start if appended else 0)
+            # An assignment to a part of a shard cannot tell how many rows it holds, and leaves the stamp as it is.
+            if owner and (appended or not kept):
+                stamp = owner.stamp(shard, min(appended.stop, end) if appended else end)
             try:
-                self._storage.put(key, parts, expect=expect)
+                self._storage.put(key, stamped(stamp), expect=expect)
                 return
             except VersionMismatchError:
                 retries.refused(expect)
             finally:
                 self._reader.forget()
 
-    def _read_old(self, shard: Shape, kept: int) -> tuple[str | Expect, dict[int, Values]]:
-        """The shard's version, and the stored bytes of its first `kept` entries, checksums and all."""
+    def _check_kept(self, shard: Shape, owner: ShardOwner, stamp: Stamp, rows: int) -> None:
+        try:
+            owner.check_kept(shard, stamp, rows)
+        except ValueError as error:
+            raise self._reader.damage(shard, str(error)) from None
+
+    def _read_old(self, shard: Shape, kept: int) -> tuple[str | Expect, dict[int, Values], Stamp | None]:
+        """The shard's version, the stored bytes of its first `kept` entries, checksums and all, and its stamp."""
         storage, key = self._storage, self._reader.key(shard)
         try:
             if not kept:
-                return storage.stat(key).version, {}
+                return storage.stat(key).version, {}, None
             whole = storage.map(key) or storage.get(key)
             data = np.frombuffer(whole.data, np.uint8)
-            spans = shard_format.parse_index(self._layout, data, len(data))[:kept].tolist()
+            index, stamp = shard_format.parse_tail(self._layout, data, len(data))
         except FileNotFoundError:
             if kept:
                 raise self._reader.damage(shard, "it is missing") from None
-            return Expect.ABSENT, {}
+            return Expect.ABSENT, {}, None
         except ValueError as error:
             raise self._reader.damage(shard, str(error)) from None
-        return whole.version, {entry: data[at : at + size] for entry, (at, size) in enumerate(spans) if at >= 0}
+        spans = enumerate(index[:kept].tolist())
+        return whole.version, {entry: data[at : at + size] for entry, (at, size) in spans if at >= 0}, stamp
 
     def _decode(self, shard: Shape, stored: Values | None) -> Values:
         if stored is None:

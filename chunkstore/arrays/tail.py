@@ -114,12 +114,14 @@ class Tail:
         self._unfinished = []
         for shard in array.shards(start, stop):
             mine = parts if shard[0] == start // array.shard[0] else []
-            write = self._uploads.submit(partial(self._write_shard, shard, start, mine), size // across if mine else 0)
+            write = self._uploads.submit(
+                partial(self._write_shard, shard, range(start, stop), mine), size // across if mine else 0
+            )
             if (shard[0] + 1) * array.shard[0] > stop:
                 self._unfinished.append(write)
 
-    def _write_shard(self, shard: Shape, start: int, parts: list[Values]) -> None:
-        array = self._array
+    def _write_shard(self, shard: Shape, appended: range, parts: list[Values]) -> None:
+        array, start = self._array, appended.start
         edges = list(itertools.accumulate(map(len, parts), initial=start))
         rows = array.chunk[0]
         across = [
@@ -142,7 +144,7 @@ class Tail:
                 for others in itertools.product(*across):
                     patches[number, *others] = self._patch(values, others, low - number * rows)
             number += count or 1
-        array.writer.patch(shard, patches, self._guard, kept_rows=start)
+        array.writer.patch(shard, patches, self._guard, appended)
 
     def _patch(self, rows: Values, others: Shape, skipped: int) -> Patch:
         """One chunk of new rows. It keeps `skipped` old rows, and resets all that lies past the new ones."""

@@ -97,7 +97,7 @@ class ZarrChunks(ChunkReader, ChunkWriter):
 
         return [partial(read, place, tuple(chunk)) for place, chunk in enumerate(chunks.tolist())]
 
-    def patch(self, shard: Shape, patches: dict[Shape, Patch], guard: Task, kept_rows: int | None = None) -> None:
+    def patch(self, shard: Shape, patches: dict[Shape, Patch], guard: Task, appended: range | None = None) -> None:
         guard()
         with self._lock:
             for chunk, patch in patches.items():

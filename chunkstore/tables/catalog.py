@@ -14,6 +14,7 @@ from chunkstore.tables.component import Component, FixedComponent
 from chunkstore.tables.description import OWN, dims_of, field_from, part_shapes
 from chunkstore.tables.folder import METADATA, Folder
 from chunkstore.tables.info import Info
+from chunkstore.tables.owner import ArrayOwner
 from chunkstore.tables.varying import VaryingComponent
 
 _MALFORMED = (KeyError, TypeError, ValueError, IndexError, AttributeError, OverflowError)
@@ -84,7 +85,8 @@ class Catalog:
             layout = Layout.from_zarr(documents[part], fill_from_zarr(documents[part], dtype))
             if not layout or not layout.indexed or tuple(documents[part]["shape"][1:]) != row_shape:
                 raise ValueError("its shape or codecs are not those that chunkstore wrote")
-            reader = reader_for(folder.storage, folder.key(path, part), layout, complete=True, on_open=check)
+            owner = ArrayOwner(folder, name, identity, part, layout.shard[0], check)
+            reader = reader_for(folder.storage, folder.key(path, part), layout, complete=True, owner=owner)
             arrays[part] = ChunkedArray(reader, ShardWriter(reader), row_shape)
         component: Component
         if field.kind == "fixed":

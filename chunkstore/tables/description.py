@@ -50,7 +50,8 @@ def describe(name: str, path: str, identity: str, field: Field, grids: design.Gr
         if part:
             row_bytes = dtype.itemsize * (row_shape[0] if row_shape else 1)
             rows = design.NARROW_ROWS // 4 if part == "index" else design.VALUES_CHUNK_BYTES // row_bytes
-            chunk, shard = (rows, *row_shape), (rows * design.chunks_in_a_shard(rows * row_bytes), *row_shape)
+            count = grids.extent.rows if part == "index" else grids.extent.values.get(name)
+            chunk, shard = (rows, *row_shape), (grids.shard_rows(rows, row_bytes, count), *row_shape)
             dims = [dims_of(path, field)[0] if part == "index" else f"{path}_value"]
             dims += [f"{path}_{part}_column"] * len(row_shape)
         else:

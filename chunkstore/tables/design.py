@@ -4,6 +4,7 @@ import hashlib
 import math
 import re
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 from chunkstore.arrays.types import Shape
 from chunkstore.kinds.field import Field
@@ -14,6 +15,10 @@ VALUES_CHUNK_BYTES = 16 << 10
 NARROW_ROWS = 1024
 _NARROW_BYTES = 4 << 10  # what all narrow components together may add to the reading of one block
 _CHUNKS_IN_A_SHARD = 4096  # which keeps its index to 64 KiB
+# The indexes of one shard from every array may always take this much, however few rows there are.
+_FREE_INDEX_BYTES = 1536 << 10
+_LEAST_CHUNKS_IN_A_SHARD = 64
+_INDEX_ENTRY_BYTES = 16
 _TILE_BYTES = 2 << 20
 _FEW_COMPONENTS = 4
 _MOST_SHARES = 32  # which keeps shards from falling below 1 MiB
@@ -42,10 +47,28 @@ def chunks_in_a_shard(chunk_bytes: int, shard_bytes: float | None = None) -> int
     return min(_CHUNKS_IN_A_SHARD, rows_in(shard_bytes or SHARD_BYTES, chunk_bytes))
 
 
-class Grids:
-    """The chunks and shards of a dataset's fixed-shape fields, each of which depends on the widths of all."""
+def is_wide(fields: Mapping[str, Field]) -> bool:
+    """Whether these have so many arrays that the size of their shards depends on how much they will hold."""
+    return _free_chunks(fields) < _CHUNKS_IN_A_SHARD
 
-    def __init__(self, fields: Mapping[str, Field]) -> None:
+
+def _free_chunks(fields: Mapping[str, Field]) -> int:
+    arrays = sum(1 if field.kind == "fixed" else 2 for field in fields.values())
+    return max(_LEAST_CHUNKS_IN_A_SHARD, _FREE_INDEX_BYTES // _INDEX_ENTRY_BYTES // max(arrays, 1))
+
+
+class Extent(NamedTuple):
+    """How many rows a new dataset is expected to get, and how many values each component that varies, if known."""
+
+    rows: int | None = None
+    values: Mapping[str, int] = {}
+
+
+class Grids:
+    """The chunks and shards of a dataset's fields, each of which depends on the widths of all."""
+
+    def __init__(self, fields: Mapping[str, Field], extent: Extent | None = None) -> None:
+        self.extent, self._free_chunks = extent or Extent(), _free_chunks(fields)
         widths = [field.row_bytes for field in fields.values() if field.kind == "fixed"]
         self._count, self._row_bytes = len(widths), sum(widths)
         self._block = rows_in(BLOCK_BYTES, self._row_bytes)
@@ -64,7 +87,19 @@ class Grids:
             tile = _tile(row, field.dtype.itemsize, _TILE_BYTES)
             counts = _tile(tuple(-(-n // size) for n, size in zip(row, tile, strict=True)), _TILE_BYTES, SHARD_BYTES)
             return (1, *tile), (1, *(count * size for count, size in zip(counts, tile, strict=True)))
-        return (rows, *row), (rows * chunks_in_a_shard(rows * field.row_bytes, self._shard_bytes(field)), *row)
+        return (rows, *row), (self.shard_rows(rows, field.row_bytes, self.extent.rows, self._shard_bytes(field)), *row)
+
+    def shard_rows(self, chunk_rows: int, row_bytes: int, count: int | None, size: float | None = None) -> int:
+        """For an array that is expected to get `count` rows.
+
+        An index is as long for an empty shard as for a full one. So where many arrays hold little, each gets room for
+        twice its rows, or more while the index stays under half its data.
+        """
+        chunks = chunks_in_a_shard(chunk_rows * row_bytes, size)
+        if count:
+            enough = max(self._free_chunks, 2 * -(-count // chunk_rows), count * row_bytes // (2 * _INDEX_ENTRY_BYTES))
+            chunks = min(chunks, enough)
+        return chunk_rows * chunks
 
     def _shard_bytes(self, field: Field) -> float:
         """Many components share one shard's size. A writer cannot hold a whole one of each, and would rewrite them."""

@@ -46,7 +46,7 @@ class _NoWriter(ChunkWriter):
     def __init__(self, url: str) -> None:
         self._url = url
 
-    def patch(self, shard: Shape, patches: dict[Shape, Patch], guard: Task, kept_rows: int | None = None) -> None:
+    def patch(self, shard: Shape, patches: dict[Shape, Patch], guard: Task, appended: range | None = None) -> None:
         raise ReadOnlyError(
             f"{self._url} is part of a chunkstore dataset, and can only be read by itself. "
             "To write, open the dataset: the folder that holds info.json."

@@ -1,10 +1,13 @@
 """info.json: the truth about a dataset."""
 
 import dataclasses
+import json
 import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
+
+import google_crc32c
 
 from chunkstore.arrays.documents import Document
 from chunkstore.errors import FormatError
@@ -17,7 +20,10 @@ KNOWN_NEEDS: frozenset[str] = frozenset()
 #: The arrays of a component that have a row for each value. All others have one for each row of the dataset.
 FLAT_PARTS = ("values", "indices")
 UPGRADE = "Upgrade it: pip install --upgrade chunkstore"
-_OPTIONAL = ("removing", "needs")  # keys that are left out while they are empty
+_OPTIONAL = ("removing", "needs", "shrinks", "checksum")  # keys that are left out while they are empty
+_SUMMED = ("id", "paths", "ids", "rows", "values", "block", "attrs", "needs", "shrinks")
+_SHRINK = {"id": str, "next": str, "commit": int, "rows": int}
+_SHRINKS_KEPT = 16
 
 
 def new_id() -> str:
@@ -42,6 +48,8 @@ class Info:
     unfinished: bool = False
     removing: list[str] = field(default_factory=list)
     needs: list[str] = field(default_factory=list)
+    shrinks: list[Document] = field(default_factory=list)
+    checksum: str = ""
     unknown: Document = field(default_factory=dict)
 
     def replace(self, **changes: Any) -> "Info":
@@ -59,9 +67,33 @@ class Info:
         """With those needs too. A dataset with any is in format 2, which versions that know none refuse to open."""
         return self.replace(needs=sorted(set(self.needs).difference(instead_of).union(needs)))
 
+    def shrunk(self, rows: int) -> "Info":
+        """With only its first rows and a new id, and a note of that for the readers of the old one."""
+        identity = new_id()
+        shrinks = [*self.shrinks, {"id": self.id, "next": identity, "commit": self.commit, "rows": rows}]
+        return self.replace(id=identity, rows=dict.fromkeys(self.rows, rows), shrinks=shrinks[-_SHRINKS_KEPT:])
+
+    def rows_kept_since(self, identity: str) -> int:
+        """How many rows are sure to be those that the dataset had under an earlier id."""
+        rows = self.length
+        for shrink in self.shrinks:
+            if shrink["id"] == identity:
+                identity, rows = shrink["next"], min(rows, shrink["rows"])
+        return rows if identity == self.id else 0
+
+    def fails_checksum(self) -> bool:
+        """For a commit that was read. A writer that knows no checksum leaves one that names an earlier commit."""
+        commit = self.checksum.partition(":")[0]
+        is_earlier = commit.isdecimal() and len(commit) < 20 and int(commit) < self.commit
+        return bool(self.checksum) and not is_earlier and self.checksum != self._checksum()
+
+    def _checksum(self) -> str:
+        summed = {key: value for key in _SUMMED if (value := getattr(self, key))}
+        return f"{self.commit}:{google_crc32c.value(json.dumps(summed).encode()):08x}"
+
     def to_document(self) -> Document:
         known = {key: value for key, value in vars(self).items() if key not in _OPTIONAL or value}
-        return {"format": 2 if self.needs else 1, **known.pop("unknown"), **known}
+        return {"format": 2 if self.needs else 1, **known.pop("unknown"), **known, "checksum": self._checksum()}
 
     @classmethod
     def from_document(cls, document: Document, url: str) -> "Info":
@@ -88,6 +120,7 @@ class Info:
             "block": _is_count(info.block),
             "lease": not info.lease or info.lease.isalnum(),
             "removing": all(isinstance(path, str) for path in info.removing),
+            "shrinks": all(_has_form(shrink, _SHRINK) for shrink in info.shrinks),
         }
         for key, holds in checks.items():
             if not holds:
@@ -115,6 +148,10 @@ def _check_needs(needs: Any, url: str) -> None:
         )
     if unknown := [need for need in needs if need not in KNOWN_NEEDS]:
         raise FormatError(f"{url} needs {unknown!r:.200}, which this version of chunkstore does not know. {UPGRADE}")
+
+
+def _has_form(value: Any, types: dict[str, type]) -> bool:
+    return isinstance(value, dict) and all(type(value.get(key)) is kind for key, kind in types.items())
 
 
 def _is_count(value: Any) -> bool:

@@ -143,7 +143,9 @@ class Table(Source):
         if not isinstance(component, VaryingComponent):
             return super().lengths(name, rows)
         with component.explained(len(self), self.check_current):
-            return component.lengths(rows)
+            lengths = component.lengths(rows)
+        self._check_still_there(rows)
+        return lengths
 
     @contextmanager
     def reading_from(self, name: str, rows: Ints) -> Iterator[Component]:
@@ -170,14 +172,15 @@ class Table(Source):
             if isinstance(component, VaryingComponent) and component.field.kind in ("ragged", "bytes", "str"):
                 rows, is_single, inside = split_key(key, length, max(1, len(component.field.shape)))
                 if is_single and inside:
-                    result = component.read_inside(int(rows[0]), inside)
-                    self._check_still_there(rows)
-                    return result
+                    try:
+                        return component.read_inside(int(rows[0]), inside)
+                    finally:  # another row in its place may be too short for the index
+                        self._check_still_there(rows)
         return super().index(name, key)
 
     def problems(self) -> list[str]:
         """Read every chunk anew, and describe the damage found."""
-        found: list[str] = []
+        found = [] if self.catalog.is_foreign else self.folder.problems()
         for name in self.names:
             try:
                 catalog = self.catalog if self.catalog.is_foreign else Catalog(self.folder.without_cache())
@@ -189,9 +192,11 @@ class Table(Source):
         return found
 
     def _rows_left(self) -> int | None:
-        """How many rows there now are, if a read has come upon a newer commit that shrank the dataset."""
+        """How many of these rows are still stored, if a read has come upon a newer commit that shrank the dataset."""
         seen = self.folder.seen
-        return seen.length if seen and seen.id != self.info.id and seen.commit > self.info.commit else None
+        if seen and seen.id != self.info.id and seen.commit > self.info.commit:
+            return seen.rows_kept_since(self.info.id)
+        return None
 
     def _check_still_there(self, rows: Ints) -> None:
         left = self._rows_left()

@@ -1,9 +1,10 @@
 """Making, overwriting and deleting whole datasets."""
 
 import itertools
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
-from typing import Any
+from typing import Any, TypeAlias
 
 from chunkstore.arrays.documents import Document, as_attrs, read_document
 from chunkstore.errors import ChunkstoreError, ConflictError, FormatError
@@ -13,7 +14,7 @@ from chunkstore.support.arguments import flag
 from chunkstore.support.progress import Progress, reporting
 from chunkstore.tables.catalog import Catalog
 from chunkstore.tables.description import check_fields, describe, group_document
-from chunkstore.tables.design import Grids
+from chunkstore.tables.design import Extent, Grids, is_wide
 from chunkstore.tables.folder import METADATA, Folder
 from chunkstore.tables.info import INFO, Info
 from chunkstore.tables.packed import Packed
@@ -25,6 +26,10 @@ from chunkstore.writing.transaction import Transaction
 
 _CLUTTER = (".DS_Store", "Thumbs.db", "lost+found")
 _EVERYTHING = ["."]
+_LOOKED_AT_BYTES = 64 << 20
+
+#: Checked rows by component, and how many rows there are up to their end.
+_Slab: TypeAlias = tuple[dict[str, Packed], int]
 
 
 def write_table(
@@ -46,9 +51,11 @@ def write_table(
     fields, folder = check_fields(fields), Folder(storage)
     check_destination(folder, overwrite)
     slabs = _packed(fields, batches)
-    slabs = itertools.chain(list(itertools.islice(slabs, 1)), slabs)
+    slabs, extent = _looked_into(slabs, _LOOKED_AT_BYTES if is_wide(fields) else 0, unwritten_rows or total)
     with (
-        new_table(folder, fields, overwrite=overwrite, attrs=attrs, component_attrs=component_attrs) as transaction,
+        new_table(
+            folder, fields, extent, overwrite=overwrite, attrs=attrs, component_attrs=component_attrs
+        ) as transaction,
         transaction.appender() as appender,
         reporting(progress, total) as report,
     ):
@@ -64,6 +71,7 @@ def write_table(
 def new_table(
     folder: Folder,
     fields: dict[str, Field],
+    extent: Extent,
     *,
     overwrite: bool = False,
     attrs: Mapping[str, Any] | None = None,
@@ -75,7 +83,7 @@ def new_table(
     """
     attrs = as_attrs(attrs or {})
     component_attrs = {name: as_attrs(given) for name, given in (component_attrs or {}).items()}
-    grids = Grids(fields)
+    grids = Grids(fields, extent)
     for name, field in fields.items():
         describe(name, name, "", field, grids)
     check_destination(folder, overwrite)
@@ -96,7 +104,7 @@ def new_table(
                 _empty(lease)
             transaction = Transaction(Catalog(folder), lease)
             lease.fence.put(folder.key(METADATA), group_document(attrs))
-            with transaction.new_components(fields, component_attrs):
+            with transaction.new_components(fields, extent, component_attrs):
                 yield transaction
             transaction.commit(transaction.info.replace(unfinished=False, removing=[], attrs=attrs))
         except BaseException:
@@ -132,12 +140,27 @@ def check_destination(folder: Folder, overwrite: bool) -> None:
         raise _not_a_dataset(folder)
 
 
-def _packed(fields: dict[str, Field], batches: Iterable[Mapping[str, Any]]) -> Iterator[tuple[dict[str, Packed], int]]:
+def _packed(fields: dict[str, Field], batches: Iterable[Mapping[str, Any]]) -> Iterator[_Slab]:
     done = 0
     for batch in batches:
         for slab in packed_slabs(fields, batch, done):
             done += next(iter(slab.values())).rows
             yield slab, done
+
+
+def _looked_into(slabs: Iterator[_Slab], most_bytes: int, total: int | None) -> tuple[Iterator[_Slab], Extent]:
+    """Read one slab ahead, and more up to that size. If that is all of them, the dataset's extent is known."""
+    ahead: deque[_Slab] = deque()
+    size = 0
+    for slab in slabs:
+        ahead.append(slab)
+        if (size := size + sum(packed.nbytes for packed in slab[0].values())) >= most_bytes:
+            # Each is let go of as it is used.
+            return itertools.chain((ahead.popleft() for _ in range(len(ahead))), slabs), Extent(total)
+    if not ahead:
+        return slabs, Extent(total)
+    values = {name: max(1, sum(len(slab[name].values) for slab, _ in ahead)) for name in ahead[0][0]}
+    return iter(ahead), Extent(ahead[-1][1], values)
 
 
 def _holds_dataset(folder: Folder) -> bool:

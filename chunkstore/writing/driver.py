@@ -15,6 +15,7 @@ from chunkstore.storage.memory import MemoryStorage
 from chunkstore.support.executors import Tasks, as_executor
 from chunkstore.support.progress import Progress, reporting
 from chunkstore.tables.description import check_fields
+from chunkstore.tables.design import Extent
 from chunkstore.tables.folder import Folder
 from chunkstore.tables.info import new_id
 from chunkstore.writing.appender import packed_slabs
@@ -60,10 +61,13 @@ def write_parts(
     if overwrite and parts:  # what workers cannot receive, read or store must fail while the old dataset is whole
         executor.submit(partial(check_first_rows, fields, parts[0].read)).result()
     tasks, spans = Tasks(executor), _spans(parts)
+    extent = Extent(spans[-1].stop if spans and spans[-1] is not None else None)
     with (
-        new_table(folder, fields, overwrite=overwrite, attrs=attrs, component_attrs=component_attrs) as transaction,
+        new_table(
+            folder, fields, extent, overwrite=overwrite, attrs=attrs, component_attrs=component_attrs
+        ) as transaction,
         running_job(transaction, tasks.drain) as job,
-        reporting(progress, spans[-1].stop if spans and spans[-1] is not None else None) as report,
+        reporting(progress, extent.rows) as report,
     ):
         writes = (partial(job.write, part.read, spans[n], n == len(parts) - 1) for n, part in enumerate(parts))
         results: dict[int, Written] = {}

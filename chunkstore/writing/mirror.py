@@ -16,6 +16,7 @@ from chunkstore.tables.info import FLAT_PARTS, Info
 from chunkstore.writing.lease import Fence
 
 _ATTEMPTS = 20
+_DISK_THREADS = 8  # for many puts, each of which waits for the disk
 
 
 class _Node(NamedTuple):
@@ -75,7 +76,8 @@ def grow(catalog: Catalog, info: Info, quiet: bool = False) -> None:
                 return  # its holder does this next, and may be shrinking
             if now.ids == info.ids:
                 try:
-                    run_all(list(_updates(catalog, nodes, now)), _threads(catalog))
+                    updates = list(_updates(catalog, nodes, now))
+                    run_all(updates, max(_threads(catalog), min(_DISK_THREADS, len(updates) // _DISK_THREADS**2)))
                     return
                 except VersionMismatchError:
                     pass

@@ -13,9 +13,10 @@ from chunkstore.support.threads import Lock
 from chunkstore.support.warn import warn
 from chunkstore.tables.catalog import Catalog
 from chunkstore.tables.description import OWN, check_fields
+from chunkstore.tables.design import Extent
 from chunkstore.tables.folder import METADATA, Folder
 from chunkstore.tables.foreign import LONE_ARRAY, open_foreign
-from chunkstore.tables.info import INFO, Info, checked_paths, new_id
+from chunkstore.tables.info import INFO, Info, checked_paths
 from chunkstore.tables.packed import length_of
 from chunkstore.tables.table import Table
 from chunkstore.writing import mirror
@@ -82,6 +83,7 @@ class Store:
         def accept(found: Info) -> None:
             if found.unfinished or (found.id != mine.id and not set(found.ids.values()) & set(mine.ids.values())):
                 raise self.folder.changed("overwritten")
+            self.folder.check_sound(found)  # a commit would give the damage a sound checksum
 
         transaction = None
         try:
@@ -112,7 +114,7 @@ class Store:
             info = transaction.info
             if rows < info.length:
                 mirror.shrink(transaction.catalog, info, rows, transaction.fence)
-                transaction.commit(info.replace(id=new_id(), rows=dict.fromkeys(info.rows, rows)))
+                transaction.commit(info.shrunk(rows))
             else:
                 with transaction.appender() as appender:
                     appender.add_unwritten(rows - info.length)
@@ -127,7 +129,8 @@ class Store:
             check_fields({**Table(transaction.catalog, info).fields, name: field})
             if values is not None and (count := length_of(name, values)) != info.length:
                 raise ValueError(f"The component {name!r} needs the dataset's {info.length} rows, but has {count}.")
-            with transaction.new_components({name: field}) as added, transaction.appender(added) as appender:
+            extent = Extent(info.length)
+            with transaction.new_components({name: field}, extent) as added, transaction.appender(added) as appender:
                 if values is None:
                     appender.add_unwritten(info.length)
                 else:

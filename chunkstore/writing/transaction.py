@@ -35,11 +35,11 @@ class Transaction:
 
     @contextmanager
     def new_components(
-        self, fields: Mapping[str, Field], attrs: Mapping[str, Document] | None = None
+        self, fields: Mapping[str, Field], extent: design.Extent, attrs: Mapping[str, Document] | None = None
     ) -> Iterator[dict[str, Component]]:
         """Add components of no rows. If the block fails, their files are removed; commit only after it."""
         folder, components = self.catalog.folder, {}
-        grids = design.Grids({**Table(self.catalog, self.info).fields, **fields})
+        grids = design.Grids({**Table(self.catalog, self.info).fields, **fields}, extent)
         try:
             for name, field in fields.items():
                 path, identity, info = self._free_path(name, field), new_id(), self.info

@@ -12,7 +12,7 @@ from chunkstore.storage.memory import MemoryStorage
 from chunkstore.support.extras import require
 from chunkstore.support.progress import Progress, reporting
 from chunkstore.tables.description import check_fields
-from chunkstore.tables.design import SHARD_BYTES, rows_in
+from chunkstore.tables.design import SHARD_BYTES, Extent, rows_in
 from chunkstore.tables.folder import Folder
 from chunkstore.tables.packed import rows_between
 from chunkstore.writing.creation import new_table, write_table
@@ -56,7 +56,7 @@ def write_arrays(
         check_first_rows(fields, lambda: [_computed({name: rows_between(one, 0, 1) for name, one in columns.items()})])
     folder = Folder(storage)
     with (
-        new_table(folder, fields, overwrite=overwrite, attrs=attrs) as transaction,
+        new_table(folder, fields, Extent(total), overwrite=overwrite, attrs=attrs) as transaction,
         running_job(transaction) as job,
         reporting(progress, total) as report,
     ):

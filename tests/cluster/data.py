@@ -6,6 +6,7 @@ import numpy as np
 
 import chunkstore as cs
 from chunkstore.arrays.shard_format import RANDOM_BYTES
+from chunkstore.arrays.stamp import STAMP_BYTES, Stamp
 from chunkstore.storage.urls import storage_at
 
 
@@ -25,7 +26,7 @@ def everything(url, rows=61, **options):
 
 
 def stored(url, options=None):
-    """Every file's contents, less what is random: the ids, the counter of puts, and the bytes before each index."""
+    """Every file's contents, less what is random: the ids, the counter of puts, and each shard's random bytes."""
     storage, files = storage_at(url, options), {}
     for key in storage.list():
         data = storage.get(key).data
@@ -34,9 +35,11 @@ def stored(url, options=None):
         array = files[f"{key.partition('/c/')[0]}/zarr.json"]
         shard, chunk = (one["configuration"]["chunk_shape"] for one in (array["chunk_grid"], array["codecs"][0]))
         index = 16 * np.prod(np.floor_divide(shard, chunk)) + 4
-        files[key] = files[key][: -index - RANDOM_BYTES] + files[key][-index:]
+        end = -index - RANDOM_BYTES
+        stamp = Stamp.from_bytes(files[key][end - STAMP_BYTES : end])
+        files[key] = files[key][: end - STAMP_BYTES], stamp.place, stamp.rows, files[key][-index:]
     return files
 
 
 def _without_ids(document):
-    return {key: value for key, value in document.items() if key not in ("id", "ids", "commit")}
+    return {key: value for key, value in document.items() if key not in ("id", "ids", "commit", "checksum")}

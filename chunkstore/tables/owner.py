@@ -1,0 +1,69 @@
+"""Holding an array's shards to what info.json says of it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from chunkstore.arrays.stamp import ShardOwner, Stamp, digest
+from chunkstore.arrays.types import Shape
+from chunkstore.tables.folder import Folder
+from chunkstore.tables.info import FLAT_PARTS, Info
+
+
+@dataclass(frozen=True)
+class ArrayOwner(ShardOwner):
+    """For the array `part` of the component `name`. `check_current` reads info.json, and raises if that is gone."""
+
+    folder: Folder
+    name: str
+    identity: str
+    part: str
+    shard_rows: int
+    check_current: Callable[[], None]
+
+    def last_commit(self) -> Info | None:
+        return self.folder.seen
+
+    def check_read(self, shard: Shape, stamp: Stamp | None, commit: Info | None) -> None:
+        seen = self.folder.seen
+        # A shard that may be newer than any commit seen could hold other rows, which only info.json can tell.
+        if not (self.folder.storage.remote and seen and stamp and stamp.commit <= seen.commit):
+            self.check_current()
+            seen = self.folder.seen
+        if stamp is None:
+            return
+        self._check_place(shard, stamp)
+        if seen and stamp.commit > seen.commit and stamp.dataset != digest(seen.id):
+            raise ValueError("it is from after the dataset was shrunk, and info.json is from before")
+        if commit and commit.ids.get(self.name) == self.identity:
+            try:
+                self._check_rows(shard, stamp, commit, commit.count(self.name, self.part))
+            except ValueError:
+                if self.folder.current().id == commit.id:  # otherwise it has been shrunk since, which tables check
+                    raise
+
+    def check_kept(self, shard: Shape, stamp: Stamp, rows: int) -> None:
+        self._check_place(shard, stamp)
+        self._check_rows(shard, stamp, self._seen(), rows)
+
+    def stamp(self, shard: Shape, rows: int) -> Stamp:
+        info = self._seen()
+        return Stamp(digest(info.id), digest(self.identity), self._place(shard), info.commit, rows)
+
+    def _seen(self) -> Info:
+        return self.folder.seen or self.folder.current()
+
+    def _place(self, shard: Shape) -> bytes:
+        return digest("/".join([self.part, *map(str, shard)]))
+
+    def _check_place(self, shard: Shape, stamp: Stamp) -> None:
+        if stamp.component != digest(self.identity):
+            raise ValueError("it belongs to another component or dataset")
+        if stamp.place != self._place(shard):
+            raise ValueError("it belongs elsewhere in this component, and was moved or swapped")
+
+    def _check_rows(self, shard: Shape, stamp: Stamp, info: Info, rows: int) -> None:
+        held = stamp.rows
+        if self.part not in FLAT_PARTS:
+            held = min([held, *(shrink["rows"] for shrink in info.shrinks if shrink["commit"] > stamp.commit)])
+        if shard[0] * self.shard_rows < rows and held < min(rows, (shard[0] + 1) * self.shard_rows):
+            raise ValueError(f"it is older than info.json: it is from when its array had {held} rows, not {rows}")
