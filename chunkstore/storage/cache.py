@@ -15,6 +15,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
+from chunkstore.storage import disk
 from chunkstore.storage.eviction import cost_of, evict
 from chunkstore.storage.locks import unlock_and_close, wait_for_lock
 from chunkstore.storage.mapping import map_file
@@ -143,21 +144,22 @@ class Cache:
     def _open(self, path: str, flags: int = 0) -> int:
         """Open a file for writing, making it and its folders if need be."""
         try:
-            return os.open(path, os.O_RDWR | os.O_CREAT | flags, 0o666)
+            return disk.open_file(path, os.O_RDWR | os.O_CREAT | flags)
         except FileNotFoundError:
             self._make_folder()
             os.makedirs(os.path.dirname(path), exist_ok=True)
-            return os.open(path, os.O_RDWR | os.O_CREAT | flags, 0o666)
+            return disk.open_file(path, os.O_RDWR | os.O_CREAT | flags)
 
     def _reserve(self, path: str, size: int) -> int:
         """Count a new file, then open it at its full size. A kill at any point can only leave the count too high."""
         with self._lock, self._ledger() as ledger:
-            entry = os.pread(ledger, _LEDGER.size, 0)
+            entry = disk.read_range(ledger, 0, _LEDGER.size)
             used, evictions = _LEDGER.unpack(entry) if len(entry) == _LEDGER.size else (-1, 0)
             if not 0 <= used <= self.size - cost_of(size):
                 used = evict(self.folder, int(self.size * _KEPT_BY_EVICTION) - cost_of(size))
                 evictions += 1
-            os.pwrite(ledger, _LEDGER.pack(used + cost_of(size), evictions % 2**62), 0)
+            os.lseek(ledger, 0, os.SEEK_SET)
+            os.write(ledger, _LEDGER.pack(used + cost_of(size), evictions % 2**62))
             descriptor = self._open(path, os.O_EXCL)
             try:
                 os.ftruncate(descriptor, size)
@@ -222,7 +224,8 @@ class Draft:
             yield
         except OSError as error:
             self.discard()
-            if not isinstance(error, FileNotFoundError):  # evicted, or the folder was deleted, meanwhile
+            # It was evicted, or the folder was deleted; or on Windows, another process has published the same piece.
+            if not isinstance(error, FileNotFoundError | FileExistsError):
                 self._report(error)
 
 

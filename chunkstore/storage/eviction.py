@@ -5,8 +5,11 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
+from chunkstore.storage.disk import IS_WINDOWS
+
 _GROUP, _PIECE = re.compile(r"[0-9a-f]{32}"), re.compile(r"[0-9a-f-]+\.(piece|partial|claim)")
 _DISK_BLOCK = 4096
+_IN_USE = (PermissionError,) if IS_WINDOWS else ()
 
 
 def cost_of(size: int) -> int:
@@ -22,7 +25,7 @@ def evict(folder: str, target: int) -> int:
     for _, cost, path in files:
         if used <= target:
             break
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError, *_IN_USE):
             os.unlink(path)
         used -= cost
     for group in groups:

@@ -1,15 +1,14 @@
-"""Storage in a folder, on any POSIX file system."""
+"""Storage in a folder."""
 
 import errno
-import fcntl
 import os
 import secrets
+import shutil
 import stat
-import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 
-from chunkstore.errors import ConflictError
+from chunkstore.storage import disk
 from chunkstore.storage.base import (
     Blob,
     Bytes,
@@ -21,16 +20,18 @@ from chunkstore.storage.base import (
     checked_key,
     parts_of,
 )
-from chunkstore.storage.locks import try_lock
+from chunkstore.storage.holders import holding, is_holder_alive
 from chunkstore.storage.mapping import map_file
+from chunkstore.storage.replacing import GATE_PREFIX, TEMPORARY_PREFIX, replace_file
 
-TEMPORARY_PREFIX = ".tmp-"
-_LOCK_SECONDS = 60
-_PARTS_IN_A_WRITE = 1024  # IOV_MAX
+__all__ = ["TEMPORARY_PREFIX", "LocalStorage"]
+
+_READING = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0)  # a named pipe must not hang the reader
+_WRITES_OF_ONE_PUT = 3
 
 
 class LocalStorage(Storage):
-    """Files under `root`. A put writes a temporary file, syncs it, and renames it under a lock on the old file.
+    """Files under `root`. A put writes a temporary file, syncs it, and renames it into place.
 
     Pass `mmap=False` where another program may truncate a file in place: that kills a process that has it mapped.
     """
@@ -46,11 +47,7 @@ class LocalStorage(Storage):
         with self._opened(key) as (descriptor, current):
             check_expectation(self.url(key), version or Expect.ANYTHING, current.version)
             start, stop, _ = slice(start, stop).indices(current.size)
-            parts = []
-            while start < stop and (part := os.pread(descriptor, stop - start, start)):
-                parts.append(part)
-                start += len(part)
-            return Blob(b"".join(parts), *current)
+            return Blob(disk.read_range(descriptor, start, stop), *current)
 
     def stat(self, key: str) -> Stat:
         path = self.url(key)
@@ -68,27 +65,21 @@ class LocalStorage(Storage):
 
     def put(self, key: str, data: Bytes | Sequence[Bytes], *, expect: str | Expect = Expect.ANYTHING) -> str:
         path = self.url(key)
-        folder = os.path.dirname(path)
-        _make_folder(folder)
-        temporary = os.path.join(folder, TEMPORARY_PREFIX + secrets.token_hex(8))
-        descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
         try:
-            _write_all(descriptor, parts_of(data))
-            os.fsync(descriptor)
-            version = _install(temporary, path, expect)
-        except BaseException:
-            with suppress(FileNotFoundError):
-                os.unlink(temporary)
+            for _ in range(_WRITES_OF_ONE_PUT - 1):
+                with suppress(FileNotFoundError):  # another writer's cleanup took the temporary file or its folder
+                    return _write(path, parts_of(data), expect)
+            return _write(path, parts_of(data), expect)
+        except BaseException as error:
+            self._remove_empty(os.path.dirname(path))
+            if isinstance(error, OSError) and error.errno and not error.filename:
+                error.filename = path
             raise
-        finally:
-            os.close(descriptor)
-        _sync_folder(folder)
-        return version
 
     def list(self, folder: str = "") -> Iterator[str]:
-        skip = len(self.root.rstrip("/")) + 1
+        skip = len(self.root.rstrip(os.sep)) + 1
         for parent, _, names in os.walk(self.url(folder), onerror=_raise_unless_missing):
-            yield from (os.path.join(parent, name)[skip:] for name in names)
+            yield from (os.path.join(parent, name)[skip:].replace(os.sep, "/") for name in names)
 
     def children(self, folder: str = "") -> Iterator[str]:
         with suppress(FileNotFoundError, NotADirectoryError):
@@ -99,7 +90,10 @@ class LocalStorage(Storage):
         for key in keys:
             path = self.url(key)
             with suppress(FileNotFoundError, NotADirectoryError):
-                os.unlink(path)
+                if os.path.basename(path).startswith(GATE_PREFIX):  # a killed writer left it
+                    shutil.rmtree(path, ignore_errors=True)
+                else:
+                    os.unlink(path)
             if path != self.root:
                 self._remove_empty(os.path.dirname(path))
 
@@ -109,43 +103,35 @@ class LocalStorage(Storage):
 
     def _remove_empty(self, folder: str) -> None:
         """Remove the folder if it is empty, then each above it, up to the root."""
+        folder = os.path.normpath(folder)
         with suppress(OSError):
-            while folder != os.getcwd():
+            while folder != os.getcwd() and folder.startswith(self.root):
                 os.rmdir(folder)
-                if folder == self.root:
-                    return
                 folder = os.path.dirname(folder)
 
-    @contextmanager
-    def hold(self, key: str) -> Iterator[None]:
+    def hold(self, key: str) -> AbstractContextManager[None]:
         path = self.url(key)
-        _make_folder(os.path.dirname(path))
-        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-            yield
-        finally:
-            with suppress(FileNotFoundError):
-                os.unlink(path)
-            os.close(descriptor)
+        disk.make_folder(os.path.dirname(path))
+        return holding(path)
 
-    def is_held(self, key: str) -> bool:
+    def is_held(self, key: str) -> bool | None:
         try:
             with self._opened(key) as (descriptor, _):
-                fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                return is_holder_alive(descriptor)
         except FileNotFoundError:
             return False
-        except BlockingIOError:
-            return True
-        return False
 
     @contextmanager
     def _opened(self, key: str) -> Iterator[tuple[int, Stat]]:
         path = self.url(key)
         try:
-            descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # a named pipe must not hang the reader
+            descriptor = disk.open_file(path, _READING)
         except NotADirectoryError:
             raise _missing(path) from None
+        except PermissionError:
+            if os.path.isdir(path):  # as Windows refuses to open a folder
+                raise _missing(path) from None
+            raise
         try:
             yield descriptor, _stat_of(path, os.fstat(descriptor))
         finally:
@@ -167,62 +153,26 @@ def _stat_of(path: str, found: os.stat_result) -> Stat:
     return Stat(f"{found.st_ino}-{found.st_size}-{found.st_mtime_ns}", found.st_size)
 
 
-def _write_all(descriptor: int, parts: Sequence[Bytes]) -> None:
-    for at in range(0, len(parts), _PARTS_IN_A_WRITE):
-        views = [memoryview(part) for part in parts[at : at + _PARTS_IN_A_WRITE]]  # type: ignore[arg-type]
-        written = os.writev(descriptor, views)
-        for view in views:  # finishes a short write, or meets the error that cut it short
-            while written < len(view):
-                written += os.write(descriptor, view[written:])
-            written -= len(view)
-
-
-def _install(temporary: str, path: str, expect: str | Expect) -> str:
-    with _locked(path) as old:
+def _write(path: str, parts: Sequence[Bytes], expect: str | Expect) -> str:
+    def check(old: os.stat_result | None) -> None:
+        if old and not stat.S_ISREG(old.st_mode):
+            raise FileExistsError(errno.EEXIST, "Something that is not a file is in the way", path)
         check_expectation(path, expect, _stat_of(path, old).version if old else None)
-        new = os.stat(temporary)
-        # Inode numbers are reused and clocks are coarse, so only a rising time keeps versions apart.
-        step = 1
-        while old and new.st_mtime_ns <= old.st_mtime_ns and step < 10**10:
-            os.utime(temporary, ns=(new.st_atime_ns, old.st_mtime_ns + step))
-            new, step = os.stat(temporary), step * 10
-        os.rename(temporary, path)
-        return _stat_of(path, new).version
 
-
-@contextmanager
-def _locked(path: str) -> Iterator[os.stat_result | None]:
-    """Keep other puts from `path`, and yield the file that is there. An absent one is locked through its folder."""
-    deadline = time.monotonic() + _LOCK_SECONDS
-    while time.monotonic() < deadline:
-        exists = os.path.exists(path)
-        target = path if exists else os.path.dirname(path)
-        # NFS gives an exclusive lock only to a descriptor that can write.
-        descriptor = os.open(target, os.O_RDWR if exists and os.access(path, os.W_OK) else os.O_RDONLY)
-        try:
-            if try_lock(descriptor):
-                current = os.stat(path) if os.path.exists(path) else None
-                if os.path.samestat(current, os.fstat(descriptor)) if current else not exists:
-                    yield current
-                    return
-        finally:
-            fcntl.flock(descriptor, fcntl.LOCK_UN)  # a forked child may share the descriptor
-            os.close(descriptor)
-        time.sleep(0.001)
-    raise ConflictError(f"Another process has kept {path} locked for {_LOCK_SECONDS} s. Resume or end that process.")
-
-
-def _make_folder(folder: str) -> None:
-    if not os.path.isdir(folder):
-        parent = os.path.dirname(folder)
-        _make_folder(parent)
-        os.makedirs(folder, exist_ok=True)
-        _sync_folder(parent)
-
-
-def _sync_folder(folder: str) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
+    folder = os.path.dirname(path)
+    disk.make_folder(folder)
+    temporary = os.path.join(folder, TEMPORARY_PREFIX + secrets.token_hex(8))
     try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+        descriptor = disk.open_file(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
+        try:
+            disk.write_all(descriptor, parts)
+            disk.sync_file(descriptor)
+        finally:
+            os.close(descriptor)
+        new = replace_file(temporary, path, check)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(temporary)
+        raise
+    disk.sync_folder(folder)
+    return _stat_of(path, new).version

@@ -1,9 +1,14 @@
 """Giving a file its blocks before it is written, which takes a quarter off the time to write it on ext4."""
 
 import ctypes
+import sys
+from contextlib import suppress
 
 # Where a file system has no such call, `os.posix_fallocate` writes to every block instead.
-_fallocate = getattr(ctypes.CDLL(None), "fallocate", None)
+_fallocate = None
+if sys.platform == "linux":
+    with suppress(OSError, TypeError, AttributeError):
+        _fallocate = ctypes.CDLL(None).fallocate
 _WORTH_A_CALL = 1 << 20
 
 

@@ -34,7 +34,7 @@ class PutRetries:
             raise OSError(
                 f"The storage refused {self._repeats} conditional puts to {self._storage.url(self._key)}, though each "
                 "named the version that it had just reported. Its conditions do not work, or a cache in front of it "
-                "gives old replies. Write to it directly, or somewhere else."
+                'gives old replies. On S3, pass storage_options={"conditional": False} and keep to one writer.'
             )
         if self._refusals > 1 and time.monotonic() - self._began >= self._seconds:
             raise ConflictError(

@@ -38,7 +38,8 @@ def _free_locks() -> None:
         lock._lock = threading.RLock()
 
 
-os.register_at_fork(after_in_child=_free_locks)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_free_locks)
 
 
 def usable_cores() -> int:
