@@ -9,11 +9,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, BinaryIO, NamedTuple, TypeAlias
-from urllib.parse import unquote
 
 from chunkstore.errors import ChunkstoreError, ConflictError, FormatError
 from chunkstore.storage.base import Storage, VersionMismatchError, join
-from chunkstore.storage.fsspec import is_zip
+from chunkstore.storage.fsspec import is_zip, key_in
 from chunkstore.storage.local import LocalStorage
 from chunkstore.storage.urls import Url, storage_at
 
@@ -104,8 +103,8 @@ def named_file(location: Url, options: Options) -> File | None:
     path = _Path.of(location)
     if len(path.parts) <= path.first or path.parts[-1] in ("", ".", "..") or path.is_archive:
         return None
-    name = unquote(path.parts[-1]) if path.before.startswith(("http", "file")) else path.parts[-1]
-    file = File(storage_for(path.folder_before(len(path.parts) - 1), options), name, is_named=True)
+    storage = storage_for(path.folder_before(len(path.parts) - 1), options)
+    file = File(storage, key_in(storage, path.before, path.parts[-1]), is_named=True)
     return file if file.storage.exists(file.key) else None
 
 
@@ -119,6 +118,7 @@ class _Path(NamedTuple):
     @classmethod
     def of(cls, location: Url) -> "_Path":
         text = "" if isinstance(location, Storage) else os.fspath(location)
+        text = text if "://" in text else text.replace(os.sep, "/")
         url = re.fullmatch(r"(https?://)([^?]*)(.*)|(zip://)(.*?)(::.*)|(\w+://)(.*)()", text, re.DOTALL)
         before, path, after = (part for part in url.groups() if part is not None) if url else ("", text, "")
         return cls(before, path.split("/"), after)

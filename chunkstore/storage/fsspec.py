@@ -20,6 +20,10 @@ class FsspecStorage(RemoteStorage):
     def __init__(self, url: str | os.PathLike[str], *, timeout: float = TIMEOUT, **options: Any) -> None:
         super().__init__(*_service_at(os.fspath(url), timeout, options), timeout)
 
+    def key_of(self, name: str) -> str:
+        """The key of the file directly below the root whose name in a URL is `name`."""
+        return self._service.key_of(name)
+
 
 def is_zip(url: str) -> bool:
     """Whether `url` is zip://folder::archive, or ends in ".zip" and is not a local folder."""
@@ -42,7 +46,7 @@ def _service_at(url: str, timeout: float, options: dict[str, Any]) -> tuple[Serv
         from chunkstore.storage.services.web import WebService
 
         check_options(WebService, options)
-        return WebService(url, patience, **options), unquote(urlsplit(url).path).strip("/")
+        return WebService(url, patience, **options), ""
     if scheme in ("gs", "gcs", "az", "abfs", "abfss") and not bucket:
         raise ValueError(f"{url!r} names no bucket. Write it as {scheme}://bucket/folder.")
     if scheme in ("gs", "gcs"):
@@ -55,6 +59,10 @@ def _service_at(url: str, timeout: float, options: dict[str, Any]) -> tuple[Serv
 
         check_options(AzureService, options)
         return AzureService(bucket, patience, **options), root.strip("/")
+    if scheme == "ftp":
+        from chunkstore.storage.services.ftp import FtpService
+
+        return FtpService(url, options | {"timeout": patience}), ""
     from chunkstore.storage.services.generic import GenericService
 
     return GenericService(url if rest else f"file://{os.path.abspath(url)}", options), ""
@@ -70,4 +78,11 @@ def _beside(url: str, timeout: float, options: dict[str, Any]) -> tuple[Storage,
     if "://" in url and not url.startswith(("file://", "memory://")):
         options = options | {"timeout": timeout}
     storage = storage_at((folder + slash or ".") + mark + query, options)
-    return storage, unquote(name) if on_web or url.startswith("file://") else name
+    return storage, key_in(storage, url, name)
+
+
+def key_in(storage: Storage, url: str, name: str) -> str:
+    """The key of the file at `url`, whose last part is `name`, in the storage of the folder that holds it."""
+    if isinstance(storage, FsspecStorage):
+        return storage.key_of(name)
+    return unquote(name) if url.startswith("file://") else name

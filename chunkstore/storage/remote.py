@@ -104,18 +104,24 @@ class RemoteStorage(Storage):
         tries = [partial(self._service.delete, paths[at : at + step]) for at in range(0, len(paths), step)]
         run_all([partial(self._retry, "", one) for one in tries], REMOTE_THREADS)
 
+    def prune(self, folder: str) -> None:
+        self._retry(folder, partial(self._service.prune, self._path(folder)))
+
     def _path(self, key: str) -> str:
         return join(self._root, checked_key(key))
 
     def _below(self, folder: str, shallow: bool) -> Iterator[str]:
         path = self._path(folder)
         prefix = f"{path.rstrip('/')}/" if path else ""
-        token = None
+        token, tokens = None, set()
         while True:
             paths, token = self._retry(folder, partial(self._service.page, prefix, shallow, token))
             yield from (found[len(prefix) :] for found in paths if found != prefix)
             if not token:
                 return
+            if token in tokens:
+                raise OSError(f"The server's listing of {self.url(folder)} goes round in a circle. Check the server.")
+            tokens.add(token)
 
     def _retry(self, key: str, attempt: Callable[[], T]) -> T:
         deadline, pause, tries = math.inf, _FIRST_PAUSE, 0

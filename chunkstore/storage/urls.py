@@ -1,9 +1,10 @@
 """From what a user typed to a storage."""
 
 import os
+import platform
 from collections.abc import Mapping
 from typing import Any, TypeAlias
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 from chunkstore.storage.base import Storage
 from chunkstore.storage.fsspec import FsspecStorage, is_zip
@@ -31,7 +32,7 @@ def storage_at(url: Url, options: Mapping[str, Any] | None = None) -> Storage:
     if not separator:
         return LocalStorage(text, **options)
     if scheme == "file":
-        return LocalStorage(unquote(urlsplit(text).path), **options)
+        return LocalStorage(_path_of(text), **options)
     if scheme == "memory":
         name = rest.strip("/")
         return _in_memory.setdefault(name, MemoryStorage(name, **options))
@@ -39,3 +40,14 @@ def storage_at(url: Url, options: Mapping[str, Any] | None = None) -> Storage:
         bucket, _, prefix = rest.partition("/")
         return S3Storage(bucket, prefix, **options)
     return FsspecStorage(text, **options)
+
+
+def _path_of(file_url: str) -> str:
+    from urllib.request import url2pathname  # which imports ssl, and that is slow
+
+    parts = urlsplit(file_url)
+    if parts.netloc.lower() not in ("", "localhost", platform.node().lower()):
+        raise ValueError(
+            f"In {file_url}, {parts.netloc!r} stands where a host would. Write file:///absolute/path, or a plain path."
+        )
+    return url2pathname("/" + parts.path.lstrip("/"))

@@ -1,4 +1,7 @@
-"""moto and gcp-storage-emulator, with what they lack of the real services. Usage: emulators s3|google PORT"""
+"""moto and gcp-storage-emulator, with what they lack of the real services. Also an FTP server.
+
+Usage: emulators s3|google|ftp|old_ftp PORT
+"""
 
 import io
 import json
@@ -9,7 +12,7 @@ from functools import partial
 from http.server import HTTPServer
 from urllib.parse import parse_qs, unquote, urlsplit
 
-from tests.servers.processes import BUCKET
+from tests.servers.processes import BUCKET, KEY, SECRET
 
 #: A bucket that is left as the emulator has it, with no generation on downloads and no preconditions.
 STOCK_BUCKET = "stock"
@@ -91,5 +94,21 @@ def serve_google(port):
     HTTPServer(("127.0.0.1", port), partial(WithGenerations, storage)).serve_forever()
 
 
+def serve_ftp(port, lacks=()):
+    """Serves the current folder."""
+    from pyftpdlib.authorizers import DummyAuthorizer
+    from pyftpdlib.handlers import FTPHandler
+    from pyftpdlib.servers import FTPServer
+
+    class Handler(FTPHandler):
+        authorizer, auth_failed_timeout = DummyAuthorizer(), 0.001
+        proto_cmds = {name: command for name, command in FTPHandler.proto_cmds.items() if name not in lacks}  # noqa: RUF012
+
+    Handler.authorizer.add_user(KEY, SECRET, ".", perm="elradfmw")
+    Handler.authorizer.add_anonymous(".", perm="el")
+    FTPServer(("127.0.0.1", port), Handler).serve_forever()
+
+
 if __name__ == "__main__":
-    {"s3": serve_s3, "google": serve_google}[sys.argv[1]](int(sys.argv[2]))
+    old_ftp = partial(serve_ftp, lacks=("MLSD", "MLST"))
+    {"s3": serve_s3, "google": serve_google, "ftp": serve_ftp, "old_ftp": old_ftp}[sys.argv[1]](int(sys.argv[2]))

@@ -32,6 +32,17 @@ def google_endpoint():
 
 
 @pytest.fixture(scope="session")
+def ftp_endpoint():
+    yield from _server(lambda: processes.ftp("ftp"))
+
+
+@pytest.fixture(scope="session")
+def old_ftp_endpoint():
+    """An FTP server with no MLSD, as vsftpd is."""
+    yield from _server(lambda: processes.ftp("old_ftp"))
+
+
+@pytest.fixture(scope="session")
 def azurite_endpoint():
     yield from _server(processes.azurite, processes.AZURITE)
 

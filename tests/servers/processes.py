@@ -71,6 +71,13 @@ def google():
 
 
 @contextmanager
+def ftp(kind):
+    """Anonymous users may list its files, but not read them."""
+    with _serving(lambda port, _: [sys.executable, "-m", "tests.servers.emulators", kind, port]) as endpoint:
+        yield endpoint.replace("http://", f"ftp://{KEY}:{SECRET}@")
+
+
+@contextmanager
 def azurite():
     from azure.storage.blob import ContainerClient
 

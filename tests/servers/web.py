@@ -4,6 +4,8 @@ import io
 import os
 import re
 import socket
+import ssl
+import subprocess
 import sys
 import threading
 from contextlib import contextmanager, suppress
@@ -22,6 +24,18 @@ class LoopbackServer(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self._connections = set()
         self._thread = threading.Thread(target=self.serve_forever, args=(0.01,))
+
+    def use_tls(self, folder):
+        """Serve HTTPS, and return the file of a new certificate of its own."""
+        certificate, key = folder / "certificate.pem", folder / "key.pem"
+        command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 1 -subj /CN=test"
+        files = ["-addext", "subjectAltName=IP:127.0.0.1", "-out", certificate, "-keyout", key]
+        subprocess.run([*command.split(), *files], check=True, capture_output=True)
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(certificate, key)
+        self.socket = context.wrap_socket(self.socket, server_side=True)
+        self.url = self.url.replace("http:", "https:")
+        return str(certificate)
 
     def __enter__(self):
         self._thread.start()
@@ -79,6 +93,48 @@ class RangedFiles(Files):
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         return io.BytesIO(body)
+
+
+def answering(reply):
+    """A server on which `reply(request)` gives each status, headers and body. A header that is None is left out.
+
+    The request has `command`, `path`, `headers` and `body`.
+    """
+
+    class Handler(Files):
+        def answer(self):
+            if self.headers["Expect"]:
+                self.wfile.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+            self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            status, headers, body = reply(self)
+            self.send_response(status)
+            for name, value in ({"Content-Length": len(body)} | headers).items():
+                if value is not None:
+                    self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(body)
+
+        do_GET = do_PUT = do_POST = do_DELETE = answer
+
+    return LoopbackServer(Handler)
+
+
+def scripted(reply):
+    """A server on which `reply(path, headers)` gives each status, headers and body."""
+    return answering(lambda request: reply(request.path, request.headers))
+
+
+def ranged(request_headers, data, headers):
+    """The status, headers and body of a server that honours Range."""
+    asked = re.fullmatch(r"bytes=(\d*)-(\d*)", request_headers.get("Range", ""))
+    if not asked:
+        return 200, headers, data
+    first, last = asked.groups()
+    wanted = range(len(data))[int(first or f"-{last}") : int(last) + 1 if first and last else None]
+    if not wanted:
+        return 416, {}, b""
+    span = f"bytes {wanted.start}-{wanted[-1]}/{len(data)}"
+    return 206, headers | {"Content-Range": span}, data[wanted.start : wanted.stop]
 
 
 @contextmanager

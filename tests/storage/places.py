@@ -36,6 +36,8 @@ def cloud_place(kind, endpoint, bucket=processes.BUCKET):
 def writable_place(kind, request):
     if kind in CLOUDS:
         return cloud_place(kind, request.getfixturevalue(f"{kind}_endpoint"))
+    if "ftp" in kind:
+        return Place(f"{request.getfixturevalue(f'{kind}_endpoint')}/{secrets.token_hex(6)}", {})
     folder = request.getfixturevalue("tmp_path") / "root"
     # local:// is fsspec's other name for the file system, so it takes the path of any protocol that fsspec knows.
     urls = {"local": str(folder), "fsspec": f"local://{folder}", "memory": f"memory://{secrets.token_hex(6)}"}

@@ -20,7 +20,7 @@ from tests.servers.web import serve_folder
 from tests.storage.places import CLOUDS, cloud_place, writable_place
 
 CONDITIONAL = ["local", "memory", *CLOUDS]
-WRITABLE = [*CONDITIONAL, "fsspec"]
+WRITABLE = [*CONDITIONAL, "fsspec", "ftp"]
 ZIPS = ["zip", "zip deflated", "zip on http"]
 READ_ONLY = ["http", "http without ranges", *ZIPS]
 DATA = np.random.default_rng(0).bytes(1000)
@@ -38,7 +38,7 @@ def filled(request, tmp_path):
     with ExitStack() as stack:
         if kind == "stock google":
             reader = writer = cloud_place("google", request.getfixturevalue("google_endpoint"), STOCK_BUCKET).storage()
-        elif kind in WRITABLE:
+        elif kind not in READ_ONLY:
             reader = writer = writable_place(kind, request).storage()
         else:
             base = (
@@ -145,7 +145,7 @@ def test_a_storage_that_has_been_used_survives_a_pickle_and_a_fork(filled):
         child.join()
 
 
-@pytest.mark.parametrize("filled", [*WRITABLE, *ZIPS], indirect=True)
+@pytest.mark.parametrize("filled", [*WRITABLE, "old_ftp", *ZIPS], indirect=True)
 def test_listings_hold_just_what_is_below_the_folder(filled):
     keys = ["a/b/c", "a/b/d", "a/e f+ü", "ab/g", "top"]
     storage = filled(dict.fromkeys(keys, b"x"))

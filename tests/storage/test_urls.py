@@ -3,7 +3,6 @@
 import base64
 import io
 import logging
-import ssl
 import subprocess
 import sys
 import traceback
@@ -17,7 +16,7 @@ from chunkstore.storage.base import Expect, VersionMismatchError
 from chunkstore.storage.s3 import S3Storage
 from chunkstore.storage.urls import storage_at
 from tests.servers import processes
-from tests.servers.web import Files, LoopbackServer
+from tests.servers.web import scripted
 
 
 @pytest.mark.parametrize(
@@ -113,21 +112,6 @@ def test_without_conditional_puts_a_conflict_is_still_seen_before_the_put(s3_url
     assert [request.method for request in s3_proxy.requests] == ["GET", "PUT", "GET"]
 
 
-def scripted(reply):
-    """A server on which `reply(path, headers)` gives each status, headers and body."""
-
-    class Handler(Files):
-        def do_GET(self):
-            status, headers, body = reply(self.path, self.headers)
-            self.send_response(status)
-            for header in (headers | {"Content-Length": len(body)}).items():
-                self.send_header(*header)
-            self.end_headers()
-            self.wfile.write(body)
-
-    return LoopbackServer(Handler)
-
-
 def test_gets_move_to_the_region_that_the_bucket_is_in():
     regions = []
 
@@ -181,16 +165,10 @@ def test_the_proxy_that_the_environment_names_is_used(monkeypatch):
 @pytest.fixture
 def tls_server(tmp_path):
     """The URL of a server that answers every get with b"x", and the file of its own certificate."""
-    certificate, key = tmp_path / "certificate.pem", tmp_path / "key.pem"
-    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 1 -subj /CN=test"
-    files = ["-addext", "subjectAltName=IP:127.0.0.1", "-out", certificate, "-keyout", key]
-    subprocess.run([*command.split(), *files], check=True, capture_output=True)
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(certificate, key)
     server = scripted(lambda path, headers: (200, {"ETag": "1"}, b"x"))
-    server.socket = context.wrap_socket(server.socket, server_side=True)
+    certificate = server.use_tls(tmp_path)
     with server:
-        yield server.url.replace("http:", "https:"), str(certificate)
+        yield server.url, certificate
 
 
 def test_a_certificate_is_checked_against_those_that_are_named(tls_server, monkeypatch):

@@ -5,10 +5,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from chunkstore.storage.base import Blob, Expect, Stat, VersionMismatchError
+from chunkstore.storage.base import LONGEST_GET, Blob, Expect, Stat, VersionMismatchError
 from chunkstore.storage.services.base import Page, PerProcess, Service, TransientError, failure, missing_bucket
+from chunkstore.storage.services.copies import WholeCopy, compressions_in, kept_copy
 from chunkstore.support.extras import require
 from chunkstore.support.threads import REMOTE_THREADS
+from chunkstore.support.warn import warn
 
 _LARGEST_PUT = 5000 << 20
 _SLOWEST_UPLOAD = 1 << 20  # bytes a second
@@ -47,7 +49,10 @@ class AzureService(Service):
             "client_id": client_id,
             "client_secret": client_secret,
         }
-        self._patience, self._credential, self._anon, self._host = patience, credential, anon, account_host
+        self._patience, self._credential, self._anon = patience, credential, anon
+        self._account_in_url = host.partition(".")[0]
+        # Each Data Lake host has a twin that serves the same files as blobs, in every Azure cloud and in OneLake.
+        self._host = account_host or (host.replace(".dfs.", ".blob.", 1) if "." in host else None)
         self._client = PerProcess(self._connect)
 
     def url(self, path: str) -> str:
@@ -67,19 +72,21 @@ class AzureService(Service):
             # The client reads a broken body three times, a second apart, whatever it is told about retries.
             options = _condition(version) | {"decompress": False, "read_timeout": self._patience / 3}
             stream = self._client().download_blob(path, start, length, **options)
+            if copy := self._decoded(path, stream.properties):
+                return copy.blob(start, stop)
             size = int(stream.properties.content_range.rpartition("/")[2])
             return Blob(stream.readall(), stream.properties.etag, size)
-        found = self.stat(path)
+        found = self._properties(path)
+        if copy := self._decoded(path, found):
+            return copy.blob(start, stop)
         if found.size > start:
             raise TransientError("the object keeps changing")
-        return Blob(b"", *found)
+        return Blob(b"", found.etag, found.size)
 
     def stat(self, path: str) -> Stat:
-        with self._translated(path):
-            found = self._client().get_blob_client(path).get_blob_properties()
-        if _is_folder(found):
-            raise failure(self.url(path), 404)
-        return Stat(found.etag, found.size)
+        found = self._properties(path)
+        copy = self._decoded(path, found)
+        return Stat(found.etag, copy.size if copy else found.size)
 
     def put(self, path: str, data: bytes, expect: str | Expect) -> str:
         # In one request, as the blocks that rival writers stage for one blob could be mixed up.
@@ -108,6 +115,33 @@ class AzureService(Service):
         with suppress(FileNotFoundError), self._translated(paths[0]):
             self._client().delete_blob(paths[0])
 
+    def _properties(self, path: str) -> Any:
+        with self._translated(path):
+            found = self._client().get_blob_client(path).get_blob_properties()
+        if _is_folder(found):
+            raise failure(self.url(path), 404)
+        return found
+
+    def _decoded(self, path: str, found: Any) -> WholeCopy | None:
+        """The whole blob with its Content-Encoding undone, or None if it has none."""
+        if not (compressions := compressions_in(found.content_settings.content_encoding)):
+            return None
+        address = f"{self._client().primary_hostname}/{self.url(path)}"
+        if (copy := kept_copy(address, found.etag)) is None:
+            copy = WholeCopy(self._pieces(path, found.etag), found.etag).decoded(compressions, self.url(path))
+            copy.keep(address)
+        return copy
+
+    def _pieces(self, path: str, version: str) -> Iterator[bytes]:
+        options = _condition(version) | {"decompress": False}
+        try:
+            for at in range(0, self._properties(path).size, LONGEST_GET):
+                with self._translated(path):
+                    piece = self._client().download_blob(path, at, LONGEST_GET, **options).readall()
+                yield piece
+        except (VersionMismatchError, _PastTheEndError):
+            raise TransientError("the object keeps changing") from None
+
     def _connect(self) -> Any:
         import requests
         from azure.storage.blob import ContainerClient
@@ -122,7 +156,13 @@ class AzureService(Service):
         options |= {"connection_timeout": self._patience, "read_timeout": self._patience}
         options |= {"max_single_put_size": _LARGEST_PUT, "max_single_get_size": _LARGEST_PUT}
         if text := given["connection_string"]:
-            return ContainerClient.from_connection_string(text, self._container, **options)
+            client = ContainerClient.from_connection_string(text, self._container, **options)
+            if not self._settings["connection_string"] and self._account_in_url not in ("", client.account_name):
+                warn(
+                    f"The URL names the Azure account {self._account_in_url!r}, but AZURE_STORAGE_CONNECTION_STRING "
+                    f"is for {client.account_name!r}, and is used. Unset it to reach the URL's account."
+                )
+            return client
         if not (account := given["account_name"]):
             raise ValueError(
                 f"No Azure account is named for {self.url('')}. Put account_name or connection_string in "
@@ -155,10 +195,14 @@ class AzureService(Service):
                 raise VersionMismatchError(self.url(path)) from None
             if status == 416:
                 raise _PastTheEndError from None
-            if status and status >= 300:
-                raise failure(self.url(path), status, code) from None
-            if isinstance(error, exceptions.ClientAuthenticationError):
+            refused = failure(self.url(path), status, code) if status and status >= 300 else None
+            is_login = isinstance(error, exceptions.ClientAuthenticationError) and not code
+            if is_login and not isinstance(refused, TransientError | PermissionError):
                 raise PermissionError(f"Could not log in to Azure for {self.url(path)}: {error.message}") from None
+            if refused:
+                raise refused from None
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                raise OSError(f"The certificate for {self.url(path)} is not trusted. Set REQUESTS_CA_BUNDLE.") from None
             raise TransientError(type(error).__name__) from None  # its text may hold a signed URL
 
 

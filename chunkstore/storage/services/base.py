@@ -63,6 +63,13 @@ class Service(ABC):
     def delete(self, paths: Sequence[str]) -> None:
         raise self._read_only(paths[0])
 
+    def prune(self, path: str) -> None:
+        return None
+
+    def key_of(self, name: str) -> str:
+        """The path of the file whose name in a URL is `name`."""
+        return name
+
     def map(self, path: str) -> Mapped | None:
         return None
 

@@ -10,6 +10,8 @@ from urllib.parse import quote, urlencode
 
 from chunkstore.storage.base import Blob, Expect, Stat, Take, VersionMismatchError
 from chunkstore.storage.services.base import Page, PerProcess, Service, TransientError, failure, missing_bucket
+from chunkstore.storage.services.copies import compressions_in
+from chunkstore.storage.services.google_login import GoogleLogin
 from chunkstore.storage.services.transport import Reply, Transport
 from chunkstore.support.extras import require
 
@@ -32,10 +34,9 @@ class GoogleService(Service):
         require("gcsfs", "gcs")
         endpoint = endpoint_url or os.environ.get("STORAGE_EMULATOR_HOST") or "https://storage.googleapis.com"
         self._endpoint = (endpoint if "://" in endpoint else f"http://{endpoint}").rstrip("/")
-        self._bucket, self._project, self._requester_pays = bucket, project, requester_pays
-        self._token = "anon" if anon else token
+        self._bucket, self._requester_pays = bucket, requester_pays
         self._bucket_exists = False
-        self._credentials = PerProcess(self._log_in)
+        self._login = PerProcess(partial(GoogleLogin, self.url(""), project, "anon" if anon else token, patience))
         self._transport = PerProcess(partial(Transport, "gcs", patience, verify))
 
     def url(self, path: str) -> str:
@@ -49,7 +50,7 @@ class GoogleService(Service):
         if found.version:
             return found
         # Emulators leave the generation out. Bytes are of one that was current both before and after they came.
-        current = self.stat(path).version
+        current = self._metadata(path)["generation"]
         if version:
             return found._replace(version=current)
         found = self.get(path, start, stop, current)
@@ -60,7 +61,9 @@ class GoogleService(Service):
     stream = get
 
     def stat(self, path: str) -> Stat:
-        found = self._call("GET", path, self._address("", _object(path)))
+        found = self._metadata(path)
+        if compressions_in(found.get("contentEncoding")):  # its size there is that of the compressed bytes
+            return super().stat(path)
         return Stat(found["generation"], int(found["size"]))
 
     def put(self, path: str, data: bytes, expect: str | Expect) -> str:
@@ -79,24 +82,15 @@ class GoogleService(Service):
         with suppress(FileNotFoundError):
             self._call("DELETE", paths[0], self._address("", _object(paths[0])))
 
-    def _log_in(self) -> Any:
-        from gcsfs.credentials import GoogleCredentials
-
-        return GoogleCredentials(self._project, "read_write", self._token)
+    def _metadata(self, path: str) -> Any:
+        return self._call("GET", path, self._address("", _object(path)))
 
     def _headers(self) -> dict[str, str]:
-        from google.auth.exceptions import TransportError
-
-        headers = {"Content-Type": "application/octet-stream"}
-        try:
-            self._credentials().apply(headers)
-        except TransportError:
-            raise TransientError("the access token could not be renewed") from None
-        return headers
+        return {"Content-Type": "application/octet-stream"} | self._login().headers()
 
     def _address(self, api: str, resource: str, **query: str | None) -> str:
         if payer := self._requester_pays:
-            query["userProject"] = payer if isinstance(payer, str) else self._credentials().project
+            query["userProject"] = payer if isinstance(payer, str) else self._login().project
         text = urlencode({name: value for name, value in query.items() if value}, quote_via=quote)
         return f"{self._endpoint}{api}/storage/v1/b/{quote(self._bucket, safe='')}{resource}?{text}"
 

@@ -1,16 +1,15 @@
 """S3 through boto3. Gets are signed by boto3, once a minute for each object, and sent as plain HTTP."""
 
-import base64
-import gc
-import hashlib
 import html
 import re
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar
 
 from chunkstore.storage.base import Blob, Expect, Take, VersionMismatchError
+from chunkstore.storage.services.aws_client import AwsClient, SignedGet, md5_of
 from chunkstore.storage.services.base import (
     Page,
     PerProcess,
@@ -20,36 +19,25 @@ from chunkstore.storage.services.base import (
     failure,
     missing_bucket,
 )
-from chunkstore.storage.services.transport import Reply, Transport
+from chunkstore.storage.services.transport import Reply
 from chunkstore.support.extras import require
-from chunkstore.support.lru import LruCache
-from chunkstore.support.threads import REMOTE_THREADS
+
+T = TypeVar("T")
 
 _SIGNATURE_SECONDS = 60  # S3 accepts one for 15 minutes
+_DIRECTORY_SIGNATURE_SECONDS = 5  # boto3 may sign for a directory bucket with a token that has only 10 s left
 _LARGEST_PUT = 5 << 30
 _PASSING = {"RequestTimeout", "ConditionalRequestConflict", "OperationAborted", "IncompleteBody", "BadDigest"}
-_PASSING |= {"InternalError", "ServiceUnavailable", "SlowDown"}
+_PASSING |= {"InternalError", "ServiceUnavailable", "SlowDown", "XAmzContentSHA256Mismatch"}
+_EXPIRED = {"ExpiredToken", "TokenRefreshRequired", "InvalidToken", "RequestExpired"}
 
 
-class _Signed(Exception):
-    """Carries a get out of boto3 just before it would be sent."""
-
-    def __init__(self, request: Any) -> None:
-        self.url: str = request.url
-        self.headers = {
-            name: value.decode() if isinstance(value, bytes) else value for name, value in request.headers.items()
-        }
-        self.expiry = time.time() + _SIGNATURE_SECONDS
+class _ExpiredError(PermissionError):
+    """The credentials that signed a request have run out."""
 
 
-def _intercept(request: Any, **_: Any) -> None:
-    raise _Signed(request)
-
-
-class _Connection(NamedTuple):
-    client: Any
-    transport: Transport
-    signed: LruCache[_Signed]
+class _RefusedError(OSError):
+    """The server does not take a request in this form."""
 
 
 class S3Service(Service):
@@ -79,35 +67,44 @@ class S3Service(Service):
         self._endpoint, self._region, self._profile = endpoint_url, region, profile
         self._keys = {"aws_access_key_id": key, "aws_secret_access_key": secret, "aws_session_token": token}
         self._common = {"Bucket": bucket} | ({"RequestPayer": "requester"} if requester_pays else {})
-        self._connection = PerProcess(self._connect)
+        self._signature_seconds = _DIRECTORY_SIGNATURE_SECONDS if bucket.endswith("--x-s3") else _SIGNATURE_SECONDS
+        self._client = PerProcess(self._connect)
+        # What has been learnt of this server.
+        self._wants_quotes: bool | None = None
+        self._wants_md5 = False
+        self._unanswered: tuple[str, str] | None = None
 
     def url(self, path: str) -> str:
         return f"s3://{self._bucket}/{path}".removesuffix("/")
 
     def get(self, path: str, start: int, stop: int | None, version: str | None, take: Take | None = None) -> Blob:
-        connection = self._connection()
-        signed = self._sign(path)
-        headers = signed.headers | ({"If-Match": version} if version else {})
-        found = connection.transport.get(signed.url, headers, start, stop, version, _version_of, take)
-        if isinstance(found, Blob):
-            return found
-        self._follow_region(found, connection.client.meta.region_name)
-        raise self._failure(path, found.status, _element(found, "Code"), _element(found, "Message"))
+        def attempt(client: AwsClient) -> Blob:
+            signed = self._sign(client, path)
+            found = client.transport.get(signed.url, signed.headers, start, stop, version, _version_of, take)
+            if isinstance(found, Blob):
+                return found
+            self._follow_region(found, client.s3.meta.region_name)
+            raise self._failure(path, found.status, _element(found, "Code"), _element(found, "Message"))
+
+        return self._with_client(attempt)
 
     stream = get
 
     def put(self, path: str, data: bytes, expect: str | Expect) -> str:
         if len(data) > _LARGEST_PUT:
             raise ValueError(f"{self.url(path)} would be {len(data):,} bytes; a put takes 5 GiB. Use smaller shards.")
-        condition = {}
         if not self.conditional:
             check_before_put(self, path, expect)
-        elif expect is not Expect.ANYTHING:
-            condition = {"IfNoneMatch": "*"} if expect is Expect.ABSENT else {"IfMatch": expect}
+        if not self.conditional or expect is Expect.ANYTHING:
+            return self._put(path, data)
         try:
-            return str(self._call("put_object", path, Key=path, Body=data, **condition)["ETag"])
-        except FileNotFoundError:  # how S3 answers If-Match for an absent object
-            raise VersionMismatchError(self.url(path)) from None
+            if isinstance(expect, str):
+                return self._put_if_match(path, data, expect)
+            return self._put(path, data, IfNoneMatch="*")
+        except _RefusedError as error:
+            if re.search(r"HTTP 501|NotImplemented|(?i:If-?(None-?)?Match|conditional)", str(error)):
+                raise self._no_conditions(path, str(error)) from None
+            raise
 
     def page(self, prefix: str, shallow: bool, token: str | None) -> Page:
         options = ({"Delimiter": "/"} if shallow else {}) | ({"ContinuationToken": token} if token else {})
@@ -118,53 +115,92 @@ class S3Service(Service):
 
     def delete(self, paths: Sequence[str]) -> None:
         objects = {"Objects": [{"Key": path} for path in paths], "Quiet": True}
-        for error in self._call("delete_objects", paths[0], Delete=objects).get("Errors", []):
+        try:
+            errors = self._call("delete_objects", paths[0], Delete=objects).get("Errors", [])
+        except _RefusedError:  # some servers have no bulk delete
+            errors = []
+            for path in paths:
+                with suppress(FileNotFoundError):
+                    self._call("delete_object", path, Key=path)
+        for error in errors:
             if error["Code"] != "NoSuchKey":
                 status = 403 if error["Code"] == "AccessDenied" else 400
                 raise self._failure(error["Key"], status, error["Code"], error.get("Message", ""))
 
-    def _connect(self) -> _Connection:
-        import boto3
-        import botocore.config
-        import botocore.session
-
-        from chunkstore.storage.services.aws_models import shared_loader
-
-        core = botocore.session.Session(profile=self._profile)
-        core.register_component("data_loader", shared_loader())
-        config = botocore.config.Config(
-            signature_version=botocore.UNSIGNED if self._anon else None,
-            connect_timeout=self._patience,
-            read_timeout=self._patience,
-            retries={"total_max_attempts": 1},
-            max_pool_connections=2 * REMOTE_THREADS,
-            response_checksum_validation="when_required",  # chunks carry their own
-        )
-        session = boto3.Session(botocore_session=core, region_name=self._region)
-        with _collector_paused():
-            client = session.client("s3", endpoint_url=self._endpoint, verify=self._verify, config=config, **self._keys)
-        client.meta.events.register("before-send.s3.GetObject", _intercept)
-        client.meta.events.register("before-sign.s3.DeleteObjects", _add_md5)
-        verify = core.get_config_variable("ca_bundle") or True if self._verify is None else self._verify
-        return _Connection(client, Transport("s3", self._patience, verify), LruCache(4096))
-
-    def _sign(self, path: str) -> _Signed:
-        remembered = self._connection().signed
-        signed = remembered.get(path)
-        if signed is None or signed.expiry < time.time():
+    def _put_if_match(self, path: str, data: bytes, version: str) -> str:
+        """An ETag comes in quotes, but some Ceph servers match it only without them."""
+        spellings = {True: [version], False: [version.strip('"')], None: [version, version.strip('"')]}
+        was_unanswered, self._unanswered = self._unanswered == (path, version), None
+        for spelling in spellings[self._wants_quotes]:
             try:
-                self._call("get_object", path, Key=path)
-            except _Signed as fresh:
+                new = self._put(path, data, IfMatch=spelling)
+            except TransientError:
+                self._unanswered = path, version
+                raise
+            except VersionMismatchError:
+                if self._wants_quotes is not None or was_unanswered:
+                    raise
+                check_before_put(self, path, version)
+            else:
+                self._wants_quotes = spelling == version
+                return new
+        raise self._no_conditions(path, "It answers 412 to the object's own ETag, with or without quotes.")
+
+    def _put(self, path: str, data: bytes, **condition: str) -> str:
+        digest = {"ContentMD5": md5_of(data)} if self._wants_md5 else {}
+        try:
+            return str(self._call("put_object", path, Key=path, Body=data, **condition, **digest)["ETag"])
+        except FileNotFoundError:  # how S3 answers If-Match for an absent object
+            raise VersionMismatchError(self.url(path)) from None
+        except _RefusedError as error:
+            if digest or "content-md5" not in str(error).lower():
+                raise
+        self._wants_md5 = True  # as a bucket with Object Lock does
+        return self._put(path, data, **condition)
+
+    def _no_conditions(self, path: str, cause: str) -> OSError:
+        return OSError(
+            f"The server does not support the conditional put that {self.url(path)} needs. {cause} "
+            'Pass conditional=False, as in storage_options={"conditional": False}, and keep to one writer at a time.'
+        )
+
+    def _connect(self) -> AwsClient:
+        place = {"endpoint": self._endpoint, "region": self._region, "profile": self._profile}
+        return AwsClient(self.url(""), self._patience, self._keys, **place, anon=self._anon, verify=self._verify)
+
+    def _with_client(self, request: Callable[[AwsClient], T]) -> T:
+        """If its credentials have expired, the request is made once more, by a new client that finds them anew."""
+        client = self._client()
+        try:
+            return request(client)
+        except _ExpiredError:
+            if self._client() is client:
+                self._client.forget()
+        try:
+            return request(self._client())
+        except _ExpiredError as error:
+            raise PermissionError(*error.args) from None
+
+    def _sign(self, client: AwsClient, path: str) -> SignedGet:
+        signed = client.signed.get(path)
+        if signed is None or not 0 <= time.time() - signed.time < self._signature_seconds:
+            try:
+                self._send("get_object", path, {"Key": path}, client)
+            except SignedGet as fresh:
                 signed = fresh.with_traceback(None)
             assert signed is not None
-            remembered.put(path, signed)
+            client.signed.put(path, signed)
         return signed
 
     def _call(self, operation: str, path: str, **arguments: Any) -> Any:
+        return self._with_client(partial(self._send, operation, path, arguments))
+
+    def _send(self, operation: str, path: str, arguments: Mapping[str, Any], client: AwsClient) -> Any:
         from botocore import exceptions
 
+        client.renew_credentials()
         try:
-            return getattr(self._connection().client, operation)(**self._common, **arguments)
+            return getattr(client.s3, operation)(**self._common, **arguments)
         except exceptions.ClientError as error:
             status, details = error.response["ResponseMetadata"]["HTTPStatusCode"], error.response.get("Error", {})
             raise self._failure(path, status, details.get("Code", ""), details.get("Message", "")) from None
@@ -183,7 +219,7 @@ class S3Service(Service):
         region = reply.headers.get("x-amz-bucket-region") or _element(reply, "Region")
         if reply.status in (301, 307, 400) and region and region != signed_for:
             self._region = region
-            self._connection.forget()
+            self._client.forget()
             raise TransientError(f"the bucket is in {region}")
 
     def _failure(self, path: str, status: int, code: str, message: str) -> Exception:
@@ -193,26 +229,10 @@ class S3Service(Service):
             return VersionMismatchError(self.url(path))
         if code in _PASSING:
             return TransientError(f"HTTP {status} {code}")
-        return failure(self.url(path), status, f"{code}: {message}" if code else "")
-
-
-def _add_md5(request: Any, **_: Any) -> None:
-    """Older servers, MinIO among them, want this on a bulk delete, and boto3 no longer sends it."""
-    request.headers["Content-MD5"] = base64.b64encode(
-        hashlib.md5(request.body, usedforsecurity=False).digest()
-    ).decode()
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Parsing botocore's tables would set off a collection of the whole heap, which takes longer than the parsing."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
+        if code in _EXPIRED:
+            return _ExpiredError(f"The AWS credentials for {self.url(path)} have expired ({code}). Renew them.")
+        error = failure(self.url(path), status, f"{code}: {message}" if code else "")
+        return _RefusedError(*error.args) if type(error) is OSError else error
 
 
 def _version_of(headers: Mapping[str, str]) -> str:

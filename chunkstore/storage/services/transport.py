@@ -2,27 +2,24 @@
 
 import io
 import os
-import re
 import ssl
 import urllib.request
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urljoin, urlsplit
 
 from chunkstore.storage.base import Blob, Take, VersionMismatchError
+from chunkstore.storage.services import replies
 from chunkstore.storage.services.base import TransientError
+from chunkstore.storage.services.copies import HASH_PREFIX, compressions_in, kept_copy
 from chunkstore.support.extras import require
-from chunkstore.support.lru import LruCache
 
 _CONNECTIONS = 128
 _REDIRECTS = 10
 _PIECE = 2 << 20  # written to a file, this fills a huge page, which is the fastest kind to map
 _LONGEST_MESSAGE = 1 << 16
-_LARGEST_KEPT = 128 << 20
-
-# Whole objects from servers that ignore Range, or each range would download them again.
-_kept: LruCache[bytes] = LruCache(2 * _LARGEST_KEPT)
+_LARGEST_KEPT = 128 << 20  # a server that ignores Range is not asked for more than this just to give the start
 
 
 class Reply(NamedTuple):
@@ -56,34 +53,53 @@ class Transport:
         start: int,
         stop: int | None,
         version: str | None,
-        version_of: Callable[[Mapping[str, str]], str],
+        version_of: replies.VersionOf,
         take: Take | None = None,
     ) -> Blob | Reply:
         """Return `object[start:stop]`, whether or not the server honours ranges, or the reply that refused it.
 
         The bytes of a partial reply that names `version` go to `take` instead, if it is given, as they arrive.
         """
-        if start or stop is not None:
+        wanted, ranged = replies.Wanted(url, start, stop, version), headers
+        if wanted.is_range:
             span = str(start) if start < 0 else f"{start}-{'' if stop is None else stop - 1}"
-            headers = {**headers, "Range": f"bytes={span}"}
-        with self._exchange("GET", url, headers, None) as response:
-            if response.status not in (200, 206):
-                refusal = Reply(response.status, response.headers, response.read(_LONGEST_MESSAGE))
-            else:
-                current = version_of(response.headers)
-                if version and current and current != version:
-                    raise VersionMismatchError(urlsplit(url).path)
-                if response.status == 206:
-                    return _part(response, start, stop, current, take if version == current else None)
-                return _cut_from_whole(response, url, start, stop, current, may_reuse=version == current)
-        if refusal.status != 416:
-            return refusal
+            ranged = {**headers, "Range": f"bytes={span}"}
+        found = self._get(wanted, ranged, version_of, take) or self._get(wanted, headers, version_of, None)
+        if found is None:
+            raise TransientError("a partial reply to a request for the whole")
+        if isinstance(found, Blob) or found.status != 416 or not wanted.is_range:
+            return found
         # The range starts past the end, or the object is empty. Only a reply with a body names the version.
-        unranged = {name: value for name, value in headers.items() if name != "Range"}
-        probe = self.get(url, unranged, 0, 1 if start > 0 else None, version, version_of)
-        if isinstance(probe, Blob) and probe.size > max(start, 0):
+        probe = self.get(url, headers, 0, 1 if start > 0 else None, version, version_of)
+        if not isinstance(probe, Blob):
+            return probe
+        if copy := kept_copy(url, probe.version):  # it was past the end of the compressed bytes
+            return copy.blob(start, stop)
+        if probe.size > max(start, 0):
             raise TransientError("the server refused a range that exists")
-        return probe._replace(data=b"") if isinstance(probe, Blob) else probe
+        return probe._replace(data=b"")
+
+    def _get(
+        self, wanted: replies.Wanted, headers: Mapping[str, str], version_of: replies.VersionOf, take: Take | None
+    ) -> Blob | Reply | None:
+        """One request. Returns None if a part came where only the whole will do."""
+        with self._exchange("GET", wanted.url, headers, None) as response:
+            if response.status not in (200, 206):
+                return Reply(response.status, response.headers, response.read(_LONGEST_MESSAGE))
+            current = version_of(response.headers)
+            if current and wanted.version and wanted.version.startswith(HASH_PREFIX):
+                current = None  # the server's time did not serve as a version when this one was given
+            if wanted.version and current and current != wanted.version:
+                raise VersionMismatchError(urlsplit(wanted.url).path)
+            is_plain = not compressions_in(response.headers.get("Content-Encoding"))
+            if response.status == 206 and is_plain and current is not None:
+                return replies.from_part(response, wanted, current, take if wanted.version == current else None, _PIECE)
+            if (found := replies.from_copy(response.headers, wanted, current)) or response.status == 206:
+                return found
+            size, stop = response.length_remaining or 0, wanted.stop
+            if is_plain and current is not None and stop is not None and stop <= _LARGEST_KEPT < size:
+                return replies.from_start(response, wanted, current, _PIECE)
+            return replies.from_whole(response, wanted, current, _PIECE)
 
     @contextmanager
     def _exchange(self, method: str, url: str, headers: Mapping[str, str], body: io.BytesIO | None) -> Iterator[Any]:
@@ -137,45 +153,11 @@ class Transport:
 
     def _tls(self) -> ssl.SSLContext:
         bundle = self._verify if isinstance(self._verify, str) else os.environ.get("REQUESTS_CA_BUNDLE")
-        context = ssl.create_default_context(cafile=bundle)
+        try:
+            context = ssl.create_default_context(cafile=bundle)
+        except OSError as error:  # never a FileNotFoundError, which readers would take for an absent object
+            raise OSError(f"Cannot load the certificates in {bundle} ({error.strerror}). Check that path.") from None
         if not bundle:  # some builds of Python find no certificates of the system's
             context.load_verify_locations(require("certifi", self._extra).where())
         context.check_hostname = bool(self._verify)
         return context
-
-
-def _part(response: Any, start: int, stop: int | None, version: str, take: Take | None) -> Blob:
-    given = re.fullmatch(r"bytes (\d+)-(-?\d+)/(\d+)", response.headers.get("Content-Range", ""))
-    if not given:
-        raise TransientError("a partial reply with no valid Content-Range")
-    size = int(given[3])
-    wanted = range(size)[start:stop]
-    if take and wanted and (int(given[1]), response.length_remaining) == (wanted.start, len(wanted)):
-        while response.length_remaining:  # urllib3 raises an error if the reply ends early
-            take(response.read(_PIECE))
-        return Blob(b"", version, size)
-    data = response.read()
-    if len(data) != len(wanted) or (wanted and int(given[1]) != wanted.start):
-        raise TransientError(f"{len(data)} bytes from {given[1]} came instead of {len(wanted)} from {wanted.start}")
-    return Blob(data, version, size)
-
-
-def _cut_from_whole(response: Any, url: str, start: int, stop: int | None, version: str, may_reuse: bool) -> Blob:
-    size = response.length_remaining
-    ranged = bool(start) or stop is not None
-    if ranged and size is not None and size > _LARGEST_KEPT:
-        wanted, pieces, at = range(size)[start:stop], [], 0
-        while at < wanted.stop and (piece := response.read(_PIECE)):
-            pieces.append(piece[max(0, wanted.start - at) : wanted.stop - at])
-            at += len(piece)
-        if at < wanted.stop:
-            raise TransientError("the reply was cut short")
-        return Blob(b"".join(pieces), version, size)
-    whole = _kept.get((url, version)) if may_reuse else None
-    if whole is None:
-        whole = response.read()
-        if ranged:
-            _kept.put((url, version), whole, len(whole))
-        else:
-            _kept.discard((url, version))
-    return Blob(whole[start:stop], version, len(whole))

@@ -1,17 +1,25 @@
 """Any web server, for reading."""
 
 import base64
+import re
 from collections.abc import Mapping
 from functools import partial
 from urllib.parse import quote, unquote, urlsplit
 
 from chunkstore.storage.base import Blob, Take
 from chunkstore.storage.services.base import Page, PerProcess, Service, failure
+from chunkstore.storage.services.copies import compressions_in
+from chunkstore.storage.services.replies import is_made_on_demand, size_in
 from chunkstore.storage.services.transport import Transport
+
+_LARGEST_HASHED = 128 << 20
 
 
 class WebService(Service):
-    """The login and the query of `url`, such as a signature, go with every request and are never shown."""
+    """The login and the query of `url`, such as a signature, go with every request and are never shown.
+
+    Its path is sent as it is spelled, since a server may tell "%2F" from "/", and a signature covers the spelling.
+    """
 
     def __init__(
         self, url: str, patience: float, *, headers: Mapping[str, str] | None = None, verify: bool | str = True
@@ -20,7 +28,8 @@ class WebService(Service):
         if not parts.hostname:
             raise ValueError(f"The URL names no host. Write it as {parts.scheme}://host/path.")
         login, _, host = parts.netloc.rpartition("@")
-        self._origin = f"{parts.scheme}://{host.lower()}"
+        self._root = f"{parts.scheme}://{host.lower()}{_escaped(parts.path)}".rstrip("/")
+        self._spellings: dict[str, str] = {}
         self._query = f"?{parts.query}" if parts.query else ""
         self._headers = dict(headers or {})
         if login:
@@ -28,7 +37,13 @@ class WebService(Service):
         self._transport = PerProcess(partial(Transport, "http", patience, verify, redirect=True))
 
     def url(self, path: str) -> str:
-        return f"{self._origin}/{quote(path)}"
+        return f"{self._root}/{self._spellings.get(path) or quote(path)}".removesuffix("/")
+
+    def key_of(self, name: str) -> str:
+        key = unquote(name).rpartition("/")[2].replace("\0", "")
+        key = key if key.strip(".") else name
+        self._spellings[key] = _escaped(name)
+        return key
 
     def get(self, path: str, start: int, stop: int | None, version: str | None, take: Take | None = None) -> Blob:
         address = self.url(path) + self._query
@@ -40,11 +55,22 @@ class WebService(Service):
     stream = get
 
     def page(self, prefix: str, shallow: bool, token: str | None) -> Page:
-        raise OSError(f"Cannot list {self.url(prefix)}: web servers have no standard listing. Name each file or array.")
+        raise OSError(
+            f"Cannot list {self.url(prefix)}: web servers have no standard listing. Name each file or array. If this "
+            "was to be one, the server has no such file."
+        )
 
 
-def _version_of(headers: Mapping[str, str]) -> str:
+def _escaped(path: str) -> str:
+    """Escape only what a URL cannot hold."""
+    return quote(re.sub(r"%(?![0-9A-Fa-f]{2})", "%25", path), safe="%/!$&'()*+,;=:@")
+
+
+def _version_of(headers: Mapping[str, str]) -> str | None:
     if tag := headers.get("ETag"):
         return tag.removeprefix("W/")
-    size = headers.get("Content-Range", "").rpartition("/")[2] or headers.get("Content-Length")
+    size = size_in(headers)
+    comes_whole = "Content-Range" not in headers and (size or 0) <= _LARGEST_HASHED
+    if comes_whole or is_made_on_demand(headers) or compressions_in(headers.get("Content-Encoding")):
+        return None
     return f"{headers.get('Last-Modified')} {size}"
