@@ -108,7 +108,7 @@ class Layout:
             return None
         if config and not compressor:
             return None
-        chunk, separator = tuple(document["chunks"]), document.get("dimension_separator") or "."
+        chunk, separator = tuple(max(n, 1) for n in document["chunks"]), document.get("dimension_separator") or "."
         return cls(chunk, chunk, fill, compressor, checksum=False, indexed=False, key_prefix="", separator=separator)
 
     @classmethod

@@ -1,6 +1,7 @@
 """Other writers' arrays, through zarr's public API. Importing this imports zarr, which is slow."""
 
 import asyncio
+import copy
 import warnings
 from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import contextmanager
@@ -11,13 +12,19 @@ import numpy as np
 import zarr
 from zarr.abc.buffer import Buffer, BufferPrototype
 from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, Store
+from zarr.storage import StorePath
 
 from chunkstore.arrays.chunks import ChunkReader, ChunkWriter, Into, Patch, ShardDamageError, Task, Use
+from chunkstore.arrays.documents import Document
 from chunkstore.arrays.layout import check_chunk_size
-from chunkstore.arrays.types import Ints, Shape
+from chunkstore.arrays.types import Ints, Shape, Values
+from chunkstore.arrays.zarr_codecs import LOSSY, codec_names
 from chunkstore.errors import ChunkstoreError
 from chunkstore.storage.base import Storage
 from chunkstore.support.threads import Lock
+from chunkstore.support.warn import warn
+
+_PARSING = Lock()  # zarr's settings, and the filters of warnings, are shared by all threads
 
 
 class StorageStore(Store):
@@ -72,22 +79,24 @@ class StorageStore(Store):
 class ZarrChunks(ChunkReader, ChunkWriter):
     """An array in any form that zarr knows. Writers in different processes may overwrite each other's chunks."""
 
-    def __init__(self, storage: Storage, path: str, zarr_format: Any) -> None:
-        self._storage, self._path, self._zarr_format = storage, path, zarr_format
-        with warnings.catch_warnings():
+    def __init__(self, storage: Storage, path: str, document: Document) -> None:
+        self._storage, self._path, self._document = storage, path, document
+        with _PARSING, warnings.catch_warnings(), zarr.config.set({"array.rectilinear_chunks": True}):
             warnings.simplefilter("ignore")  # remarks on the array's form, which are for its writer
-            self.array = zarr.open_array(StorageStore(storage), path=path, mode="r+", zarr_format=zarr_format)
-        self.chunk, self.shard = self.array.chunks, self.array.shards or self.array.chunks
+            self.array = zarr.Array.from_dict(StorePath(StorageStore(storage), path), copy.deepcopy(document))
+        self.chunk, self.shard = _regular_grid(self.array, document)
         stored = self.array.dtype
         dtype = np.dtype(object) if stored.kind == "T" else stored.newbyteorder("=")
         check_chunk_size(self.chunk, dtype)
-        fill = self.array.fill_value
+        fill: Any = self.array.fill_value
+        fill = "NaT" if fill is None and dtype.kind in "mM" else fill
         self.fill = np.zeros((), stored).astype(dtype) if fill is None else np.array(fill, dtype)
+        self._is_lossy = bool(codec_names(document) & LOSSY)
         self.remote = storage.remote
         self._lock = Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ZarrChunks, (self._storage, self._path, self._zarr_format)
+        return ZarrChunks, (self._storage, self._path, self._document)
 
     def tasks(self, chunks: Ints, use: Use, into: Into | None = None) -> list[Task]:
         def read(place: int, chunk: Shape) -> None:
@@ -106,6 +115,15 @@ class ZarrChunks(ChunkReader, ChunkWriter):
                 inside: Any = (*map(slice, old.shape), ...)
                 np.copyto(old, patch.values[inside], where=True if patch.mask is None else patch.mask[inside])
                 self.array[self._region(chunk)] = old
+                if self._is_lossy:
+                    self._name_changes(old, np.asarray(self.array[self._region(chunk)]))
+
+    def _name_changes(self, given: Values, stored: Values) -> None:
+        if ((given != stored) & (given == given)).any():
+            warn(
+                f"The codecs of {self._storage.url(self._path)} round or wrap what they cannot hold, and have changed "
+                "some of the values assigned. To keep them all, save() it as a dataset and assign to that."
+            )
 
     def _region(self, chunk: Shape) -> tuple[slice, ...]:
         return tuple(slice(n * size, (n + 1) * size) for n, size in zip(chunk, self.chunk, strict=True))
@@ -123,3 +141,16 @@ class ZarrChunks(ChunkReader, ChunkWriter):
             rows = range(chunk[0] * self.chunk[0], (chunk[0] + 1) * self.chunk[0]) if chunk else range(1)
             problem = f"zarr cannot read its chunk {chunk} ({type(error).__name__}: {error})"
             raise ShardDamageError(self._storage.url(self._path), problem, rows) from error
+
+
+def _regular_grid(array: Any, document: Document) -> tuple[Shape, Shape]:
+    """The shapes of chunks and shards. Where those vary, regions as large as the largest are read and written."""
+    grid = document.get("chunk_grid", {})
+    if grid.get("name") != "rectilinear":
+        chunk, shard = array.chunks, array.shards or array.chunks
+    elif "sharding_indexed" in codec_names(document):
+        chunk = shard = array.chunks
+    else:  # each axis is one length, or a list of lengths and of pairs of a length and its count
+        axes = [axis if isinstance(axis, list) else [axis] for axis in grid["configuration"]["chunk_shapes"]]
+        chunk = shard = [max((run[0] if isinstance(run, list) else run for run in axis), default=1) for axis in axes]
+    return tuple(max(n, 1) for n in chunk), tuple(max(n, 1) for n in shard)

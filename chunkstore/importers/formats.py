@@ -62,7 +62,13 @@ class Input:
     def _find(self, locations: Locations, format: str | None, options: Options) -> tuple[str, list[File]]:
         files, stores = [], []
         for location in as_list(locations):
-            if file := named_file(location, options):
+            try:
+                file = named_file(location, options)
+            except PermissionError:  # as a bucket that cannot be listed answers for the folder of a store
+                if not is_store(File(storage_for(location, options), "")):
+                    raise
+                file = None
+            if file:
                 files.append(file)
             elif format in (None, "zarr") and is_store(whole := File(storage_for(location, options), "")):
                 stores.append(whole)

@@ -1,7 +1,7 @@
 """Zarr groups and arrays from any writer, and chunkstore's own datasets."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -21,6 +21,7 @@ from chunkstore.kinds.field import Field
 from chunkstore.storage.base import join
 from chunkstore.tables.design import rows_in
 from chunkstore.tables.folder import METADATA, Folder
+from chunkstore.tables.foreign_nodes import ZarrNodes
 from chunkstore.tables.info import INFO
 from chunkstore.tables.source import Reading
 from chunkstore.tables.table import Table
@@ -31,12 +32,15 @@ _STAND_INS = {"str": np.dtype("U16"), "bytes": np.dtype("S64")}
 
 
 def is_store(place: File) -> bool:
+    """A refusal counts as no file, since that is how a bucket that cannot be listed reports one."""
     storage = place.storage
-    if any(storage.exists(join(place.key, name)) for name in (METADATA, ".zgroup", ".zarray")):
-        return True
+    for name in (METADATA, ".zgroup", ".zarray"):
+        with suppress(PermissionError):
+            if storage.exists(join(place.key, name)):
+                return True
     try:
         return "paths" in read_document(storage, join(place.key, INFO))[0]
-    except (FileNotFoundError, FormatError):
+    except (FileNotFoundError, PermissionError, FormatError):
         return False
 
 
@@ -76,10 +80,20 @@ def open_source(files: Sequence[File], request: Request) -> Source:
 def _attributes(table: Table, request: Request, notes: list[str]) -> Attributes:
     attributes = Attributes(notes)
     owners = {name: one.attrs for name, one in table.components().items() if request.wants(name)}
+    if table.catalog.is_foreign:
+        owners |= _of_groups(table, list(owners))
     for path, attrs in ({"": table.info.attrs} | owners).items():
         for name in attrs:
             attributes.keep(path, name, partial(attrs.get, name))
     return attributes
+
+
+def _of_groups(table: Table, arrays: list[str]) -> dict[str, Any]:
+    """The attributes of the inner groups that hold these arrays."""
+    nodes, key = ZarrNodes(table.folder.storage), table.folder.key
+    nested = [name.split("/") for name in arrays if table.info.paths[name] == key(name)]
+    groups = dict.fromkeys(join(*parts[:depth]) for parts in nested for depth in range(1, len(parts)))
+    return {group: nodes.attributes(key(group), nodes.at(key(group)) or {}) for group in groups}
 
 
 def _meaning(table: Table) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from chunkstore.tables.catalog import Catalog
 from chunkstore.tables.description import OWN, check_fields
 from chunkstore.tables.design import Extent
 from chunkstore.tables.folder import METADATA, Folder
-from chunkstore.tables.foreign import LONE_ARRAY, open_foreign
+from chunkstore.tables.foreign import LONE_ARRAY, open_foreign, open_unlisted
 from chunkstore.tables.info import INFO, Info, checked_paths
 from chunkstore.tables.packed import length_of
 from chunkstore.tables.table import Table
@@ -203,6 +203,8 @@ def _open(folder: Folder, catalog: Catalog) -> Table:
         document, version = read_document(folder.storage, folder.key(INFO))
     except FileNotFoundError:
         return open_foreign(folder)
+    except PermissionError as refusal:
+        return open_unlisted(folder, refusal)
     if "paths" not in document and not isinstance(document.get("format"), int):
         return open_foreign(folder)  # somebody else's file of that name
     if "format" not in document:
@@ -219,7 +221,7 @@ def open_array(folder: Folder, writable: bool) -> tuple[Store, str]:
     """The store and the name of the array in `folder`: a component of the dataset around it, or a lone array."""
     around, _, last = folder.path.rpartition("/")
     parent = Folder(folder.storage, around)
-    with suppress(FileNotFoundError):
+    with suppress(FileNotFoundError, PermissionError):
         if last and "format" in read_document(folder.storage, parent.key(INFO))[0]:
             store = Store(parent, writable)
             for name, path in store.table.info.paths.items():

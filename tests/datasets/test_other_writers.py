@@ -118,7 +118,7 @@ def rewrite(path, **changes):
 @pytest.mark.parametrize("key", ["filters", "compressor"])
 def test_a_codec_that_unpickles_is_refused(key, tmp_path):
     zarr.create_array(tmp_path, data=VALUES, zarr_format=2)
-    codec = numcodecs.Pickle().get_config()
+    codec = {"id": "pickle"}
     rewrite(tmp_path / ".zarray", **{key: [codec] if key == "filters" else codec})
     with pytest.raises(cs.FormatError, match="pickle"):
         cs.open(tmp_path)
