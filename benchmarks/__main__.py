@@ -14,6 +14,7 @@ from benchmarks.harness import GIB, Figure
 
 SUITES = (
     "local",
+    "reads",
     "threads",
     "peers",
     "ranks",

@@ -14,14 +14,21 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
 import chunkstore as cs
 from benchmarks.harness import Figure, added_memory, drain, in_fresh_process, median_seconds, per_second
 from benchmarks.workloads import LARGE, SMALL, TABLE, WORKLOADS, Workload
+from chunkstore.kernel import choice
 
-GOALS = {None: {SMALL: 0.8, LARGE: 0.85, TABLE: 1.2}, "lz4": {SMALL: 0.5, LARGE: 0.25, TABLE: 0.8}}
+COMPRESSIONS = (None, "lz4")
+GOALS = {
+    "to_pytorch": {SMALL: 1.4, LARGE: 1.6, TABLE: 1.8},
+    "first": {SMALL: 0.9, LARGE: 0.9, TABLE: 1.3},
+    "lz4": {SMALL: 0.55, LARGE: 0.85, TABLE: 1.3},
+}
 
 
 def yardstick(workload: Workload, scratch: Path) -> Any:
@@ -42,20 +49,28 @@ def loading(workload: Workload, scratch: Path, compress: str | None) -> Iterator
     loader, seeds = dataset.loader(workload.batch_size, shuffle=True), iter(range(1, 99))
     tensors = dataset.to_pytorch(batch_size=workload.batch_size, shuffle=True, seed=99)
     drain(loader)
-    limit, warm, in_torch, first = median_seconds(
+
+    def on_numpy() -> None:
+        with mock.patch.object(choice, "kernel", choice.kernel_named("numpy")):
+            drain(loader)
+
+    limit, warm, in_torch, first, in_numpy = median_seconds(
         yardstick(workload, scratch),
         lambda: drain(loader),
         lambda: drain(tensors),
         lambda: drain(cs.open(dataset.url).loader(workload.batch_size, shuffle=True, seed=next(seeds))),
+        on_numpy,
         repeats=9,
     )
     name = f"{workload.name}, {compress or 'uncompressed'}"
     detail = f"{per_second(rows, warm)} against {per_second(rows, limit)}"
-    yield Figure(f"{name}: loader over the yardstick", limit / warm, at_least=GOALS[compress][workload], detail=detail)
+    goal = GOALS["lz4"][workload] if compress else None
+    yield Figure(f"{name}: loader over the yardstick", limit / warm, at_least=goal, detail=detail)
+    goal = None if compress else GOALS["to_pytorch"][workload]
+    yield Figure(f"{name}: `to_pytorch` over the yardstick", limit / in_torch, at_least=goal)
     if compress is None:
-        goal = 0.35 if workload is LARGE else None
-        yield Figure(f"{name}: first epoch, which checks each chunk", limit / first, at_least=goal)
-    yield Figure(f"{name}: `to_pytorch` over the loader", warm / in_torch, at_least=0.9)
+        yield Figure(f"{name}: first epoch, which checks each chunk", limit / first, at_least=GOALS["first"][workload])
+    yield Figure(f"{name}: loader on the NumPy kernel", limit / in_numpy)
 
 
 def writing(workload: Workload, scratch: Path) -> Figure:
@@ -119,11 +134,11 @@ def memory(scratch: Path) -> Iterator[Figure]:
 
 
 def run(scratch: Path) -> Iterator[Figure]:
-    for compress in GOALS:
+    for compress in COMPRESSIONS:
         for workload in WORKLOADS:
             yield from loading(workload, scratch, compress)
     yield from (writing(workload, scratch) for workload in WORKLOADS)
-    yield from (random_reads(workload, scratch, compress) for compress in GOALS for workload in WORKLOADS)
+    yield from (random_reads(workload, scratch, compress) for compress in COMPRESSIONS for workload in WORKLOADS)
     yield from memory(scratch)
     compileall.compile_dir(Path(cs.__file__).parent, quiet=1)  # as installing the wheel does
     script = f"import chunkstore; chunkstore.open({SMALL.dataset(scratch, 'lz4').url!r}).shapes"

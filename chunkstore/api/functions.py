@@ -140,9 +140,7 @@ def delete(url: Url, *, storage_options: StorageOptions = None) -> None:
 
 def concat(datasets: Iterable[Rows]) -> View:
     """Datasets or views with the same components, one after another."""
-    # Joining one at a time must not nest a level deeper each time.
-    parts = [part for one in sources_of(datasets) for part in (one.sources if type(one) is Concat else [one])]
-    return View(Concat(parts))
+    return View(Concat(sources_of(datasets), splices=True))
 
 
 def mix(datasets: Iterable[Rows], weights: ArrayLike, *, rows: int | None = None, seed: int = 0) -> View:

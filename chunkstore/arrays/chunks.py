@@ -1,14 +1,15 @@
 """What an array needs from whatever holds its chunks."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from chunkstore.arrays.types import Ints, Shape, Values
+from chunkstore.arrays.types import DType, Ints, Shape, Values
+from chunkstore.kernel.memory import memory_at
 from chunkstore.support.threads import REMOTE_THREADS, run_all, usable_cores
 
 Task: TypeAlias = Callable[[], Any]
@@ -18,19 +19,8 @@ Progress: TypeAlias = Callable[[int], bool]
 Plan: TypeAlias = Callable[[], list["Download"]]
 #: Runs the tasks, perhaps side by side, and returns when all have ended.
 Spread: TypeAlias = Callable[[Sequence[Task]], Any]
-#: Takes the number of a requested chunk and its values, which are read-only and valid only during the call.
-Use: TypeAlias = Callable[[int, Values], None]
-#: Decodes chunks that were fetched, given their numbers, end to end into contiguous memory.
-Decode: TypeAlias = Callable[[Sequence[int], Values], None]
-
-
-SHORT_ROW = 1024  # rows of fewer bytes are gathered faster from a pool than from where they are mapped
-TINY_CHUNK = 8 << 10  # threads that share such chunks spend longer handing over the GIL than decoding
-
-
-def in_turn(tasks: list[Task]) -> list[Task]:
-    """The same work as one task."""
-    return [partial(run_all, tasks, 1)] if len(tasks) > 1 else tasks
+#: Takes the rising places of some of the requested chunks, and where their values are, only until it returns.
+Use: TypeAlias = Callable[[Ints, "Located"], None]
 
 
 class LocalTasks(list[Task]):
@@ -74,6 +64,21 @@ class Located(NamedTuple):
     addresses: Ints
     owners: list[Values]
 
+    def values(self, at: int, chunk: Shape, dtype: DType) -> Values:
+        """One of the chunks as a read-only array. Chunks of Python objects come one at a time, as their own owner."""
+        if dtype.hasobject:
+            return self.owners[0]
+        size = math.prod(chunk) * dtype.itemsize
+        return memory_at(self.addresses.item(at), size, self.owners).view(dtype).reshape(chunk)
+
+
+class StoredChunks(NamedTuple):
+    """Chunks that have passed their check: their places among those asked for, and (offset, length) in `data`."""
+
+    members: Ints
+    data: Values
+    spans: Ints
+
 
 class ChunkReader(ABC):
     """Chunks of shape `chunk`, kept in files of shape `shard`. Those that were never written hold `fill`."""
@@ -82,22 +87,19 @@ class ChunkReader(ABC):
     shard: Shape
     fill: Values
     remote: bool
+    #: Whether values are stored as they are in memory, so that `locate` may find them.
+    is_raw: bool = False
 
     @abstractmethod
     def tasks(self, chunks: Ints, use: Use, into: Into | None = None) -> list[Task]:
         """Tasks that together hand over each chunk, given as a row of coordinates, once."""
 
-    def read_one(self, chunk: Shape, use: Use) -> None:
-        """Hand over one chunk, in this thread."""
-        for task in self.tasks(np.array([chunk]), use):
-            task()
-
-    def locate(self, chunks: Ints, spread: Spread) -> Located | None:
-        """Check the chunks and find them in memory. None unless they are mapped and uncompressed."""
+    def locate(self, numbers: Ints, spread: Spread) -> Located | None:
+        """Check raw chunks of whole rows, by rising numbers, and find them in memory. None unless all are mapped."""
         return None
 
-    def locate_decoded(self, chunks: Ints) -> Located | None:
-        """The same for tiny compressed chunks, which are kept decoded for a while: their other rows are soon wanted."""
+    def locate_one(self, number: int) -> tuple[int, object] | None:
+        """The address of one such chunk and what keeps it alive, if it has been checked already."""
         return None
 
     def plans(self, chunks: Ints) -> list[Plan]:
@@ -106,21 +108,6 @@ class ChunkReader(ABC):
         The plan for a shard whose index is at hand takes no request, and is worked out now.
         """
         return []
-
-    def fetch(self, chunks: Ints, spread: Spread) -> Decode | None:
-        """Check the chunks and keep them as they are stored. None unless they are compressed and have checksums."""
-        return None
-
-    def fetch_unchecked(self, chunks: Ints, spread: Spread) -> Decode | None:
-        """The same for uncompressed, mapped chunks, unless all are checked already.
-
-        Each is checked just after it is copied, from the processor's cache, which takes a third of the time.
-        """
-        return None
-
-    def is_mapped(self, chunk: Shape) -> bool:
-        """Whether `fetch` would leave that chunk in a file's pages, and so take no memory."""
-        return False
 
     def forget(self) -> None:  # noqa: B027
         """Check each cached version again before it is next used."""

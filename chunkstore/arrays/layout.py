@@ -12,6 +12,7 @@ from chunkstore.arrays.codecs import Compressor
 from chunkstore.arrays.documents import Document
 from chunkstore.arrays.dtypes import is_bfloat16
 from chunkstore.arrays.types import DType, Shape, Values
+from chunkstore.kernel.checking import CHECKSUM_BYTES, Encoding
 
 MAX_CHUNK_BYTES = 1 << 30
 MAX_CHUNKS_IN_A_SHARD = 1 << 22
@@ -60,6 +61,15 @@ class Layout:
     @cached_property
     def chunk_bytes(self) -> int:
         return math.prod(self.chunk) * self.dtype.itemsize
+
+    @cached_property
+    def encoding(self) -> Encoding:
+        trailer = self.checksum * CHECKSUM_BYTES
+        decompress = self.compressor.decoder(self.chunk_bytes, trailer) if self.compressor else None
+        return Encoding(self.chunk_bytes, self.checksum, decompress)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "encoding"}
 
     def place_of(self, chunk: Shape) -> tuple[Shape, int]:
         """The shard that holds a chunk, and its entry in that shard's index."""

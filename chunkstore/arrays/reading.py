@@ -1,41 +1,34 @@
-"""Reading an array in chunks: by selection, by row or by runs of rows, as a copy or where the rows are mapped."""
+"""Reading an array in chunks: find the chunks in memory, then gather rows from a table of their addresses."""
 
 import math
-from collections.abc import Callable
-from functools import partial
-from itertools import pairwise
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from chunkstore.arrays.chunks import (
-    SHORT_ROW,
-    TINY_CHUNK,
-    ChunkReader,
-    Decode,
-    Into,
-    LocalTasks,
-    Located,
-    Patch,
-    Plan,
-    Spread,
-    Use,
-    in_turn,
-)
+from chunkstore.arrays.chunks import ChunkReader, Into, Located, Patch, Plan, Spread, Use
 from chunkstore.arrays.dtypes import raw_bytes
-from chunkstore.arrays.mapped_rows import MappedRows, MappedRuns, copy_chunks
-from chunkstore.arrays.runs import bounds_of_equal, distinct, expand, offsets_of
+from chunkstore.arrays.runs import bounds_of_equal, distinct, expand
 from chunkstore.arrays.selection import Selection
-from chunkstore.arrays.shuffled_rows import Load, ShuffledPool, ShuffledRows, suits_slabs
 from chunkstore.arrays.types import Allocate, Ints, Shape, Values
+from chunkstore.arrays.wanted import Wanted
+from chunkstore.kernel.memory import address_of
+from chunkstore.kernel.table import ChunkTable, row_at
 
-#: Copies or decodes some of the rows that were asked for, by their places among them. It may find damage.
-Copy: TypeAlias = Callable[[Ints, Allocate | None], Values]
+_SHARED_COPY = 16 << 20  # bytes from which a slice is copied by several threads
+_SLACK = 1.125  # whole chunks are staged if they are at most this many times the size of the wanted rows
 
-_LONG_COPY = 32 << 10  # below this many bytes from a chunk, one gather by address beats a Python step for each
-_LONG_RUN = 256  # rows, from which on a Python step for each run beats any work for each row
-_FEW_ROWS = 4
-_MANY_CHUNKS = 16
+
+class StagedRows(NamedTuple):
+    """Runs that are checked and in memory, each from its start in `table`. With no `starts`, row `i` is at `i`."""
+
+    table: ChunkTable
+    starts: Ints | None
+
+    def __call__(self, picks: Ints, allocate: Allocate | None = None) -> Values:
+        """A copy of some of them, if they are single rows."""
+        if self.starts is None:
+            return self.table.take(picks, None, allocate)
+        return self.table.take(self.starts, picks, allocate)
 
 
 class ReadableArray:
@@ -45,169 +38,47 @@ class ReadableArray:
         self.reader, self.row_shape = reader, row_shape
         self.chunk, self.shard, self.dtype = reader.chunk, reader.shard, reader.fill.dtype
         self.row_bytes = math.prod(row_shape) * self.dtype.itemsize
-        self._whole_rows = bool(self.chunk) and self.chunk[1:] == row_shape
+        # Whether each row is one stretch of a chunk's bytes. Any other is put together from its pieces by NumPy.
+        self._whole_rows = bool(self.chunk) and self.chunk[1:] == row_shape and not self.dtype.hasobject
         self._held: dict[Shape, Patch] = {}  # assignments that are not yet written, which reads must see
+
+    def stage(self, wanted: Wanted, spread: Spread | None = None, allocate: Allocate = np.empty) -> StagedRows:
+        """Check the rows and leave them where they are mapped, or else decode them into memory from `allocate`."""
+        if table := self._locate(wanted, spread):
+            return StagedRows(table, wanted.starts)
+        size = self.chunk[0]
+        if self._whole_rows and len(numbers := wanted.chunks(size)) * size <= wanted.total * _SLACK:
+            pool = self._copied(Wanted(numbers * size, np.full(len(numbers), size)), spread, allocate)
+            addresses = address_of(pool) + np.arange(len(numbers)) * (size * self.row_bytes)
+            return StagedRows(ChunkTable.of_chunks(numbers, addresses, pool, self.chunk, self.dtype), wanted.starts)
+        pool = self._copied(wanted, spread, allocate)
+        return StagedRows(ChunkTable.of_array(pool), None if wanted.counts is None else wanted.offsets)
+
+    def read_rows(self, wanted: Wanted, spread: Spread | None = None, allocate: Allocate = np.empty) -> Values:
+        """A copy of the rows, end to end, reading each chunk once."""
+        is_long_slice = len(wanted.starts) == 1 and wanted.total * self.row_bytes > _SHARED_COPY
+        if is_long_slice or not (table := self._locate(wanted, spread)):
+            return self._copied(wanted, spread, allocate)
+        if wanted.counts is None:
+            return table.take(wanted.starts, None, allocate)
+        return table.take_runs(wanted.starts, wanted.counts, allocate)
+
+    def read_row(self, row: int) -> Any:
+        """As `read_rows` of one row, with no planning if its chunk is at hand."""
+        number = row // self.chunk[0]
+        if self._whole_rows and not self._held and (found := self.reader.locate_one(number)):
+            return row_at(found[0] + (row - number * self.chunk[0]) * self.row_bytes, self.row_shape, self.dtype)
+        return self.read_rows(Wanted(np.array([row])))[0]
 
     def read(self, selection: Selection) -> Values:
         """The selection's block."""
-        block = np.empty(selection.block_shape, self.dtype)
         others_whole = all(selection.ranges.get(axis) == range(n) for axis, n in enumerate(self.row_shape, 1))
-        if self._whole_rows and others_whole and block.size > _FEW_ROWS * math.prod(self.row_shape):
-            out, span = block.reshape(-1, *self.row_shape), selection.ranges.get(0)
-            if span and span.step == 1:
-                self.read_runs(np.array([span.start]), np.array([len(span)]), out)
-            else:
-                self.read_rows(selection.along(0), out)
-        else:
-            self._read_pieces(selection, block, None)
-        return block
-
-    def read_row(self, row: int) -> Any:
-        """One row, with none of the planning that costs as much as reading it. None where it needs that."""
-        if not self._whole_rows or self._held or not self.row_bytes or self.dtype.kind == "O":
-            return None
-        number, inside = divmod(row, self.chunk[0])
-        found = []
-
-        def use(_: int, values: Values) -> None:
-            is_own = len(values) == 1 and values.flags.owndata  # just decoded
-            found.append(values if is_own else values[inside : inside + 1].copy())
-
-        self.reader.read_one((number, *[0] * len(self.row_shape)), use)
-        return found[0][0]
-
-    def read_rows(self, rows: Ints, out: Values, spread: Spread | None = None) -> None:
-        """Fill `out` with those rows, reading each chunk once."""
-        if not out.size:
-            return
-        if not self._whole_rows:
-            self._read_pieces(Selection(rows, (int(rows.max()) + 1, *self.row_shape)), out, spread)
-            return
-        size = self.chunk[0]
-        is_break = rows[1:] - rows[:-1] != 1
-        if (np.count_nonzero(is_break) + 1) * min(size // 2, _LONG_RUN) <= len(rows):
-            firsts = np.concatenate([[0], np.flatnonzero(is_break) + 1])
-            self.read_runs(rows[firsts], np.diff(firsts, append=len(rows)), out, spread)
-            return
-        numbers = rows // size
-        bounds = bounds_of_equal(numbers)
-        if out.nbytes < _LONG_COPY * (len(bounds) - 1) and not self._held:
-            chunks = self._coordinates(numbers[bounds[:-1]])
-            located = self.reader.locate(chunks, spread or self.reader.spread) or self.reader.locate_decoded(chunks)
-            if located:
-                out[...] = self._rows_at(located, rows, chunks[:, 0], bounds)(slice(None))
-                return
-        chunks, stretches = _grouped(numbers[bounds[:-1]])
-        starts, counts, edges, inside = bounds[:-1], np.diff(bounds), bounds.tolist(), rows - numbers * size
-
-        def use(place: int, values: Values) -> None:
-            mine = stretches[place]
-            if len(mine) == 1:
-                part = slice(edges[mine[0]], edges[mine[0] + 1])
-                values.take(inside[part], axis=0, out=out[part], mode="clip")
-            else:
-                places = expand(starts[mine], counts[mine])
-                out[places] = values.take(inside[places], axis=0)
-
-        self._visit(self._coordinates(chunks), use, None, spread)
-
-    def read_runs(self, starts: Ints, counts: Ints, out: Values, spread: Spread | None = None) -> None:
-        """Fill `out` with runs of consecutive rows, none empty, end to end. Chunks must hold whole rows."""
-        size = self.chunk[0]
-        _, numbers, lows, highs = _cut_at_chunks(starts, counts, size)
-        offsets, is_whole = offsets_of(highs - lows)[:-1], highs - lows == size
-        if self._copy_mapped(numbers[is_whole], offsets[is_whole], out, spread):
-            numbers, lows, highs, offsets = (each[~is_whole] for each in (numbers, lows, highs, offsets))
-        cuts = list(
-            zip(lows.tolist(), highs.tolist(), offsets.tolist(), (offsets + highs - lows).tolist(), strict=True)
-        )
-        chunks, groups = _grouped(numbers)
-
-        def use(place: int, values: Values) -> None:
-            for low, high, start, stop in map(cuts.__getitem__, groups[place]):
-                out[start:stop] = values[low:high]
-
-        into = None
-        if out.flags.c_contiguous and self.dtype.kind != "O" and len(chunks):
-            firsts = np.array([group[0] if len(group) == 1 else -1 for group in groups])
-            is_direct = (firsts >= 0) & (highs[firsts] - lows[firsts] == size)
-            into = Into(raw_bytes(out), np.where(is_direct, offsets[firsts] * self.row_bytes, -1))
-        self._visit(self._coordinates(chunks), use, into, spread)
-
-    def _copy_mapped(self, numbers: Ints, offsets: Ints, out: Values, spread: Spread | None) -> bool:
-        """Copy many small chunks whole to those rows of `out`, with no Python step for each. False if it cannot."""
-        size = self.chunk[0] * self.row_bytes
-        if not 0 < size < _LONG_COPY or len(numbers) < _MANY_CHUNKS or not out.flags.c_contiguous:
-            return False
-        if not (located := self._located(numbers, spread)):
-            return False
-        copy_chunks(located.addresses, located.owners, size, raw_bytes(out), offsets * self.row_bytes)
-        return True
-
-    def read_shuffled(self, rows: ShuffledRows, allocate: Allocate, spread: Spread | None) -> ShuffledPool | None:
-        """Those rows, half shuffled. None unless they fill much of their chunks, and these are short and mapped."""
-        is_fit = self._whole_rows and self.row_bytes and suits_slabs(self.chunk[0], self.row_bytes)
-        chunks = rows.in_chunks(self.chunk[0]) if is_fit else None
-        if chunks is None or not (load := self._loader(chunks.numbers, spread)):
-            return None
-        pool = ShuffledPool(chunks.lanes, self.row_shape, self.dtype, allocate)
-        tasks = pool.tasks(chunks, load)
-        is_tiny = self.chunk[0] * self.row_bytes <= TINY_CHUNK
-        (spread or self.reader.spread)(LocalTasks(in_turn(tasks) if is_tiny else tasks))
-        return pool
-
-    def _loader(self, numbers: Ints, spread: Spread | None) -> Load | None:
-        if located := self._located(numbers, spread):
-            mapped = MappedRows(located.addresses, located.owners, self.chunk, self.dtype)
-            return lambda start, stop: mapped(slice(start, stop)).reshape(-1, *self.row_shape)
-        chunks = self._coordinates(numbers)
-        if self._held or not self.reader.is_mapped(tuple(chunks[0].tolist())):
-            return None
-        if not (decode := self.reader.fetch(chunks, spread or self.reader.spread)):
-            return None
-
-        def load(start: int, stop: int) -> Values:
-            whole = np.empty(((stop - start) * self.chunk[0], *self.row_shape), self.dtype)
-            decode(range(start, stop), whole)
-            return whole
-
-        return load
-
-    def rows_in_place(self, rows: Ints, spread: Spread | None = None) -> Copy | None:
-        """Leave long rows as they are stored, to go straight into a batch later. None where they have to be read."""
-        if not self._whole_rows or not len(rows) or self.row_bytes < SHORT_ROW or self._held:
-            return None
-        reader, spread, numbers = self.reader, spread or self.reader.spread, rows // self.chunk[0]
-        if self.chunk[0] == 1 and self.row_bytes >= _LONG_COPY:
-            chunks = self._coordinates(rows)
-            if decode := reader.fetch(chunks, spread) or reader.fetch_unchecked(chunks, spread):
-                return partial(self._decoded, decode)
-        bounds = bounds_of_equal(numbers)
-        chunks = numbers[bounds[:-1]]
-        return self._rows_at(located, rows, chunks, bounds) if (located := self._located(chunks, spread)) else None
-
-    def _decoded(self, decode: Decode, picks: Ints, allocate: Allocate | None) -> Values:
-        out = (allocate or np.empty)((len(picks), *self.row_shape), self.dtype)
-        decode(picks.tolist(), out)
-        return out
-
-    def locate_runs(self, starts: Ints, counts: Ints, spread: Spread | None = None) -> MappedRuns | None:
-        """Check runs of consecutive rows and leave them where they are mapped. Some, but not all, may be empty."""
-        met, numbers, lows, highs = _cut_at_chunks(starts, counts, self.chunk[0])
-        if not (located := self._located(numbers, spread)):
-            return None
-        addresses = located.addresses + lows * self.row_bytes
-        return MappedRuns(met, addresses, (highs - lows) * self.row_bytes, located.owners)
-
-    def chunks_of_rows(self, rows: Ints) -> Ints:
-        """The numbers, along the first axis, of the chunks that hold those rows. Some may repeat."""
-        numbers = rows // self.chunk[0]
-        return numbers[bounds_of_equal(numbers)[:-1]]
-
-    def chunks_of_runs(self, starts: Ints, counts: Ints) -> Ints:
-        starts, counts = starts[counts > 0], counts[counts > 0]
-        firsts = starts // self.chunk[0]
-        return distinct(expand(firsts, (starts + counts - 1) // self.chunk[0] - firsts + 1))
+        if not (self._whole_rows and others_whole and math.prod(selection.block_shape)):
+            return self._read_pieces(selection, np.empty(selection.block_shape, self.dtype), None)
+        span = selection.ranges.get(0)
+        is_run = span is not None and span.step == 1
+        wanted = Wanted(np.array([span[0]]), np.array([len(span)])) if span and is_run else Wanted(selection.along(0))
+        return self.read_rows(wanted).reshape(selection.block_shape)
 
     def plans(self, numbers: Ints) -> list[Plan]:
         """How to fetch ahead every chunk with one of those numbers along the first axis."""
@@ -215,52 +86,59 @@ class ReadableArray:
         chunks = np.stack(np.meshgrid(distinct(numbers), *across, indexing="ij"), axis=-1)
         return self.reader.plans(chunks.reshape(-1, len(self.chunk)))
 
-    def _rows_at(self, located: Located, rows: Ints, chunks: Ints, bounds: Ints) -> MappedRows:
-        """The rows between each two `bounds` lie in the next of `chunks`."""
-        addresses = np.repeat(located.addresses - chunks * (self.chunk[0] * self.row_bytes), np.diff(bounds))
-        addresses += rows * self.row_bytes
-        return MappedRows(addresses, located.owners, self.row_shape, self.dtype)
+    def _locate(self, wanted: Wanted, spread: Spread | None) -> ChunkTable | None:
+        """The rows' chunks where they are, if they need neither fetching nor decoding."""
+        if not self._whole_rows or self._held or not self.reader.is_raw or not wanted.total:
+            return None
+        numbers = wanted.chunks(self.chunk[0])
+        located = self.reader.locate(numbers, spread or self.reader.spread)
+        return located and ChunkTable.of_chunks(numbers, *located, self.chunk, self.dtype)
 
-    def _located(self, numbers: Ints, spread: Spread | None) -> Located | None:
-        chunks = self._coordinates(numbers)
-        return None if self._held else self.reader.locate(chunks, spread or self.reader.spread)
+    def _copied(self, wanted: Wanted, spread: Spread | None, allocate: Allocate) -> Values:
+        """The rows end to end, from a few chunks at a time. A chunk that is wanted whole is decoded into its place."""
+        out, size = allocate((wanted.total, *self.row_shape), self.dtype), self.chunk[0]
+        if not out.size:
+            return out
+        if not self._whole_rows:
+            rows = wanted.rows
+            return self._read_pieces(Selection(rows, (int(rows.max()) + 1, *self.row_shape)), out, spread)
+        cuts = wanted.cuts(size)
+        bounds = bounds_of_equal(cuts.numbers)
+        firsts, sizes = bounds[:-1], np.diff(bounds)
+        chunks = np.zeros((len(firsts), len(self.chunk)), np.int64)
+        chunks[:, 0] = numbers = cuts.numbers[firsts]
 
-    def _coordinates(self, numbers: Ints) -> Ints:
-        chunks = np.zeros((len(numbers), len(self.chunk)), np.int64)
-        chunks[:, 0] = numbers
-        return chunks
+        def use(places: Ints, located: Located) -> None:
+            table = ChunkTable.of_chunks(numbers[places], *located, self.chunk, self.dtype)
+            mine = expand(firsts[places], sizes[places])
+            table.copy_runs(cuts.starts[mine], cuts.counts[mine], cuts.targets[mine], out)
 
-    def _read_pieces(self, selection: Selection, block: Values, spread: Spread | None) -> None:
+        is_whole = (sizes == 1) & (cuts.counts[firsts] == size)
+        into = Into(raw_bytes(out), np.where(is_whole, cuts.targets[firsts] * self.row_bytes, -1))
+        self._visit(chunks, use, into, spread)
+        return out
+
+    def _read_pieces(self, selection: Selection, block: Values, spread: Spread | None) -> Values:
         pieces = list(selection.pieces(self.chunk))
 
-        def use(place: int, values: Values) -> None:
-            block[pieces[place].outside] = values.transpose(selection.axes)[pieces[place].inside]
+        def use(places: Ints, located: Located) -> None:
+            for at, place in enumerate(places.tolist()):
+                values = located.values(at, self.chunk, self.dtype)
+                block[pieces[place].outside] = values.transpose(selection.axes)[pieces[place].inside]
 
         chunks = np.array([piece.chunk for piece in pieces], np.int64).reshape(len(pieces), len(self.chunk))
         self._visit(chunks, use, None, spread)
+        return block
 
     def _visit(self, chunks: Ints, use: Use, into: Into | None, spread: Spread | None) -> None:
         held = self._held
 
-        def use_patched(place: int, values: Values) -> None:
-            patch = held.get(tuple(chunks[place].tolist()))
-            use(place, patch.over(values) if patch else values)
+        def use_patched(places: Ints, located: Located) -> None:
+            for at, chunk in enumerate(chunks[places].tolist()):
+                values = located.values(at, self.chunk, self.dtype)
+                if patch := held.get(tuple(chunk)):
+                    values = np.require(patch.over(values), requirements="C")
+                use(places[at : at + 1], Located(np.array([address_of(values)]), [values]))
 
         tasks = self.reader.tasks(chunks, use_patched) if held else self.reader.tasks(chunks, use, into)
         (spread or self.reader.spread)(tasks)
-
-
-def _cut_at_chunks(starts: Ints, counts: Ints, size: int) -> tuple[Ints, Ints, Ints, Ints]:
-    """How many pieces each run has, then each piece's chunk, and where it starts and stops there."""
-    firsts = starts // size
-    met = np.where(counts, (starts + counts - 1) // size - firsts + 1, 0)
-    numbers = expand(firsts, met)
-    lows = np.maximum(np.repeat(starts, met) - numbers * size, 0)
-    return met, numbers, lows, np.minimum(np.repeat(starts + counts, met) - numbers * size, size)
-
-
-def _grouped(keys: Ints) -> tuple[Ints, list[list[int]]]:
-    """The distinct keys, and for each the places where it stands."""
-    order = np.argsort(keys, kind="stable")
-    bounds, places = bounds_of_equal(keys[order]), order.tolist()
-    return keys[order[bounds[:-1]]], [places[start:stop] for start, stop in pairwise(bounds.tolist())]

@@ -9,7 +9,6 @@ import numpy as np
 
 from chunkstore.arrays import shard_format
 from chunkstore.arrays.chunks import (
-    Decode,
     Download,
     Into,
     LocalTasks,
@@ -18,6 +17,7 @@ from chunkstore.arrays.chunks import (
     Progress,
     ShardDamageError,
     Spread,
+    StoredChunks,
     Task,
     Use,
 )
@@ -27,7 +27,7 @@ from chunkstore.arrays.ranges import JOINED_GAP, joined
 from chunkstore.arrays.shard_copy import ShardCopy, group_of
 from chunkstore.arrays.shard_reader import ShardReader
 from chunkstore.arrays.stamp import ShardOwner
-from chunkstore.arrays.types import Ints, Shape, Values
+from chunkstore.arrays.types import Ints, Shape
 from chunkstore.storage.base import Blob, Storage, Take, VersionMismatchError
 from chunkstore.support.threads import Lock
 
@@ -61,9 +61,6 @@ class RemoteShardReader(ShardReader):
         tasks = super().tasks(chunks, use, into)
         return LocalTasks(tasks) if self._are_cached(chunks) else tasks
 
-    def fetch(self, chunks: Ints, spread: Spread) -> Decode | None:
-        return super().fetch(chunks, lambda tasks: spread(LocalTasks(tasks) if self._are_cached(chunks) else tasks))
-
     def plans(self, chunks: Ints) -> list[Plan]:
         if not self.storage.cache:
             return []
@@ -76,24 +73,20 @@ class RemoteShardReader(ShardReader):
                 plans.append(downloads.copy)
         return plans
 
-    def locate(self, chunks: Ints, spread: Spread) -> Located | None:
-        if self.layout.compressor or not self.storage.cache:
+    def locate(self, numbers: Ints, spread: Spread) -> Located | None:
+        shards = self._along_rows(numbers)
+        copies = [(copy, entries) for shard, entries in shards if (copy := self._copy(shard))]
+        if len(copies) < len(shards):
             return None
-        located, unchecked = Located(np.empty(len(chunks), np.int64), []), []
-
-        def place(copy: ShardCopy, places: Ints, entries: Ints) -> bool:
-            if found := copy.locate(entries):
-                located.addresses[places] = found.addresses
-                located.owners.extend(found.owners)
-            return found is not None
-
-        for shard, places, entries in self._by_shard(chunks):
-            if not (copy := self._copy(shard)):
-                return None
-            if not place(copy, places, entries):
-                unchecked.append((copy, places, entries))
-        spread(LocalTasks(partial(copy.check, entries) for copy, _, entries in unchecked))
-        return located if all(place(*one) for one in unchecked) else None
+        found = [copy.locate(entries) for copy, entries in copies]
+        if unchecked := [
+            partial(copy.check, entries) for (copy, entries), one in zip(copies, found, strict=True) if not one
+        ]:
+            spread(LocalTasks(unchecked))
+            found = [one or copy.locate(entries) for (copy, entries), one in zip(copies, found, strict=True)]
+        if len(parts := list(filter(None, found))) < len(found):
+            return None
+        return Located(np.concatenate([one.addresses for one in parts]), [data for one in parts for data in one.owners])
 
     def _trusted(self, shard: Shape) -> OpenShard | None:
         known = self._known(shard)
@@ -134,12 +127,14 @@ class RemoteShardReader(ShardReader):
         copy = ShardCopy(cache, self.storage.url(key), identity, self.layout, index) if cache else None
         return OpenShard(tail.version, index, None, generation, copy)
 
-    def _stored(self, shard: Shape, entries: Ints) -> list[Values | None]:
+    def _stored(self, shard: Shape, entries: Ints) -> list[StoredChunks]:
         if not self._is_new_chunk_file(shard):
             return super()._stored(shard, entries)
         cache = self.storage.cache
         data = self._get_chunk_file(shard, keep=bool(cache and cache.keeps_all_reads))
-        return [None if data is None else self._checked(shard, np.frombuffer(data, np.uint8))] * len(entries)
+        if data is None:
+            return []
+        return [self._checked(shard, np.arange(len(entries)), data, np.array([[0, len(data)]] * len(entries)))]
 
     def _is_new_chunk_file(self, shard: Shape) -> bool:
         """A file of one chunk that is in no cache is fetched at once, with no request for its version first."""
@@ -160,16 +155,19 @@ class RemoteShardReader(ShardReader):
         self._remember(shard, opened)
         return data
 
-    def _fetch(self, shard: Shape, opened: OpenShard, entries: Ints) -> list[Values | None]:
+    def _fetch(self, shard: Shape, opened: OpenShard, entries: Ints) -> list[StoredChunks]:
         copy = opened.copy
         if copy is None or opened.index is None:
             return super()._fetch(shard, opened, entries)
         if copy.lacks(entries).any():
             copy.look()
         found = copy.find(entries)
-        if lacking := [place for place, stored in enumerate(found) if stored is None]:
-            for place, stored in zip(lacking, super()._fetch(shard, opened, entries[lacking]), strict=True):
-                found[place] = stored
+        is_lacking = opened.index[entries, 0] != shard_format.EMPTY
+        for stored in found:
+            is_lacking[stored.members] = False
+        if len(lacking := is_lacking.nonzero()[0]):
+            fetched = super()._fetch(shard, opened, entries[lacking])
+            found += [stored._replace(members=lacking[stored.members]) for stored in fetched]
         return found
 
     def _get(self, shard: Shape, opened: OpenShard, start: int, stop: int) -> bytes:

@@ -1,13 +1,9 @@
 """Arithmetic on runs of consecutive numbers, each given by a start and a count."""
 
-import math
-
 import numpy as np
 
-from chunkstore.arrays.dtypes import raw_bytes
 from chunkstore.arrays.types import Ints, Values
-
-_LONG_RUN = 96  # from this mean length on, a slice for each run beats an index for each item
+from chunkstore.kernel.table import ChunkTable
 
 
 def offsets_of(counts: Ints) -> Ints:
@@ -27,9 +23,10 @@ def expand(starts: Ints, counts: Ints) -> Ints:
 
 def bounds_of_equal(keys: Values) -> Ints:
     """Where each stretch of equal keys starts, and then where the last one ends."""
-    if not len(keys):
-        return np.zeros(1, np.int64)
-    return np.concatenate([[0], np.flatnonzero(keys[1:] != keys[:-1]) + 1, [len(keys)]])
+    is_edge = np.empty(len(keys) + 1, bool)
+    is_edge[0] = is_edge[-1] = True
+    is_edge[1:-1] = keys[1:] != keys[:-1]
+    return is_edge.nonzero()[0]
 
 
 def distinct(numbers: Ints) -> Ints:
@@ -50,15 +47,13 @@ def joined_runs(starts: Ints, counts: Ints) -> tuple[Ints, Ints]:
 
 def take_runs(values: Values, starts: Ints, counts: Ints) -> Values:
     """A copy of those runs of `values`, end to end."""
-    if counts.sum() <= _LONG_RUN * len(counts):
+    if values.dtype.hasobject:
         return values.take(expand(starts, counts), axis=0)
-    return np.concatenate([values[a:b] for a, b in zip(starts.tolist(), (starts + counts).tolist(), strict=True)])
+    return ChunkTable.of_array(values).take_runs(starts, counts)
 
 
 def equal_runs(values: Values, starts: Ints, length: int) -> Values:
-    """A copy of the `length` items from each start on, with one block copy for each. `values` is contiguous."""
-    shape, item = (len(starts), length, *values.shape[1:]), values[:1].nbytes
-    if not math.prod(shape):
-        return np.empty(shape, values.dtype)
-    runs = np.ndarray((len(values) - length + 1,), f"V{length * item}", raw_bytes(values), strides=(item,))
-    return raw_bytes(runs[starts]).view(values.dtype).reshape(shape)
+    """A copy of the `length` items from each start on."""
+    out = np.empty((len(starts), length, *values.shape[1:]), values.dtype)
+    ChunkTable.of_array(values).copy_runs(starts, length, np.arange(len(starts)) * length, out)
+    return out

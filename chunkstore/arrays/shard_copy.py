@@ -11,7 +11,7 @@ from typing import NamedTuple
 import google_crc32c
 import numpy as np
 
-from chunkstore.arrays.chunks import Located
+from chunkstore.arrays.chunks import Located, StoredChunks
 from chunkstore.arrays.layout import Layout
 from chunkstore.arrays.shard_format import EMPTY, check_mapped
 from chunkstore.arrays.types import Ints, Values
@@ -135,15 +135,12 @@ class ShardCopy:
         owners = [mapped.data for mapped in maps.values() if mapped]
         return Located(addresses, owners) if len(owners) == len(maps) else None
 
-    def find(self, entries: Ints) -> list[Values | None]:
-        """The checked bytes of each entry, or None where there is no sound copy."""
+    def find(self, entries: Ints) -> list[StoredChunks]:
+        """The checked bytes of those entries of which there is a sound copy."""
         with self._lock:
-            maps = self.check(entries)
-            spans = zip(self._checked_in[entries].tolist(), self._index[entries].tolist(), strict=True)
-        return [
-            mapped.data[offset - start : offset - start + size] if (mapped := maps.get(start)) else None
-            for start, (offset, size) in spans
-        ]
+            maps, starts = self.check(entries), self._checked_in[entries]
+        held = [(start, mapped, (starts == start).nonzero()[0]) for start, mapped in maps.items() if mapped]
+        return [StoredChunks(at, mapped.data, self._index[entries[at]] - (start, 0)) for start, mapped, at in held]
 
     def check(self, entries: Ints) -> dict[int, MappedPiece | None]:
         """Map and check what is here of those entries. Return their maps, by the start of the piece."""
@@ -175,14 +172,13 @@ class ShardCopy:
             self._maps[piece.start] = weakref.ref(mapped)
         entries = entries[self._checked_in[entries] != piece.start]
         if len(entries):
-            offsets, sizes = self._index[entries, 0] - piece.start, self._index[entries, 1]
-            addresses = offsets + mapped.address
+            spans = self._index[entries] - (piece.start, 0)
             try:
-                check_mapped(self._layout, mapped.data, offsets, sizes)
+                check_mapped(self._layout, mapped.data, spans)
             except ValueError:
                 self._drop(piece)
                 return None
-            self._checked_in[entries], self._addresses[entries] = piece.start, addresses
+            self._checked_in[entries], self._addresses[entries] = piece.start, spans[:, 0] + mapped.address
         return mapped
 
     def _is_whole(self, piece: Piece, data: Values) -> bool:

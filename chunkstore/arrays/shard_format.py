@@ -11,21 +11,21 @@ from chunkstore.arrays.dtypes import raw_bytes
 from chunkstore.arrays.layout import Layout
 from chunkstore.arrays.stamp import STAMP_BYTES, Stamp
 from chunkstore.arrays.types import Ints, Values
+from chunkstore.kernel.checking import CHECKSUM_BYTES, check_and_decode
+from chunkstore.kernel.memory import address_of
 from chunkstore.storage import mapping
 from chunkstore.storage.base import Bytes
 
 EMPTY = -1
-_CHECKSUM_BYTES = 4
-_RESIDUE = 0x48674BC7  # the crc32c of any bytes that end with their own
 RANDOM_BYTES = 16  # equal bytes have equal ETags, which would let a stale conditional put through
 
 
 def crc32c(data: Values) -> bytes:
-    return int(google_crc32c.value(data)).to_bytes(_CHECKSUM_BYTES, "little")
+    return int(google_crc32c.value(data)).to_bytes(CHECKSUM_BYTES, "little")
 
 
 def index_size(layout: Layout) -> int:
-    return 16 * math.prod(layout.grid) + _CHECKSUM_BYTES
+    return 16 * math.prod(layout.grid) + CHECKSUM_BYTES
 
 
 def tail_size(layout: Layout) -> int:
@@ -47,9 +47,9 @@ def parse_index(layout: Layout, tail: Values, shard_size: int) -> Ints:
     if not layout.indexed:
         return np.array([[0, shard_size]])
     size = index_size(layout)
-    if len(tail) < size or crc32c(tail[-size:-_CHECKSUM_BYTES]) != tail[-_CHECKSUM_BYTES:].tobytes():
+    if len(tail) < size or crc32c(tail[-size:-CHECKSUM_BYTES]) != tail[-CHECKSUM_BYTES:].tobytes():
         raise ValueError("it is cut short, or its index fails its checksum")
-    index: Ints = np.frombuffer(tail[-size:-_CHECKSUM_BYTES].tobytes(), "<i8").reshape(-1, 2)
+    index: Ints = np.frombuffer(tail[-size:-CHECKSUM_BYTES].tobytes(), "<i8").reshape(-1, 2)
     offsets, lengths = index.T
     inside = (offsets >= 0) & (lengths >= 0) & (lengths <= shard_size - size - offsets)
     if not (inside | (offsets == EMPTY) & (lengths == EMPTY)).all():
@@ -57,41 +57,17 @@ def parse_index(layout: Layout, tail: Values, shard_size: int) -> Ints:
     return index
 
 
-def check_chunk(layout: Layout, stored: Values) -> None:
-    """Raise a ValueError if a stored chunk is damaged, as far as can be told without decompressing it."""
-    if layout.checksum and google_crc32c.value(stored) != _RESIDUE:
-        raise ValueError("a chunk fails its checksum")
-    if not layout.compressor and len(stored) != layout.chunk_bytes + layout.checksum * _CHECKSUM_BYTES:
-        raise ValueError(f"a chunk does not have the {layout.chunk_bytes} bytes that it should")
-
-
-def check_mapped(layout: Layout, data: Values, offsets: Ints, sizes: Ints) -> None:
-    """The same for chunks of a mapped file, which are read meanwhile."""
-    size = layout.chunk_bytes + _CHECKSUM_BYTES
-    is_even = layout.checksum and not layout.compressor and (sizes == size).all() and (np.diff(offsets) == size).all()
-    for part in mapping.as_read(offsets + data.ctypes.data, sizes) if len(offsets) else ():
-        starts = offsets[part]
-        if is_even:  # end to end, they are summed with no Python step for each, which costs more than a short sum
-            chunks = data[starts[0] : starts[-1] + size].reshape(-1, size)
-            if set(map(google_crc32c.value, chunks)) == {_RESIDUE}:
-                continue
-        for start, stop in zip(starts.tolist(), (starts + sizes[part]).tolist(), strict=True):
-            check_chunk(layout, data[start:stop])
+def check_mapped(layout: Layout, data: Values, spans: Ints) -> None:
+    """Check the chunks at those (offset, length) of a mapped file, which are read meanwhile. Damage is a ValueError."""
+    for part in mapping.reading_ahead(spans[:, 0] + address_of(data), spans[:, 1]) if len(spans) else ():
+        check_and_decode(data, spans[part], layout.encoding)
 
 
 def decode_chunk(layout: Layout, stored: Values) -> Values:
-    """The values of a checked chunk: in new memory if it is compressed, and otherwise a view of `stored`."""
-    if layout.compressor is None:
-        return stored[: layout.chunk_bytes].view(layout.dtype).reshape(layout.chunk)
-    chunk = np.empty(layout.chunk, layout.dtype)
-    decompressor(layout)(stored, raw_bytes(chunk))
-    return chunk
-
-
-def decompressor(layout: Layout) -> Callable[[Values, Values], None]:
-    """The function that fills a chunk's bytes from its checked, compressed ones. Damage is a ValueError."""
-    assert layout.compressor
-    return layout.compressor.decoder(layout.chunk_bytes, layout.checksum * _CHECKSUM_BYTES)
+    """The checked values of one chunk: in new memory if it is compressed, and otherwise a view of `stored`."""
+    values = np.empty(layout.chunk_bytes, np.uint8) if layout.compressor else stored[: layout.chunk_bytes]
+    check_and_decode(stored, np.array([[0, len(stored)]]), layout.encoding, [values])
+    return values.view(layout.dtype).reshape(layout.chunk)
 
 
 def encode_chunks(layout: Layout, values: Values) -> list[list[Bytes]]:

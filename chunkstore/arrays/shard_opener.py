@@ -64,10 +64,6 @@ class ShardOpener(ChunkReader):
     def forget(self) -> None:
         self._generation += 1
 
-    def is_mapped(self, chunk: Shape) -> bool:
-        opened = self.open(self.layout.place_of(chunk)[0])
-        return opened.data is not None or opened.copy is not None
-
     def open(self, shard: Shape, stale: OpenShard | None = None) -> OpenShard:
         """The shard's index, from the cache if that version still stands and is not known to be `stale`."""
         key, generation, owner = self.key(shard), self._generation, self.owner
@@ -94,7 +90,7 @@ class ShardOpener(ChunkReader):
         return _open_shards.get((self._identity, shard))
 
     def _remember(self, shard: Shape, opened: OpenShard) -> None:
-        _open_shards.put((self._identity, shard), opened, max(_LEAST_COST, 17 * len(opened.checked)))
+        _open_shards.put((self._identity, shard), opened, max(_LEAST_COST, 24 * len(opened.addresses)))
 
     def _absent(self, shard: Shape, generation: int) -> OpenShard:
         if self._complete:

@@ -83,7 +83,6 @@ class ShardWriter(ChunkWriter):
         if stored is None:
             return self._layout.fill
         try:
-            shard_format.check_chunk(self._layout, stored)
             return shard_format.decode_chunk(self._layout, stored)
         except ValueError as error:
             raise self._reader.damage(shard, str(error)) from None

@@ -14,12 +14,13 @@ from zarr.abc.buffer import Buffer, BufferPrototype
 from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, Store
 from zarr.storage import StorePath
 
-from chunkstore.arrays.chunks import ChunkReader, ChunkWriter, Into, Patch, ShardDamageError, Task, Use
+from chunkstore.arrays.chunks import ChunkReader, ChunkWriter, Into, Located, Patch, ShardDamageError, Task, Use
 from chunkstore.arrays.documents import Document
 from chunkstore.arrays.layout import check_chunk_size
 from chunkstore.arrays.types import Ints, Shape, Values
 from chunkstore.arrays.zarr_codecs import LOSSY, codec_names
 from chunkstore.errors import ChunkstoreError
+from chunkstore.kernel.memory import address_of
 from chunkstore.storage.base import Storage
 from chunkstore.support.threads import Lock
 from chunkstore.support.warn import warn
@@ -102,7 +103,10 @@ class ZarrChunks(ChunkReader, ChunkWriter):
         def read(place: int, chunk: Shape) -> None:
             with self._decoding(chunk):
                 values = np.asarray(self.array[self._region(chunk)], self.fill.dtype)
-            use(place, np.pad(values, self._overhang(values.shape), "empty") if values.shape != self.chunk else values)
+            if values.shape != self.chunk:
+                values = np.pad(values, self._overhang(values.shape), "empty")
+            values = np.require(values, requirements="C")
+            use(np.array([place]), Located(np.array([address_of(values)]), [values]))
 
         return [partial(read, place, tuple(chunk)) for place, chunk in enumerate(chunks.tolist())]
 

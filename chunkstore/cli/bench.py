@@ -10,6 +10,7 @@ from chunkstore.api.summary.sampling import bytes_in
 from chunkstore.api.summary.text import counted, size_text
 from chunkstore.cli.options import AsJson, Location, Select, StorageOptions, open_dataset
 from chunkstore.cli.output import print_json, print_table, table_of
+from chunkstore.kernel import choice
 
 
 def bench(
@@ -39,6 +40,7 @@ def bench(
             view = view.resize_images(name, (resize, resize), crop="center")
     figures = _measure(view.loader(batch_size, shuffle=shuffle, epochs=None, threads=threads, buffer=buffer), seconds)
     figures["epoch_seconds"] = len(view) / figures["rows_per_second"]
+    figures["kernel"] = choice.kernel.name
     if as_json:
         print_json(figures)
         return
@@ -48,6 +50,7 @@ def bench(
         ("first batch", f"{figures['first_batch_seconds']:.3g} s"),
         ("one epoch", f"{figures['epoch_seconds']:.3g} s"),
         ("measured", f"{counted(figures['rows'], 'row')} in {figures['seconds']:.1f} s, {order}, {batch_size} a batch"),
+        ("kernel", figures["kernel"]),
     ]
     print_table(table_of(None, lines))
 

@@ -22,7 +22,7 @@ def rows_of(batch: Mapping[str, Column]) -> Iterator[Row]:
 def join_columns(columns: Sequence[Any], allocate: Allocate | None = None) -> Column:
     first = columns[0]
     if isinstance(first, Ragged | Sparse):
-        return type(first).concatenate(columns)
+        return (Ragged if isinstance(first, Ragged) else Sparse).concatenate(columns)
     shape = (sum(map(len, columns)), *first.shape[1:])
     return np.concatenate(columns, out=allocate(shape, first.dtype) if allocate and first.dtype != object else None)
 

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from chunkstore.arrays.dtypes import as_array, cast_exactly
 from chunkstore.arrays.runs import offsets_of, take_runs
 from chunkstore.arrays.types import Ints, Values
+from chunkstore.kernel.table import ChunkTable
 
 
 class Ragged:
@@ -112,14 +113,19 @@ class Ragged:
         target = [n if size is None else size for n, size in zip(longest, given + [None] * len(longest), strict=False)]
         if len(given) > len(longest) or any(np.less(target, longest)):
             raise ValueError(f"Cannot pad rows of up to {tuple(longest)} to {shape}. Give a shape that holds them.")
-        padded = np.full((len(self), *target), cast_exactly(value, self.dtype, "the padding"), self.dtype)
-        width = math.prod(target)
-        if width <= 256 and (self.shapes[:, 1:] == target[1:]).all():
-            padded.reshape(len(self), width)[np.arange(width) < np.diff(self.offsets)[:, None]] = self.values
-        else:
-            for slot, row in zip(padded, self, strict=True):
-                slot[tuple(map(slice, row.shape))] = row
+        fill = cast_exactly(value, self.dtype, "the padding")
+        if (self.shapes[:, 1:] == target[1:]).all() and not self.dtype.hasobject:
+            table, starts = self._runs()
+            padded = table.take_padded(starts, np.diff(self.offsets), math.prod(target), fill)
+            return padded.reshape(len(self), *target), self.lengths
+        padded = np.full((len(self), *target), fill, self.dtype)
+        for slot, row in zip(padded, self, strict=True):
+            slot[tuple(map(slice, row.shape))] = row
         return padded, self.lengths
+
+    def _runs(self) -> tuple[ChunkTable, Ints]:
+        """A table that holds the values, and where each row starts in it."""
+        return ChunkTable.of_array(self.values), self.offsets[:-1]
 
     def tolist(self) -> list[Any]:
         return [row.tolist() for row in self]

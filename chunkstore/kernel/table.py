@@ -10,6 +10,8 @@ from chunkstore.kernel import choice
 from chunkstore.kernel.memory import Ints, Values, address_of
 from chunkstore.kernel.reference import SOUND
 
+_FIRST_ROW = np.zeros(1, np.int64)
+
 
 class ChunkTable:
     """Where some of an array's rows lie in memory, which `owners` keep alive. Rows must not hold Python objects.
@@ -81,3 +83,10 @@ class ChunkTable:
         runs[:, 0], runs[:, 1], runs[:, 2] = starts, counts, targets
         if out.size and (wrong := choice.kernel.gather_runs(self.extents, self.row_bytes, runs, padding, out)) != SOUND:
             raise IndexError(f"The run at place {wrong} is not among the rows that were read.")
+
+
+def row_at(address: int, row_shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+    """A copy of the one row at an address: an array, or with no axes a scalar."""
+    out = np.empty(row_shape, dtype)
+    choice.kernel.gather_rows(np.array(((0, 1, address),)), out.nbytes, _FIRST_ROW, None, out)
+    return out if row_shape else out[()]

@@ -47,7 +47,7 @@ class _Staged(NamedTuple):
     epoch: Epoch
     is_current: Future[None]
     stage: Stage
-    # Not the whole window, whose row numbers and lanes take 12 bytes a row and are of no more use.
+    # Not the whole window, whose row numbers a stage that has copied its rows does not need.
     picks: Values | None
     length: int
 
@@ -97,7 +97,7 @@ class _Engine(Generic[T]):
         source, options = plan.source, plan.options
         self._epochs, self._finish, self._allocate = epochs, finish, allocate
         self._tables, self._half_buffer = source.tables(), options.buffer // 2
-        self._sizing, self._workers = Sizing.of(plan, workers, most_batches, encoded), workers
+        self._sizing = Sizing.of(plan, workers, most_batches, encoded)
         threads = self._sizing.threads
         is_remote = any(table.folder.storage.remote for table in self._tables)
         self._filler_count = 2 * REMOTE_THREADS if is_remote else threads
@@ -105,9 +105,8 @@ class _Engine(Generic[T]):
         self._stager = ThreadPoolExecutor(1, _THREAD_PREFIX)
         self._gatherers = ThreadPoolExecutor(threads, _THREAD_PREFIX)
         self._dispatcher = threading.Thread(target=self._dispatch, name=_THREAD_PREFIX, daemon=True)
-        recycler = recycler_for(options.buffer)
-        self._reading = Reading(self._spread, recycler).with_encoded(encoded)
-        self._unprepared = recycler if is_remote else None
+        padded = options.pad if isinstance(options.pad, dict) else () if options.pad is None else source.names
+        self._reading = Reading(self._spread, recycler_for(options.buffer), frozenset(encoded), frozenset(padded))
         self._whole: tuple[Source, list[int], Window, Stage] | None = None
         self._stopped = threading.Event()
         self._prefetcher = Prefetcher(source, _THREAD_PREFIX, self._stopped)
@@ -198,9 +197,6 @@ class _Engine(Generic[T]):
         for epoch in epochs:
             self._is_current = self._fillers.submit(self._check_current)
             self._prefetcher.start(epoch)
-            if self._unprepared:  # while the server is waited for
-                self._unprepared.prepare(epoch.pool_sizes(self._workers))
-                self._unprepared = None
             yield epoch
 
     def _check_current(self) -> None:
@@ -218,8 +214,6 @@ class _Engine(Generic[T]):
         return _Staged(epoch, self._is_current, self._stage(epoch, window), window.picks, window.length)
 
     def _stage(self, epoch: Epoch, window: Window) -> Stage:
-        if window.lanes is not None:
-            return epoch.stage(window, self._reading)
         # Data that is one window stays staged from epoch to epoch, unless this process has changed it.
         revisions = [table.catalog.revision for table in self._tables]
         if (

@@ -13,7 +13,6 @@ import numpy as np
 
 from chunkstore.arrays.noise import key_of, noise, permutation, permutations
 from chunkstore.arrays.runs import offsets_of
-from chunkstore.arrays.shuffled_rows import Lanes
 from chunkstore.arrays.types import Ints, Values
 from chunkstore.tables.blocks import Blocks
 
@@ -30,28 +29,22 @@ _TURN, _SHIFT, _STRATA, _ROWS, _PHASE, _BUCKETS = range(6)
 
 
 class Window(NamedTuple):
-    """The rows to stage, and for each position its place among them: `picks`, what `lanes` deals, or its own."""
+    """The rows to stage, and for each position its place among them: `picks`, or else its own."""
 
     rows: Ints
     picks: Values | None = None
-    lanes: Lanes | None = None
 
     @property
     def length(self) -> int:
         """The number of positions."""
         return len(self.rows if self.picks is None else self.picks)
 
-    def plain(self) -> "Window":
-        """The same order, with no `lanes`."""
-        return self if self.lanes is None else Window(self.rows, self.lanes.dealt())
-
     def in_order(self) -> Ints:
-        picks = self.plain().picks
-        return self.rows if picks is None else self.rows[picks]
+        return self.rows if self.picks is None else self.rows[self.picks]
 
     def only(self, places: Ints | slice) -> "Window":
         """The window for some of its positions, staging no row that they do not need."""
-        if (picks := self.plain().picks) is None:
+        if (picks := self.picks) is None:
             return Window(self.rows[places])
         picks = picks[places]
         needed = np.zeros(len(self.rows), bool)
@@ -146,8 +139,8 @@ class WindowedOrder(Order):
         firsts, blocks = offsets_of(sizes), self.blocks_of(number)
         if places is None:
             slots = self._slots(number, sizes, firsts, longest, 0, count)
-            np.minimum(slots[:, -1], stop - start - 1, out=slots[:, -1])  # a short lane's last place is never picked
-            return Window(self._blocks.members(blocks), lanes=Lanes(slots, visits, stop - start))
+            # In each turn the lanes give one place each. A short lane's last place falls past the end.
+            return Window(self._blocks.members(blocks), slots[visits].T.reshape(-1)[: stop - start])
         # A rank needs a few neighbouring lanes, and only those are worked out.
         turns, lanes = places // count, visits[places % count]
         low, high = int(lanes.min()), int(lanes.max()) + 1
@@ -200,7 +193,7 @@ class BucketedOrder(Order):
         self.starts = inner.starts
 
     def window(self, number: int, places: Ints | None = None) -> Window:
-        rows, picks, _ = self.inner.window(number).plain()
+        rows, picks = self.inner.window(number)
         lengths, step = self._lengths(rows), self._step
         picks = np.arange(len(rows)) if picks is None else picks.copy()
         head, size = min(-int(self.starts[number]) % step, len(rows)), _STEPS_SORTED_TOGETHER * step

@@ -9,9 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from chunkstore.arrays.chunks import SHORT_ROW
 from chunkstore.arrays.noise import key_of
-from chunkstore.arrays.shuffled_rows import ShuffledRows
 from chunkstore.arrays.types import Ints
 from chunkstore.loading.options import Options
 from chunkstore.loading.order import LEAST_ROW_BYTES, BucketedOrder, Order, StoredOrder, Window, shuffled_order
@@ -23,7 +21,6 @@ from chunkstore.tables.source import Reading, Source, Stage
 Wait: TypeAlias = Callable[["Epoch", int], None]
 
 _PART_BYTES = 32 << 20
-_LONG_LANE = 32
 
 
 @dataclass(frozen=True)
@@ -56,20 +53,11 @@ class Epoch:
                 cuts = range(size - done % batch * (unit == batch), window.length - size // 5, size)
                 yield from map(Window, np.split(window.in_order(), cuts))
             elif window.length:
-                yield window if self._shuffles_lanes(window) else window.plain()
+                yield window
             done += window.length
 
     def stage(self, window: Window, reading: Reading) -> Stage:
-        if window.lanes is None:
-            return self.source.stage(window.rows, self.source.names, reading)
-        return self.source.stage_shuffled(ShuffledRows(window.rows, window.lanes), self.source.names, reading)
-
-    def pool_sizes(self, workers: int) -> list[int]:
-        """About how many bytes each component of a staged window takes. Empty unless rows are short, and so pooled."""
-        rows = int(np.diff(self.order.starts).max()) // (self.share.world_size * workers)
-        fields = self.source.fields.values() if self.row_bytes < SHORT_ROW else ()
-        # A field that is longer than a stored row is made by a transform, and has no pool.
-        return [rows * field.row_bytes for field in fields if field.row_bytes <= self.row_bytes]
+        return self.source.stage(window.rows, self.source.names, reading)
 
     def _whole_windows(self, wait: Wait) -> Iterator[Window]:
         starts = self.order.starts
@@ -89,10 +77,6 @@ class Epoch:
             return self.order.window(number, positions - start)
         window, part = self.order.window(number), slice(positions.start - start, positions.stop - start)
         return window.only(part) if len(positions) < stop - start else window
-
-    def _shuffles_lanes(self, window: Window) -> bool:
-        """Whether the rows are short and many enough that it pays to shuffle each lane while staging it."""
-        return self.row_bytes < SHORT_ROW and window.lanes is not None and window.lanes.places.shape[1] >= _LONG_LANE
 
 
 def _in_whole_batches(windows: Iterator[Window], batch: int) -> Iterator[Window]:

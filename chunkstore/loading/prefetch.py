@@ -14,6 +14,7 @@ import numpy as np
 from chunkstore.arrays.chunked import ChunkedArray
 from chunkstore.arrays.chunks import Download, ShardDamageError
 from chunkstore.arrays.types import Ints
+from chunkstore.arrays.wanted import Wanted
 from chunkstore.errors import CorruptionError
 from chunkstore.loading.order import BucketedOrder, WindowedOrder
 from chunkstore.loading.plan import Epoch
@@ -126,13 +127,13 @@ class Prefetcher:
             if isinstance(component, VaryingComponent):
                 has_values = True
             array = component.arrays["index" if isinstance(component, VaryingComponent) else ""]
-            wanted.setdefault(array, []).append(array.chunks_of_rows(rows))
+            wanted.setdefault(array, []).append(Wanted(rows).chunks(array.chunk[0]))
 
         def note_values(component: Component, rows: Ints) -> None:
             if isinstance(component, VaryingComponent):
                 starts, _, counts = component.entries(rows, Reading(self._run))
                 for array in (component.arrays[part] for part in component.flat_parts):
-                    wanted.setdefault(array, []).append(array.chunks_of_runs(starts, counts))
+                    wanted.setdefault(array, []).append(Wanted(starts, counts).chunks(array.chunk[0]))
 
         for note in (note_rows, note_values):
             if not any(cache.writable for cache in self._caches) or (note is note_values and not has_values):

@@ -1,9 +1,7 @@
 """Memory for pools and batches, used again rather than faulted in again."""
 
 import math
-import mmap
 import weakref
-from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -47,14 +45,6 @@ class Recycler:
         array = np.frombuffer(memory.data, np.uint8, size)
         weakref.finalize(array, self._free.append, memory).atexit = False
         return array.view(dtype).reshape(shape)
-
-    def prepare(self, sizes: Sequence[int]) -> None:
-        """Fault in memory for arrays of those sizes now, unless there is some already."""
-        for size in () if self._free else sizes:
-            if size >= _WORTH_KEEPING:
-                memory = _with_slack(size)
-                memory[:: mmap.PAGESIZE] = 0
-                self._free.append(memory)
 
     def _reused(self, size: int) -> Values:
         for at, memory in enumerate(list(self._free)):

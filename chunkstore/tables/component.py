@@ -4,16 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
 from chunkstore.arrays.chunked import ChunkedArray
 from chunkstore.arrays.chunks import ShardDamageError
 from chunkstore.arrays.documents import Document
-from chunkstore.arrays.reading import Copy
-from chunkstore.arrays.shuffled_rows import ShuffledRows
-from chunkstore.arrays.types import Allocate, DType, Ints, Shape, Values
+from chunkstore.arrays.types import DType, Shape
+from chunkstore.arrays.wanted import Wanted
 from chunkstore.errors import CorruptionError
 from chunkstore.kinds.field import Field
 from chunkstore.tables.source import Gather, Reading
@@ -49,11 +47,7 @@ class Component(ABC):
         """The mean stored size of a row, and the rows in a chunk where that is fixed."""
 
     @abstractmethod
-    def stage(self, rows: Ints, reading: Reading) -> Gather: ...
-
-    def stage_shuffled(self, rows: ShuffledRows, reading: Reading) -> Gather:
-        gather, places = self.stage(rows.rows, reading), rows.places
-        return lambda picks, allocate: gather(places[picks].astype(np.int64), allocate)
+    def stage(self, rows: Wanted, reading: Reading) -> Gather: ...
 
     def drop_held(self) -> None:
         """Forget the assignments that are being held in memory."""
@@ -77,13 +71,18 @@ class Component(ABC):
         try:
             yield
         except ShardDamageError as damage:
-            self.check_current()
-            check_id()
-            raise CorruptionError(
-                f"The component {self.name!r} is damaged in {self._rows_in(damage.span, length, part)}. "
-                f"Its file {damage.url} cannot be read: {damage.problem}. "
-                "Restore that file from a copy; verify() lists all damaged files."
-            ) from None
+            raise self.explain(damage, length, check_id, part) from None
+
+    def explain(
+        self, damage: ShardDamageError, length: int, check_id: Callable[[], None], part: str = ""
+    ) -> CorruptionError:
+        self.check_current()
+        check_id()
+        return CorruptionError(
+            f"The component {self.name!r} is damaged in {self._rows_in(damage.span, length, part)}. "
+            f"Its file {damage.url} cannot be read: {damage.problem}. "
+            "Restore that file from a copy; verify() lists all damaged files."
+        )
 
     def _rows_in(self, span: range, length: int, part: str) -> str:
         stop = max(span.start + 1, min(span.stop, length))
@@ -111,31 +110,11 @@ class FixedComponent(Component):
     def width(self, rows: int, values: int) -> tuple[float, int | None]:
         return self.array.row_bytes, self.chunk[0] if self.chunk else 1
 
-    def stage(self, rows: Ints, reading: Reading) -> Gather:
-        array = self.array
-        if copy := array.rows_in_place(rows, reading.spread):
-            return partial(self._copied, copy, int(rows.max(initial=0)) + 1)
-        pool = (np.empty if self._is_text else reading.allocate)((len(rows), *array.row_shape), array.dtype)
-        array.read_rows(rows, pool, reading.spread)
-        return partial(self._taken, pool)
-
-    def stage_shuffled(self, rows: ShuffledRows, reading: Reading) -> Gather:
-        pool = None if self._is_text else self.array.read_shuffled(rows, reading.allocate, reading.spread)
-        return pool or super().stage_shuffled(rows, reading)
-
-    @property
-    def _is_text(self) -> bool:
-        return self.dtype.kind in "OUS"
-
-    def _taken(self, pool: Values, picks: Ints, allocate: Allocate | None) -> Values:
-        if self._is_text:
-            return pool[picks].astype(object)
-        out = (allocate or np.empty)((len(picks), *pool.shape[1:]), pool.dtype)
-        return pool.take(picks, axis=0, out=out, mode="clip")  # any other mode copies twice
-
-    def _copied(self, copy: Copy, length: int, picks: Ints, allocate: Allocate | None) -> Values:
-        with self.explained(length, self.check_current):
-            return copy(picks, allocate)
+    def stage(self, rows: Wanted, reading: Reading) -> Gather:
+        if self.dtype.kind not in "OUS":
+            return self.array.stage(rows, reading.spread, reading.allocate)
+        text = self.array.read_rows(rows, reading.spread)
+        return lambda picks, allocate: text[picks].astype(object)
 
 
 def _read_shard(array: ChunkedArray, shard: Shape, rows: int) -> None:
@@ -144,4 +123,4 @@ def _read_shard(array: ChunkedArray, shard: Shape, rows: int) -> None:
         for n, whole, size, length in zip(shard, array.shard, array.chunk, (rows, *array.row_shape), strict=True)
     ]
     chunks = np.stack(np.meshgrid(*spans, indexing="ij"), axis=-1).reshape(-1, len(shard))
-    array.reader.spread(array.reader.tasks(chunks, lambda place, values: None))
+    array.reader.spread(array.reader.tasks(chunks, lambda places, located: None))

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from chunkstore.arrays.chunks import Spread
-from chunkstore.arrays.shuffled_rows import ShuffledRows
-from chunkstore.arrays.types import Allocate, Ints, Values
+from chunkstore.arrays.types import Allocate, Ints
 from chunkstore.columns.batches import Batch, Column, Row, lengths_of, rows_of
 from chunkstore.kinds.field import Field
 from chunkstore.tables.blocks import Blocks
@@ -40,11 +39,17 @@ class Reading:
     spread: Spread | None = None
     allocate: Allocate = np.empty
     encoded: frozenset[str] = frozenset()
+    #: Ragged components that will only be sliced and padded, so that their values need not be copied before that.
+    padded: frozenset[str] = frozenset()
     #: If given, tables read nothing: they tell it which rows they were asked for, and their stages cannot be gathered.
     note: Callable[["Component", Ints], None] | None = None
 
     def with_encoded(self, names: Sequence[str] | frozenset[str]) -> "Reading":
         return dataclasses.replace(self, encoded=frozenset(names))
+
+    def decoded(self) -> "Reading":
+        """For rows that a user's function will see."""
+        return dataclasses.replace(self, encoded=frozenset(), padded=frozenset())
 
 
 class Stage(ABC):
@@ -59,16 +64,6 @@ class Stage(ABC):
 
     def rows(self, picks: Ints) -> Iterator[Row]:
         return rows_of(self.gather(picks))
-
-
-class PickedStage(Stage):
-    """Another stage's rows at `places`."""
-
-    def __init__(self, inner: Stage, places: Values) -> None:
-        self._inner, self._places = inner, places
-
-    def gather(self, picks: Ints, allocate: Allocate | None = None) -> Batch:
-        return self._inner.gather(self._places[picks].astype(np.int64, copy=False), allocate)
 
 
 class Source(ABC):
@@ -100,10 +95,6 @@ class Source(ABC):
     @abstractmethod
     def stage(self, rows: Ints, names: Sequence[str], reading: Reading) -> Stage:
         """Do all the I/O for those components of those rows, which may repeat and come in any order."""
-
-    def stage_shuffled(self, rows: ShuffledRows, names: Sequence[str], reading: Reading) -> Stage:
-        """As `stage` of the rows in their shuffled order. Tables shuffle as they read, so that gathering is faster."""
-        return PickedStage(self.stage(rows.rows, names, reading), rows.places)
 
     @property
     def names(self) -> list[str]:

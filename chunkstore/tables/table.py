@@ -1,15 +1,16 @@
 """A dataset's rows as of one commit."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from chunkstore.arrays.chunks import ShardDamageError
 from chunkstore.arrays.selection import Selection
-from chunkstore.arrays.shuffled_rows import ShuffledRows
 from chunkstore.arrays.types import Allocate, Ints
+from chunkstore.arrays.wanted import Wanted
 from chunkstore.columns.batches import Batch
 from chunkstore.errors import CorruptionError, FormatError
 from chunkstore.kinds.field import Field
@@ -25,10 +26,10 @@ from chunkstore.tables.varying import VaryingComponent
 
 class TableStage(Stage):
     def __init__(self, gathers: dict[str, Gather]) -> None:
-        self._gathers = gathers
+        self.gathers = gathers
 
     def gather(self, picks: Ints, allocate: Allocate | None = None) -> Batch:
-        return {name: gather(picks, allocate) for name, gather in self._gathers.items()}
+        return {name: gather(picks, allocate) for name, gather in self.gathers.items()}
 
 
 class _NotedStage(Stage):
@@ -125,16 +126,12 @@ class Table(Source):
             for component in self.components(names).values() if self.folder.storage.cache else ():
                 reading.note(component, rows)
             return _NotedStage()
-        return self._staged(rows, names, lambda component: component.stage(rows, reading))
-
-    def stage_shuffled(self, rows: ShuffledRows, names: Sequence[str], reading: Reading) -> Stage:
-        return self._staged(rows.rows, names, lambda component: component.stage_shuffled(rows, reading))
-
-    def _staged(self, rows: Ints, names: Sequence[str], stage: Callable[[Component], Gather]) -> Stage:
-        gathers = {}
+        gathers, wanted = {}, Wanted(rows)
         for name, component in self.components(names).items():
-            with component.explained(self.info.rows[name], self.check_current):
-                gathers[name] = stage(component)
+            try:
+                gathers[name] = component.stage(wanted, reading)
+            except ShardDamageError as damage:
+                raise component.explain(damage, self.info.rows[name], self.check_current) from None
         self._check_still_there(rows)
         return TableStage(gathers)
 

@@ -10,15 +10,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from chunkstore.arrays.chunked import ChunkedArray
-from chunkstore.arrays.chunks import SHORT_ROW, ShardDamageError
-from chunkstore.arrays.runs import joined_runs, offsets_of, take_runs
+from chunkstore.arrays.chunks import ShardDamageError
+from chunkstore.arrays.runs import joined_runs, offsets_of
 from chunkstore.arrays.selection import Selection
 from chunkstore.arrays.types import Allocate, Ints, Shape, Values
+from chunkstore.arrays.wanted import Wanted
 from chunkstore.columns.batches import Column, lengths_of, object_array
 from chunkstore.columns.ragged import Ragged
 from chunkstore.columns.sparse import Sparse
+from chunkstore.columns.unread import UnreadRagged
 from chunkstore.errors import CorruptionError
+from chunkstore.kernel.table import ChunkTable
 from chunkstore.kinds import images
 from chunkstore.kinds.field import Field
 from chunkstore.kinds.stacking import stack_rows
@@ -70,9 +72,7 @@ class VaryingComponent(Component):
     def entries(self, rows: Ints, reading: Reading) -> Entries:
         if self.held and self.write_held and not self.held.keys().isdisjoint(rows.tolist()):
             self.write_held()
-        index = self.arrays["index"]
-        table = np.empty((len(rows), *index.row_shape), np.int64)
-        index.read_rows(rows, table, reading.spread)
+        table = self.arrays["index"].read_rows(Wanted(rows), reading.spread)
         starts, shapes = table[:, 0], table[:, 1:]
         for axis, size in enumerate(self.field.shape if self.field.kind == "ragged" else ()):
             if size is not None:  # an entry that was never written is all zeros
@@ -87,13 +87,17 @@ class VaryingComponent(Component):
             raise CorruptionError(f"Row {row} of {self.name!r} is damaged: its index entry points outside its values.")
         return Entries(starts, shapes, math.prod(axes[1:], start=axes[0].copy()))
 
-    def stage(self, rows: Ints, reading: Reading) -> Gather:
+    def stage(self, wanted: Wanted, reading: Reading) -> Gather:
+        rows = wanted.starts
         starts, shapes, counts = self.entries(rows, reading)
-        takes = [self._stage_flat(part, rows, starts, counts, reading) for part in self.flat_parts]
+        staged = [self._stage_flat(part, rows, starts, counts, reading) for part in self.flat_parts]
         as_stored = self.field.kind == "ragged" or self.name in reading.encoded
+        if self.name in reading.padded and self.field.kind == "ragged":
+            table, firsts = staged[0]
+            return lambda picks, allocate: UnreadRagged(table, firsts[picks], shapes[picks])
 
         def gather(picks: Ints, allocate: Allocate | None) -> Column:
-            values, *indices = (take(picks) for take in takes)
+            values, *indices = (table.take_runs(firsts[picks], counts[picks]) for table, firsts in staged)
             if indices:
                 return Sparse.from_rows(counts[picks], indices[0], values, self.field.least_shape)
             offsets = offsets_of(counts[picks])
@@ -111,7 +115,7 @@ class VaryingComponent(Component):
     def lengths(self, rows: Ints) -> Ints:
         """Text counts its bytes here."""
         if self.field.kind == "image":
-            return lengths_of(self.stage(rows, Reading())(np.arange(len(rows)), None))
+            return lengths_of(self.stage(Wanted(rows), Reading())(np.arange(len(rows)), None))
         return self.entries(rows, Reading()).shapes[:, 0].copy()
 
     def read_pieces(self, rows: Ints, cuts: tuple[Ints, Ints] | None, reading: Reading) -> tuple[Values, Ints]:
@@ -124,7 +128,8 @@ class VaryingComponent(Component):
             unit = math.prod(self.field.least_shape[1:])
             starts, counts = starts + cuts[0] * unit, np.clip(shapes[:, 0] - cuts[0], 0, cuts[1]) * unit
         with _blamed_on(rows, starts, counts):
-            return _pooled(self.arrays["values"], starts, counts, reading), shapes[:, 0]
+            values = self.arrays["values"].read_rows(Wanted(starts, counts), reading.spread, reading.allocate)
+        return values, shapes[:, 0]
 
     def read_inside(self, row: int, key: tuple[Any, ...]) -> Any:
         """Index inside one row of numbers, bytes or text, reading only the chunks that the index needs."""
@@ -165,33 +170,23 @@ class VaryingComponent(Component):
         lows = (np.flatnonzero(is_needed) + start // size) * size
         lows, highs = np.maximum(lows, start), np.minimum(lows + size, start + whole.size)
         starts, counts = joined_runs(lows, highs - lows)
-        values = self._stage_flat("values", np.full(len(starts), row), starts, counts, Reading())
-        for run, at in enumerate((starts - start).tolist()):
-            whole.reshape(-1)[at : at + counts[run]] = values(np.array([run]))
+        table, firsts = self._stage_flat("values", np.full(len(starts), row), starts, counts, Reading())
+        table.copy_runs(firsts[: len(starts)], counts, starts - start, whole)
         return whole
 
     def _stage_flat(
         self, part: str, rows: Ints, starts: Ints, counts: Ints, reading: Reading
-    ) -> Callable[[Ints], Values]:
-        """Read one run for each of `rows`, and return the function that copies any of them out, end to end."""
-        array, offsets = self.arrays[part], offsets_of(counts)
-        is_long = offsets[-1] * array.row_bytes > SHORT_ROW * len(counts)
+    ) -> tuple[ChunkTable, Ints]:
+        """Stage one run for each of `rows`. Return their table, and where each starts in it."""
         with _blamed_on(rows, starts, counts):
-            if is_long and (mapped := array.locate_runs(starts, counts, reading.spread)):
-                return lambda picks: np.frombuffer(mapped(picks), array.dtype).reshape(-1, *array.row_shape)
-            pool = _pooled(array, starts, counts, reading)
-        return lambda picks: take_runs(pool, offsets[picks], counts[picks])
+            table, firsts = self.arrays[part].stage(Wanted(starts, counts), reading.spread, reading.allocate)
+        assert firsts is not None
+        return table, firsts
 
     def _rows_in(self, span: range, length: int, part: str) -> str:
         if part in self.flat_parts:
             return f"the rows that hold its values {span.start} to {span.stop - 1}"
         return super()._rows_in(span, length, part)
-
-
-def _pooled(array: ChunkedArray, starts: Ints, counts: Ints, reading: Reading) -> Values:
-    pool = reading.allocate((int(counts.sum()), *array.row_shape), array.dtype)
-    array.read_runs(*joined_runs(starts, counts), pool, reading.spread)
-    return pool
 
 
 @contextmanager

@@ -1,55 +1,82 @@
 """Sources one after another."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from chunkstore.arrays.dtypes import dtype_name
 from chunkstore.arrays.runs import offsets_of
-from chunkstore.arrays.types import Allocate, Ints
-from chunkstore.columns.batches import Batch, join_columns
-from chunkstore.columns.ragged import Ragged
+from chunkstore.arrays.types import Ints
 from chunkstore.kinds.field import Field
 from chunkstore.tables.blocks import Blocks, JoinedBlocks, by_part
 from chunkstore.tables.inference import common_shape
 from chunkstore.tables.row_index import one_row
 from chunkstore.tables.source import BlockRows, Reading, Source, Stage
 from chunkstore.tables.table import Table
-from chunkstore.views.derived import digest
+from chunkstore.views.derived import Select, Take, digest
+from chunkstore.views.joined_stage import joined_stage
 
 
 class Concat(Source):
-    """Components must agree in name, type, number of axes and classes. An axis on which they differ varies."""
+    """Components must agree in name, type, number of axes and classes. An axis on which they differ varies.
 
-    def __init__(self, parts: Sequence[Source]) -> None:
+    With `splices`, a part that is itself a Concat stands for its own parts, so that joining in a loop does not nest.
+    """
+
+    def __init__(self, parts: Sequence[Source], splices: bool = False) -> None:
         if not parts:
             raise ValueError("There must be at least one dataset to join.")
-        self.sources = list(parts)
-        self.offsets = offsets_of(np.array([len(part) for part in parts]))
+        self._parts, self._splices, self._length = list(parts), splices, sum(map(len, parts))
+        names = parts[0].names
         for number, part in enumerate(parts):
-            if odd := set(part.names) ^ set(parts[0].names):
+            if odd := set(part.names) ^ set(names):
                 raise ValueError(
                     f"The component {min(odd)!r} is in only one of datasets 0 and {number}, which have "
-                    f"{parts[0].names} and {part.names}. Use select() to give them the same ones."
+                    f"{names} and {part.names}. Use select() to give them the same ones."
                 )
-        self._fields = {name: _common_field(name, [part.fields[name] for part in parts]) for name in parts[0].names}
+        self._fields = {name: _common_field(name, [part.fields[name] for part in parts]) for name in names}
+
+    @cached_property
+    def sources(self) -> list[Source]:
+        """Listed on first use, which spares a loop from copying the list in each turn."""
+        found, waiting = [], self._parts[::-1]
+        while waiting:
+            part = waiting.pop()
+            if self._splices and type(part) is Concat:
+                waiting += part._parts[::-1]
+            else:
+                found.append(part)
+        return found
+
+    @cached_property
+    def offsets(self) -> Ints:
+        return offsets_of(np.array([len(part) for part in self.sources]))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_parts": self.sources}  # pickle would recurse through each turn of a loop
 
     @property
     def fields(self) -> Mapping[str, Field]:
         return self._fields
 
     def __len__(self) -> int:
-        return int(self.offsets[-1])
+        return self._length
 
     def tables(self) -> list[Table]:
+        return list(self._tables)
+
+    @cached_property
+    def _tables(self) -> list[Table]:
         return [table for part in self.sources for table in part.tables()]
 
-    @property
+    @cached_property
     def row_bytes(self) -> float:
         return sum(part.row_bytes * len(part) for part in self.sources) / max(len(self), 1)
 
-    @property
+    @cached_property
     def gathered_bytes(self) -> float:
         return sum(part.gathered_bytes * len(part) for part in self.sources) / max(len(self), 1)
 
@@ -75,7 +102,7 @@ class Concat(Source):
         if all(new is old for new, old in zip(parts, self.sources, strict=True)):
             return self
         view = copy.copy(self)
-        view.sources = parts
+        view._parts = view.sources = parts
         return view
 
     def lengths(self, name: str, rows: Ints) -> Ints:
@@ -92,40 +119,23 @@ class Concat(Source):
         return super().index(name, key)
 
     def stage(self, rows: Ints, names: Sequence[str], reading: Reading) -> Stage:
-        groups = list(by_part(self.offsets, rows)) or [(0, rows, rows)]
-        stages = [self.sources[part].stage(own, names, reading) for part, _, own in groups]
-        grouped = np.empty(len(rows), np.int64)
-        grouped[np.concatenate([places for _, places, _ in groups])] = np.arange(len(rows))
+        """Views that pick from one source are staged together, so that many cost no more than one."""
+        lots: dict[int, tuple[Source, list[Ints], list[Ints]]] = {}
+        for origin, places, own in self._picked(rows) if len(rows) else [(self.sources[0], rows, rows)]:
+            _, all_places, all_own = lots.setdefault(id(origin), (origin, [], []))
+            all_places.append(places)
+            all_own.append(own)
         ragged = [name for name in names if self._fields[name].varies and name not in reading.encoded]
-        return _ConcatStage(stages, offsets_of(np.array([len(own) for _, _, own in groups])), grouped, ragged)
+        stages = [origin.stage(np.concatenate(own), names, reading) for origin, _, own in lots.values()]
+        return joined_stage(stages, [np.concatenate(places) for _, places, _ in lots.values()], ragged)
 
-
-class _ConcatStage(Stage):
-    """`grouped` gives each staged row's place among the rows of all the stages, end to end."""
-
-    def __init__(self, stages: list[Stage], offsets: Ints, grouped: Ints, ragged: list[str]) -> None:
-        self._stages, self._offsets, self._grouped, self._ragged = stages, offsets, grouped, ragged
-
-    def gather(self, picks: Ints, allocate: Allocate | None = None) -> Batch:
-        groups = list(by_part(self._offsets, self._grouped[picks])) or [(0, picks, picks)]
-        batches = [self._stages[part].gather(own, None if groups[1:] else allocate) for part, _, own in groups]
-        for batch in batches:
-            for name in self._ragged:
-                if isinstance(batch[name], np.ndarray):
-                    batch[name] = Ragged.from_array(batch[name])
-        if len(batches) == 1:
-            return batches[0]
-        order = np.empty(len(picks), np.int64)
-        order[np.concatenate([places for _, places, _ in groups])] = np.arange(len(picks))
-        joined = {}
-        for name, first in batches[0].items():
-            if isinstance(first, np.ndarray) and first.dtype != object:
-                joined[name] = (allocate or np.empty)((len(picks), *first.shape[1:]), first.dtype)
-                for (_, places, _), batch in zip(groups, batches, strict=True):
-                    joined[name][places] = batch[name]
-            else:
-                joined[name] = join_columns([batch[name] for batch in batches])[order]
-        return joined
+    def _picked(self, rows: Ints) -> Iterator[tuple[Source, Ints, Ints]]:
+        """For each part, the source under its picks, the places in `rows` that it serves, and its numbers for them."""
+        for part, places, own in by_part(self.offsets, rows):
+            origin = self.sources[part]
+            while isinstance(origin, Take | Select):
+                origin, own = origin.parent, origin.parent_rows(own) if isinstance(origin, Take) else own
+            yield origin, places, own
 
 
 def _common_field(name: str, fields: list[Field]) -> Field:
@@ -136,6 +146,8 @@ def _common_field(name: str, fields: list[Field]) -> Field:
 
     first = fields[0]
     for number, field in enumerate(fields):
+        if field is first:
+            continue
         if described(field) != described(first) or field.classes != first.classes:
             raise ValueError(
                 f"The component {name!r} is {described(first)} in dataset 0, but {described(field)} in dataset "

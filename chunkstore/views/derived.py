@@ -8,7 +8,6 @@ from typing import Self
 
 import numpy as np
 
-from chunkstore.arrays.shuffled_rows import ShuffledRows
 from chunkstore.arrays.types import Allocate, Ints
 from chunkstore.columns.batches import Batch
 from chunkstore.kinds.field import Field
@@ -95,9 +94,6 @@ class Select(Derived):
     def fields(self) -> Mapping[str, Field]:
         return {name: self.parent.fields[name] for name in self._names}
 
-    def stage_shuffled(self, rows: ShuffledRows, names: Sequence[str], reading: Reading) -> Stage:
-        return self.parent.stage_shuffled(rows, names, reading)
-
     def lengths(self, name: str, rows: Ints) -> Ints:
         return self.parent.lengths(name, rows)
 
@@ -149,9 +145,6 @@ class Take(Derived):
     def stage(self, rows: Ints, names: Sequence[str], reading: Reading) -> Stage:
         return self.parent.stage(self.parent_rows(rows), names, reading)
 
-    def stage_shuffled(self, rows: ShuffledRows, names: Sequence[str], reading: Reading) -> Stage:
-        return self.parent.stage_shuffled(ShuffledRows(self.parent_rows(rows.rows), rows.lanes), names, reading)
-
     def lengths(self, name: str, rows: Ints) -> Ints:
         return self.parent.lengths(name, self.parent_rows(rows))
 
@@ -193,14 +186,8 @@ class WithIndex(Derived):
         return self.parent.computes(self._inherited(names))
 
     def stage(self, rows: Ints, names: Sequence[str], reading: Reading) -> Stage:
-        return self._beside(self.parent.stage(rows, self._inherited(names), reading), names, lambda picks: rows[picks])
-
-    def stage_shuffled(self, rows: ShuffledRows, names: Sequence[str], reading: Reading) -> Stage:
-        inner = self.parent.stage_shuffled(rows, self._inherited(names), reading)
-        return self._beside(inner, names, lambda picks: rows.rows[rows.places[picks]])
-
-    def _beside(self, inner: Stage, names: Sequence[str], index: Callable[[Ints], Ints]) -> Stage:
-        return ExtendedStage(inner, names, self._name, lambda picks, _: index(picks)) if self._name in names else inner
+        inner = self.parent.stage(rows, self._inherited(names), reading)
+        return ExtendedStage(inner, names, self._name, lambda picks, _: rows[picks]) if self._name in names else inner
 
     def lengths(self, name: str, rows: Ints) -> Ints:
         return self.parent.lengths(name, rows)

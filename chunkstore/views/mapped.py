@@ -92,7 +92,7 @@ class Map(Derived):
         return bool(names)
 
     def stage(self, rows: Ints, names: Sequence[str], reading: Reading) -> Stage:
-        inner = self.parent.stage(rows, self.parent.names if names else [], reading.with_encoded(()))
+        inner = self.parent.stage(rows, self.parent.names if names else [], reading.decoded())
         return _MapStage(self, inner, rows, names)
 
     def on_row(self, row: Row, number: int) -> Row:

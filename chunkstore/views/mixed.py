@@ -13,7 +13,7 @@ from chunkstore.arrays.types import Ints
 from chunkstore.support.arguments import whole_number
 from chunkstore.support.warn import warn
 from chunkstore.tables.blocks import Blocks, JoinedBlocks, by_part
-from chunkstore.tables.source import BlockRows, PickedStage, Reading, Source, Stage
+from chunkstore.tables.source import BlockRows, Reading, Source, Stage
 from chunkstore.views.concat import Concat
 from chunkstore.views.derived import Derived, digest
 from chunkstore.views.draws import Draws, Interleaving
@@ -71,8 +71,7 @@ class Mix(Derived):
         return digest("mix", self.parent.fingerprint(len(self.parent)), shapes, self._counts, self._seed)
 
     def stage(self, rows: Ints, names: Sequence[str], reading: Reading) -> Stage:
-        distinct, places = np.unique(self.parent_rows(rows), return_inverse=True)
-        return PickedStage(self.parent.stage(distinct, names, reading), places)
+        return self.parent.stage(self.parent_rows(rows), names, reading)
 
     def lengths(self, name: str, rows: Ints) -> Ints:
         return self.parent.lengths(name, self.parent_rows(rows))

@@ -1,16 +1,12 @@
-"""Many short rows are shuffled in two steps, and tiny chunks are kept decoded. Both must equal the plain way."""
+"""Many short rows, which fill several windows, come in the planned order however they are stored."""
 
 from unittest import mock
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from numcodecs import blosc
 
 import chunkstore as cs
-from chunkstore.arrays import shuffled_rows
-from chunkstore.arrays.shuffled_rows import Lanes, ShuffledPool, ShuffledRows
 from chunkstore.loading.order import Window
 
 pytestmark = pytest.mark.filterwarnings("ignore:This loader repeats the order")
@@ -34,7 +30,7 @@ VIEWS = {
 def assert_loads_as_planned(view):
     loader = view.loader(700, **OPTIONS)
     windows = list(next(loader.next_plan().epochs()).windows())
-    assert any(window.lanes for window in windows)
+    assert len(windows) > 1
     rows, stored, batches = np.concatenate(list(map(Window.in_order, windows))), view[:], list(loader)
     np.testing.assert_array_equal(stored["x"], COLUMNS["x"][stored["id"]])
     for name, column in stored.items():
@@ -43,8 +39,7 @@ def assert_loads_as_planned(view):
 
 @pytest.mark.parametrize("view", VIEWS)
 @pytest.mark.parametrize(("compress", "mmap"), [(None, True), ("lz4", True), ("zstd", True), ("lz4", False)])
-def test_short_rows_come_in_the_planned_order(view, compress, mmap, tmp_path, monkeypatch):
-    monkeypatch.setattr(shuffled_rows, "_SLAB_BYTES", 200_000)
+def test_short_rows_come_in_the_planned_order(view, compress, mmap, tmp_path):
     cs.from_arrays(tmp_path, COLUMNS, compress=compress)
     assert_loads_as_planned(VIEWS[view](cs.open(tmp_path, storage_options={"mmap": mmap})))
 
@@ -85,27 +80,7 @@ def test_long_chunks_of_short_rows_are_decoded_once():
     assert decompress.call_count == 5
 
 
-@settings(max_examples=60)
-@given(st.data(), st.integers(0, 4), st.integers(1, 30), st.integers(1, 9), st.integers(0, 2**32))
-def test_a_pool_gives_any_picks_as_numpy_does(data, bits, turns, size, seed):
-    rng, count = np.random.default_rng(seed), 1 << bits
-    rows = np.sort(rng.choice(2 * count * turns + 2, count * turns, replace=data.draw(st.booleans())))
-    places = rng.permuted(np.arange(len(rows)).reshape(count, turns), axis=1)
-    shuffled = ShuffledRows(rows, Lanes(places, rng.permutation(count), len(rows)))
-    if chunks := shuffled.in_chunks(size):
-        whole = (chunks.numbers[:, None] * size + np.arange(size)).reshape(-1)
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(shuffled_rows, "_SLAB_BYTES", data.draw(st.integers(1, 9000)))
-            patch.setattr(shuffled_rows, "_LEAST_ROUNDS", data.draw(st.integers(1, 3)))
-            pool = ShuffledPool(chunks.lanes, (), whole.dtype, np.empty)
-            for task in pool.tasks(chunks, lambda start, stop: whole[start * size : stop * size]):
-                task()
-            run = np.arange(*sorted(rng.integers(0, len(rows) + 1, 2)))
-            for picks in (run, run[::-1], rng.permutation(run), np.arange(len(rows))):
-                np.testing.assert_array_equal(pool(picks, None), rows[shuffled.places[picks]])
-
-
-def test_labels_kept_decoded_follow_every_write(tmp_path):
+def test_compressed_labels_follow_every_write(tmp_path):
     ds = cs.from_arrays(
         tmp_path,
         {"label": np.arange(9000)},
