@@ -44,15 +44,14 @@ class ReadableArray:
 
     def stage(self, wanted: Wanted, spread: Spread | None = None, allocate: Allocate = np.empty) -> StagedRows:
         """Check the rows and leave them where they are mapped, or else decode them into memory from `allocate`."""
-        if table := self._locate(wanted, spread):
-            return StagedRows(table, wanted.starts)
-        size = self.chunk[0]
-        if self._whole_rows and len(numbers := wanted.chunks(size)) * size <= wanted.total * _SLACK:
-            pool = self._copied(Wanted(numbers * size, np.full(len(numbers), size)), spread, allocate)
-            addresses = address_of(pool) + np.arange(len(numbers)) * (size * self.row_bytes)
-            return StagedRows(ChunkTable.of_chunks(numbers, addresses, pool, self.chunk, self.dtype), wanted.starts)
-        pool = self._copied(wanted, spread, allocate)
-        return StagedRows(ChunkTable.of_array(pool), None if wanted.counts is None else wanted.offsets)
+        table = self._locate(wanted, spread) or self._whole_chunks(wanted, spread, allocate)
+        if table is None:
+            pool = self._copied(wanted, spread, allocate)
+            return StagedRows(ChunkTable.of_array(pool), None if wanted.counts is None else wanted.offsets)
+        if wanted.has_long_runs:  # looking up a row's number would cost as much as copying a short row
+            cuts = wanted.cuts(self.chunk[0])
+            return StagedRows(table.end_to_end(cuts.starts, cuts.counts), None)
+        return StagedRows(table, wanted.starts)
 
     def read_rows(self, wanted: Wanted, spread: Spread | None = None, allocate: Allocate = np.empty) -> Values:
         """A copy of the rows, end to end, reading each chunk once."""
@@ -94,6 +93,15 @@ class ReadableArray:
         located = self.reader.locate(numbers, spread or self.reader.spread)
         return located and ChunkTable.of_chunks(numbers, *located, self.chunk, self.dtype)
 
+    def _whole_chunks(self, wanted: Wanted, spread: Spread | None, allocate: Allocate) -> ChunkTable | None:
+        """A copy of the rows' chunks, unless too little of them is wanted."""
+        size = self.chunk[0]
+        if not self._whole_rows or len(numbers := wanted.chunks(size)) * size > wanted.total * _SLACK:
+            return None
+        pool = self._copied(Wanted(numbers * size, np.full(len(numbers), size)), spread, allocate)
+        addresses = address_of(pool) + np.arange(len(numbers)) * (size * self.row_bytes)
+        return ChunkTable.of_chunks(numbers, addresses, pool, self.chunk, self.dtype)
+
     def _copied(self, wanted: Wanted, spread: Spread | None, allocate: Allocate) -> Values:
         """The rows end to end, from a few chunks at a time. A chunk that is wanted whole is decoded into its place."""
         out, size = allocate((wanted.total, *self.row_shape), self.dtype), self.chunk[0]
@@ -102,7 +110,7 @@ class ReadableArray:
         if not self._whole_rows:
             rows = wanted.rows
             return self._read_pieces(Selection(rows, (int(rows.max()) + 1, *self.row_shape)), out, spread)
-        cuts = wanted.cuts(size)
+        cuts = wanted.cuts(size).by_chunk()
         bounds = bounds_of_equal(cuts.numbers)
         firsts, sizes = bounds[:-1], np.diff(bounds)
         chunks = np.zeros((len(firsts), len(self.chunk)), np.int64)

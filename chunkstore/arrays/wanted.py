@@ -8,14 +8,21 @@ import numpy as np
 from chunkstore.arrays.runs import bounds_of_equal, distinct, expand, joined_runs, offsets_of
 from chunkstore.arrays.types import Ints
 
+_MANY_ROWS = 4096
+_LONG_RUN = 32
+
 
 class Cuts(NamedTuple):
-    """Runs that each lie in one chunk, sorted by that chunk's number, with their places in the result."""
+    """Runs that each lie in one chunk, with that chunk's number and their places in the result."""
 
     numbers: Ints
     starts: Ints
     counts: Ints
     targets: Ints
+
+    def by_chunk(self) -> "Cuts":
+        order = self.numbers.argsort(kind="stable")
+        return Cuts(*(column[order] for column in self))
 
 
 class Wanted:
@@ -50,21 +57,26 @@ class Wanted:
         edges = is_edge.nonzero()[0]
         return self.starts[edges[:-1]], edges[1:] - edges[:-1]
 
+    @property
+    def has_long_runs(self) -> bool:
+        """Whether these are many single rows that mostly follow one another, as those of a window's blocks do."""
+        is_many = self.counts is None and len(self.starts) >= _MANY_ROWS
+        return is_many and len(self._joined[0]) * _LONG_RUN <= len(self.starts)
+
     def chunks(self, size: int) -> Ints:
         """The rising numbers of the chunks of `size` rows that hold any of these."""
         if size not in self._chunks:
-            numbers = self.starts // size if self.counts is None else self._met(size)[1]
-            self._chunks[size] = distinct(numbers[bounds_of_equal(numbers)[:-1]])
+            numbers = self.starts // size if self.counts is None and not self.has_long_runs else self._met(size)[1]
+            self._chunks[size] = distinct(numbers[bounds_of_equal(numbers)[:-1]] if numbers.size > _MANY_ROWS else numbers)
         return self._chunks[size]
 
     def cuts(self, size: int) -> Cuts:
+        """The runs, in their own order, cut at the ends of chunks of `size` rows."""
         starts, counts = self._joined
         met, numbers = self._met(size)
         lows = np.maximum(starts.repeat(met), numbers * size)
         counts = np.minimum((starts + counts).repeat(met), (numbers + 1) * size) - lows
-        cuts = Cuts(numbers, lows, counts, offsets_of(counts)[:-1])
-        order = numbers.argsort(kind="stable")
-        return Cuts(*(column[order] for column in cuts))
+        return Cuts(numbers, lows, counts, offsets_of(counts)[:-1])
 
     def _met(self, size: int) -> tuple[Ints, Ints]:
         """How many chunks each joined run meets, and the numbers of them all."""

@@ -52,6 +52,13 @@ class ChunkTable:
         extents[:, :2] = np.minimum(extents[:, :2] + offsets[parts, None], offsets[parts + 1, None])
         return cls(extents[extents[:, 0] < extents[:, 1]], tables, tables[0].row_shape, tables[0].dtype)
 
+    def end_to_end(self, starts: Ints, counts: Ints) -> "ChunkTable":
+        """The table of those runs, numbered one after another. Each must lie inside one extent."""
+        firsts, _, addresses = self.extents[self.extents[:, 1].searchsorted(starts, "right")].T
+        stops = counts.cumsum()
+        extents = np.column_stack([stops - counts, stops, addresses + (starts - firsts) * self.row_bytes])
+        return ChunkTable(extents, self.owners, self.row_shape, self.dtype)
+
     def take(
         self, rows: Ints, picks: Ints | None = None, allocate: Callable[[Any, Any], Values] | None = None
     ) -> Values:
