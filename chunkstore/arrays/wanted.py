@@ -67,7 +67,9 @@ class Wanted:
         """The rising numbers of the chunks of `size` rows that hold any of these."""
         if size not in self._chunks:
             numbers = self.starts // size if self.counts is None and not self.has_long_runs else self._met(size)[1]
-            self._chunks[size] = distinct(numbers[bounds_of_equal(numbers)[:-1]] if numbers.size > _MANY_ROWS else numbers)
+            self._chunks[size] = distinct(
+                numbers[bounds_of_equal(numbers)[:-1]] if numbers.size > _MANY_ROWS else numbers
+            )
         return self._chunks[size]
 
     def cuts(self, size: int) -> Cuts:

@@ -56,6 +56,8 @@ class Mapped(NamedTuple):
 
     data: NDArray[np.uint8]
     version: str
+    #: If given, a quicker way than `stat` to learn that this version still stands.
+    is_current: Callable[[], bool] | None = None
 
 
 class Storage(ABC):

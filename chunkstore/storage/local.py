@@ -7,6 +7,7 @@ import shutil
 import stat
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
 
 from chunkstore.storage import disk
 from chunkstore.storage.base import (
@@ -61,7 +62,11 @@ class LocalStorage(Storage):
             return None
         with self._opened(key) as (descriptor, current):
             data = map_file(descriptor, current.size)
-            return None if data is None else Mapped(data, current.version)
+            return (
+                None
+                if data is None
+                else Mapped(data, current.version, partial(_has_version, self.url(key), current.version))
+            )
 
     def put(self, key: str, data: Bytes | Sequence[Bytes], *, expect: str | Expect = Expect.ANYTHING) -> str:
         path = self.url(key)
@@ -150,7 +155,18 @@ def _raise_unless_missing(error: OSError) -> None:
 def _stat_of(path: str, found: os.stat_result) -> Stat:
     if not stat.S_ISREG(found.st_mode):
         raise _missing(path)
-    return Stat(f"{found.st_ino}-{found.st_size}-{found.st_mtime_ns}", found.st_size)
+    return Stat(_version_of(found), found.st_size)
+
+
+def _version_of(found: os.stat_result) -> str:
+    return f"{found.st_ino}-{found.st_size}-{found.st_mtime_ns}"
+
+
+def _has_version(path: str, version: str) -> bool:
+    try:
+        return _version_of(os.stat(path)) == version
+    except OSError:
+        return False
 
 
 def _write(path: str, parts: Sequence[Bytes], expect: str | Expect) -> str:
