@@ -44,13 +44,15 @@ class ChunkedArray(ReadableArray):
     def held_bytes(self) -> int:
         return len(self._held) * math.prod(self.chunk) * (self.dtype.itemsize + 1)
 
-    def flush(self, guard: Task) -> None:
+    def flush(self, guard: Task, writer: ChunkWriter | None = None) -> None:
         with self._lock:
             by_shard: dict[Shape, dict[Shape, Patch]] = defaultdict(dict)
             for chunk, patch in self._held.items():
                 is_whole = patch.mask is None or patch.mask.all()
                 by_shard[self._shard_of(chunk)][chunk] = Patch(patch.values) if is_whole else patch
-            writes = [partial(self.writer.patch, shard, patches, guard) for shard, patches in by_shard.items()]
+            writes = [
+                partial((writer or self.writer).patch, shard, patches, guard) for shard, patches in by_shard.items()
+            ]
             run_all(writes, _SHARDS_WRITTEN_AT_ONCE)
 
     def drop_held(self) -> None:

@@ -1,32 +1,67 @@
 """One version of a shard, and what is remembered of it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from chunkstore.arrays.shard_copy import ShardCopy
+from chunkstore.arrays.shard_file import ShardFile, overlaid
 from chunkstore.arrays.shard_format import EMPTY
 from chunkstore.arrays.stamp import Stamp
 from chunkstore.arrays.types import Ints, Values
+from chunkstore.kernel.memory import address_of, memory_at
+
+_FILES_APART = 1 << 40  # so far that no range of bytes spans two
 
 
 @dataclass
 class OpenShard:
-    """`index` is None for an absent shard, and `data` for one that is not mapped."""
+    """`index` is None for an absent shard, and `data` for one that is not mapped.
 
-    version: str | None
+    It may be several files laid over one another, which then read as one with gaps between them.
+    """
+
     index: Ints | None
     data: Values | None
     generation: int
-    copy: ShardCopy | None = None
+    #: The key and the version of each file.
+    files: Sequence[tuple[str, str]] = ()
     stamp: Stamp | None = None
+    #: What the owner's `layering` was when it was opened.
+    layering: str = ""
+    copy: ShardCopy | None = None
     #: Of each mapped chunk that has passed its check. It is 0 until then, and EMPTY for one that was never written.
     addresses: Ints = field(init=False)
 
     def __post_init__(self) -> None:
         self.addresses = np.zeros(0, np.int64) if self.index is None else np.where(self.index[:, 0] == EMPTY, EMPTY, 0)
 
+    @classmethod
+    def of(cls, files: Sequence[ShardFile], generation: int, layering: str = "") -> "OpenShard":
+        if not layering:
+            [file] = files
+            return cls(file.index, file.data, generation, [(file.key, file.version)], file.stamp)
+        index, holders = overlaid(files)
+        is_filled = index[:, 0] != EMPTY
+        used, numbers = np.unique(holders[is_filled], return_inverse=True)
+        files = [files[number] for number in used.tolist()] or files[:1]
+        maps, data = [file.data for file in files if file.data is not None], None
+        starts = np.arange(len(files)) * _FILES_APART
+        if len(maps) == len(files):
+            lowest = min(map(address_of, maps))
+            starts = np.array([address_of(one) - lowest for one in maps])
+            data = memory_at(lowest, max(address_of(one) + len(one) for one in maps) - lowest, maps)
+        index[is_filled, 0] += starts[numbers]
+        return cls(index, data, generation, [(file.key, file.version) for file in files], None, layering)
+
     @cached_property
     def address(self) -> int:
         return 0 if self.data is None else self.data.ctypes.data
+
+    def source(self, start: int, stop: int) -> tuple[str, int, int, str]:
+        """Where to fetch a range of a shard that is not mapped: a key, the range there, and the version."""
+        number, inside = divmod(start, _FILES_APART)
+        key, version = self.files[number]
+        return key, inside, inside + stop - start, version

@@ -25,6 +25,7 @@ from chunkstore.arrays.layout import Layout
 from chunkstore.arrays.open_shard import OpenShard
 from chunkstore.arrays.ranges import JOINED_GAP, joined
 from chunkstore.arrays.shard_copy import ShardCopy, group_of
+from chunkstore.arrays.shard_file import ShardFile
 from chunkstore.arrays.shard_reader import ShardReader
 from chunkstore.arrays.stamp import ShardOwner
 from chunkstore.arrays.types import Ints, Shape
@@ -110,22 +111,12 @@ class RemoteShardReader(ShardReader):
         apart = (np.diff(entries) - 1) * self.layout.chunk_bytes > JOINED_GAP
         return [0, *(np.flatnonzero(apart) + 1).tolist(), len(entries)]
 
-    def _open_anew(self, key: str, generation: int) -> OpenShard:
-        layout = self.layout
-        if layout.indexed:
-            # With its random bytes, the tail tells versions apart even where a server's own stamps are coarse.
-            tail, version, size = self.storage.get(key, -shard_format.tail_size(layout))
-        else:
-            tail, (version, size) = b"", self.storage.stat(key)
-        index, stamp = shard_format.parse_tail(layout, np.frombuffer(tail, np.uint8), size)
-        opened = self._opened(key, Blob(tail, version, size), index, generation)
-        opened.stamp = stamp
+    def _opened(self, key: str, files: list[ShardFile], generation: int, layering: str = "") -> OpenShard:
+        opened = super()._opened(key, files, generation, layering)
+        if (cache := self.storage.cache) and opened.index is not None:
+            identity = b"".join(file.mark for file in files)
+            opened.copy = ShardCopy(cache, self.storage.url(key), identity, self.layout, opened.index)
         return opened
-
-    def _opened(self, key: str, tail: Blob, index: Ints, generation: int) -> OpenShard:
-        cache, identity = self.storage.cache, f"{tail.version} {tail.size} ".encode() + tail.data
-        copy = ShardCopy(cache, self.storage.url(key), identity, self.layout, index) if cache else None
-        return OpenShard(tail.version, index, None, generation, copy)
 
     def _stored(self, shard: Shape, entries: Ints) -> list[StoredChunks]:
         if not self._is_new_chunk_file(shard):
@@ -149,7 +140,7 @@ class RemoteShardReader(ShardReader):
         except FileNotFoundError:
             self._remember(shard, self._absent(shard, generation))
             return None
-        opened = self._opened(key, Blob(b"", version, size), np.array([[0, size]]), generation)
+        opened = self._opened(key, [ShardFile.of_tail(self.layout, key, Blob(b"", version, size))], generation)
         if opened.copy and keep:
             opened.copy.store(0, data)
         self._remember(shard, opened)
@@ -189,7 +180,7 @@ class RemoteShardReader(ShardReader):
                 lacking = copy.lacks(entries)
                 # Cut regardless of what is cached, so that processes which want the same chunks make the same claims.
                 ranges = joined(opened.index[entries], longest) if lacking.any() else []
-                download = partial(self._download, shard, opened.version or "", copy, opened.index)
+                download = partial(self._download, opened, copy, opened.index)
                 return [
                     Download(stop - start, partial(download, start, entries[part]))
                     for start, stop, part in ranges
@@ -198,7 +189,7 @@ class RemoteShardReader(ShardReader):
         return []
 
     def _download(
-        self, shard: Shape, version: str, copy: ShardCopy, index: Ints, at: int, entries: Ints, progress: Progress
+        self, opened: OpenShard, copy: ShardCopy, index: Ints, at: int, entries: Ints, progress: Progress
     ) -> None:
         def take(keep: Take, part: bytes) -> None:
             keep(part)
@@ -212,5 +203,5 @@ class RemoteShardReader(ShardReader):
                     if not (copy.cache.writable and progress(0)):
                         return
                     with copy.receiving(start, stop) as keep:
-                        self.storage.stream(self.key(shard), start, stop, version, partial(take, keep))
+                        self.storage.stream(*opened.source(start, stop), partial(take, keep))
             copy.check(entries)  # now, while other threads wait for the server

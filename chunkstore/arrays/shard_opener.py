@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.arrays import shard_format
 from chunkstore.arrays.chunks import (
     ChunkReader,
     ShardDamageError,
@@ -16,16 +15,17 @@ from chunkstore.arrays.chunks import (
 from chunkstore.arrays.layout import Layout
 from chunkstore.arrays.open_shard import OpenShard
 from chunkstore.arrays.runs import bounds_of_equal
+from chunkstore.arrays.shard_file import ShardFile
 from chunkstore.arrays.stamp import ShardOwner
 from chunkstore.arrays.types import Ints, Shape
 from chunkstore.errors import FormatError
-from chunkstore.storage import mapping
 from chunkstore.storage.base import Storage, join
 from chunkstore.support.lru import LruCache
 
 # One cache for the process. Each shard costs at least 16 KiB, which holds the maps to 4,096.
 _open_shards: LruCache[OpenShard] = LruCache(64 << 20)
 _LEAST_COST = 16 << 10
+_LAYER_COST = 2 << 10  # for each further file that is laid over a shard
 # Openers that have been collected. A finalizer only notes them, since it may run in the middle of a call to the cache.
 _dropped: set[str] = set()
 
@@ -69,14 +69,22 @@ class ShardOpener(ChunkReader):
         key, generation, owner = self.key(shard), self._generation, self.owner
         cached, commit = None if stale else self._known(shard), owner and owner.last_commit()
         try:
-            if cached and cached.version == self.storage.stat(key).version:
+            if owner and (layering := owner.layering(commit)):
+                # What is laid together never changes. A read finds out if one of its files has been replaced.
+                if cached and (cached.layering, cached.generation) == (layering, generation):
+                    return cached
+                opened = self._opened(key, owner.layers(shard, commit), generation, layering)
+            elif (
+                cached and cached.files and not cached.layering and cached.files[0][1] == self.storage.stat(key).version
+            ):
                 if owner and cached.stamp and cached.generation != generation:
                     owner.check_read(shard, cached.stamp, commit)
                 cached.generation = generation
                 return cached
-            opened = self._open_anew(key, generation)
-            if owner:
-                owner.check_read(shard, opened.stamp, commit)
+            else:
+                opened = self._opened(key, [ShardFile.read(self.storage, self.layout, key)], generation)
+                if owner:
+                    owner.check_read(shard, opened.stamp, commit)
         except FileNotFoundError:
             opened = self._absent(shard, generation)
         except FormatError:
@@ -90,27 +98,16 @@ class ShardOpener(ChunkReader):
         return _open_shards.get((self._identity, shard))
 
     def _remember(self, shard: Shape, opened: OpenShard) -> None:
-        _open_shards.put((self._identity, shard), opened, max(_LEAST_COST, 24 * len(opened.addresses)))
+        cost = max(_LEAST_COST, 24 * len(opened.addresses)) + _LAYER_COST * len(opened.files[1:])
+        _open_shards.put((self._identity, shard), opened, cost)
 
     def _absent(self, shard: Shape, generation: int) -> OpenShard:
         if self._complete:
             raise self.damage(shard, "it is missing") from None
-        return OpenShard(None, None, None, generation)
+        return OpenShard(None, None, generation)
 
-    def _open_anew(self, key: str, generation: int) -> OpenShard:
-        layout = self.layout
-        if mapped := self.storage.map(key):
-            address, size = mapped.data.ctypes.data, len(mapped.data)
-            tail = min(size, shard_format.tail_size(layout))
-            mapping.start_reading(address + size - tail, tail)  # a plain fault would read megabytes around it
-            index, stamp = shard_format.parse_tail(layout, mapped.data, size)
-            return OpenShard(mapped.version, index, mapped.data, generation, stamp=stamp)
-        if layout.indexed:
-            data, version, size = self.storage.get(key, -shard_format.tail_size(layout))
-        else:
-            data, (version, size) = b"", self.storage.stat(key)
-        index, stamp = shard_format.parse_tail(layout, np.frombuffer(data, np.uint8), size)
-        return OpenShard(version, index, None, generation, stamp=stamp)
+    def _opened(self, key: str, files: list[ShardFile], generation: int, layering: str = "") -> OpenShard:
+        return OpenShard.of(files, generation, layering)
 
     def _by_shard(self, chunks: Ints) -> Iterator[tuple[Shape, Ints, Ints]]:
         """Each shard, with the places in `chunks` that it serves and their entries in its index, in rising order."""

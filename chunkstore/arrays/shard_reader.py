@@ -142,7 +142,8 @@ class ShardReader(ShardOpener):
         ]
 
     def _get(self, shard: Shape, opened: OpenShard, start: int, stop: int) -> bytes:
-        return self.storage.get(self.key(shard), start, stop, version=opened.version).data
+        key, start, stop, version = opened.source(start, stop)
+        return self.storage.get(key, start, stop, version=version).data
 
     def _check(self, shard: Shape, opened: OpenShard, entries: Ints) -> None:
         """Check mapped chunks on their first touch, and note their addresses."""

@@ -4,10 +4,9 @@ import itertools
 import math
 from functools import partial
 
-import numpy as np
-
 from chunkstore.arrays import shard_format
 from chunkstore.arrays.chunks import ChunkWriter, Patch, Task
+from chunkstore.arrays.shard_file import ShardFile
 from chunkstore.arrays.shard_reader import ShardReader
 from chunkstore.arrays.stamp import ShardOwner, Stamp
 from chunkstore.arrays.types import Shape, Values
@@ -23,30 +22,21 @@ class ShardWriter(ChunkWriter):
         self._reader, self._layout, self._storage = reader, reader.layout, reader.storage
 
     def patch(self, shard: Shape, patches: dict[Shape, Patch], guard: Task, appended: range | None = None) -> None:
-        layout, key = self._layout, self._reader.key(shard)
-        by_entry = {layout.place_of(chunk)[1]: patch for chunk, patch in patches.items()}
-        whole = self._encode({entry: patch.values for entry, patch in by_entry.items() if patch.mask is None})
-        kept, owner, end = math.prod(layout.grid), self._reader.owner, (shard[0] + 1) * layout.shard[0]
-        if appended:
-            kept_chunks = -(-(appended.start - shard[0] * layout.shard[0]) // layout.chunk[0])
-            kept = min(kept, max(0, kept_chunks) * math.prod(layout.grid[1:]))
+        layout, key, owner = self._layout, self._reader.key(shard), self._reader.owner
+        whole, masked = self._sorted(patches)
+        kept = self.entries_before(shard, appended.start) if appended else math.prod(layout.grid)
         kept = kept if sum(entry < kept for entry in whole) < kept else 0
-        retries = PutRetries(self._storage, key)
+        retries, end = PutRetries(self._storage, key), (shard[0] + 1) * layout.shard[0]
         while True:
             expect, old, stamp = self._read_old(shard, kept)
-            merged = {
-                entry: patch.over(self._decode(shard, old.get(entry)))
-                for entry, patch in by_entry.items()
-                if patch.mask is not None
-            }
-            chunks = {entry: [stored] for entry, stored in old.items()} | whole | self._encode(merged)
+            chunks = {entry: [stored] for entry, stored in old.items()} | whole | self._merged(shard, masked, old)
             stamped = shard_format.assemble_shard(layout, chunks)
             guard()
             if owner and stamp:
                 self._check_kept(shard, owner, stamp, appended.start if appended else 0)
             # An assignment to a part of a shard cannot tell how many rows it holds, and leaves the stamp as it is.
             if owner and (appended or not kept):
-                stamp = owner.stamp(shard, min(appended.stop, end) if appended else end)
+                stamp = self._restamped(owner.stamp(shard, min(appended.stop, end) if appended else end), stamp, kept)
             try:
                 self._storage.put(key, stamped(stamp), expect=expect)
                 return
@@ -54,6 +44,25 @@ class ShardWriter(ChunkWriter):
                 retries.refused(expect)
             finally:
                 self._reader.forget()
+
+    def entries_before(self, shard: Shape, row: int) -> int:
+        """How many of a shard's entries are for chunks that start before that row of the array."""
+        layout = self._layout
+        chunks = -(-(row - shard[0] * layout.shard[0]) // layout.chunk[0])
+        return min(max(0, chunks), layout.grid[0]) * math.prod(layout.grid[1:])
+
+    def _sorted(self, patches: dict[Shape, Patch]) -> tuple[dict[int, list[Bytes]], dict[int, Patch]]:
+        """By entry: the encoded chunks of the patches with no mask, and the other patches."""
+        by_entry = {self._layout.place_of(chunk)[1]: patch for chunk, patch in patches.items()}
+        whole = self._encode({entry: patch.values for entry, patch in by_entry.items() if patch.mask is None})
+        return whole, {entry: patch for entry, patch in by_entry.items() if patch.mask is not None}
+
+    def _merged(self, shard: Shape, masked: dict[int, Patch], old: dict[int, Values]) -> dict[int, list[Bytes]]:
+        return self._encode({entry: patch.over(self._decode(shard, old.get(entry))) for entry, patch in masked.items()})
+
+    def _restamped(self, stamp: Stamp, old: Stamp | None, kept: int) -> Stamp:
+        """The stamp that takes the place of `old`, on a shard that keeps its first `kept` entries."""
+        return stamp
 
     def _check_kept(self, shard: Shape, owner: ShardOwner, stamp: Stamp, rows: int) -> None:
         try:
@@ -67,17 +76,14 @@ class ShardWriter(ChunkWriter):
         try:
             if not kept:
                 return storage.stat(key).version, {}, None
-            whole = storage.map(key) or storage.get(key)
-            data = np.frombuffer(whole.data, np.uint8)
-            index, stamp = shard_format.parse_tail(self._layout, data, len(data))
+            file = ShardFile.read_whole(storage, self._layout, key)
         except FileNotFoundError:
             if kept:
                 raise self._reader.damage(shard, "it is missing") from None
             return Expect.ABSENT, {}, None
         except ValueError as error:
             raise self._reader.damage(shard, str(error)) from None
-        spans = enumerate(index[:kept].tolist())
-        return whole.version, {entry: data[at : at + size] for entry, (at, size) in spans if at >= 0}, stamp
+        return file.version, file.chunks(storage, range(kept)), file.stamp
 
     def _decode(self, shard: Shape, stored: Values | None) -> Values:
         if stored is None:

@@ -3,11 +3,14 @@
 import hashlib
 import struct
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import google_crc32c
 
 from chunkstore.arrays.types import Shape
+
+if TYPE_CHECKING:
+    from chunkstore.arrays.shard_file import ShardFile
 
 #: The `until` of a shard that has not been replaced.
 FOREVER = 2**63 - 1
@@ -51,6 +54,14 @@ class ShardOwner(ABC):
     @abstractmethod
     def last_commit(self) -> Any:
         """The newest commit known, at no cost. Only a shard that is read afterwards must hold its rows."""
+
+    def layering(self, commit: Any) -> str:
+        """Empty where each shard is read alone. Otherwise it changes whenever `layers` would give other chunks."""
+        return ""
+
+    def layers(self, shard: Shape, commit: Any) -> list["ShardFile"]:
+        """The checked files that make up a shard, each to be laid over those before it."""
+        raise NotImplementedError
 
     @abstractmethod
     def check_read(self, shard: Shape, stamp: Stamp | None, commit: Any) -> None:
