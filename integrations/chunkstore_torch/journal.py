@@ -1,6 +1,5 @@
 """How a process and its DataLoader's workers agree on a pass, although PyTorch gives them no way to talk."""
 
-import fcntl
 import json
 import multiprocessing
 import os
@@ -8,11 +7,13 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Iterator
+from multiprocessing import reduction
 from multiprocessing.context import get_spawning_popen
-from multiprocessing.reduction import DupFd
 from typing import Any
 
 from torch.utils.data import get_worker_info
+
+from chunkstore.storage import disk
 
 
 class _Forks(threading.local):
@@ -23,7 +24,8 @@ class _Forks(threading.local):
 
 
 _forks = _Forks()
-os.register_at_fork(after_in_parent=_forks.add_one)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_parent=_forks.add_one)
 
 
 class Journal:
@@ -41,8 +43,10 @@ class Journal:
     def __reduce__(self) -> tuple[Any, ...]:
         if get_spawning_popen() is None:
             return Journal, ()
+        if not hasattr(reduction, "DupFd"):
+            raise OSError("Worker processes are not supported on Windows. Pass num_workers=0: threads do the reading.")
         self._launches += 1
-        return Journal, (DupFd(self._file), self._offset, self._launches + _forks.count)
+        return Journal, (reduction.DupFd(self._file), self._offset, self._launches + _forks.count)
 
     def name_next_pass(self) -> str:
         """In a worker: a name that its fellow workers give to this pass too, and nobody gives to another.
@@ -60,7 +64,11 @@ class Journal:
 
     def unread(self) -> Iterator[list[Any]]:
         """What has been appended since the last call, by this process too."""
-        text = os.pread(self._file, os.fstat(self._file).st_size - self._offset, self._offset)
+        size = os.fstat(self._file).st_size
+        if hasattr(os, "pread"):  # workers share the file's position
+            text = os.pread(self._file, size - self._offset, self._offset)
+        else:
+            text = disk.read_range(self._file, self._offset, size)
         for line in text.split(b"\n")[:-1]:
             self._offset += len(line) + 1
             owner, *event = json.loads(line)
@@ -74,10 +82,13 @@ def _owner() -> int | None:
 
 
 def _nameless_file() -> int:
-    if hasattr(os, "memfd_create"):
+    if disk.fcntl and hasattr(os, "memfd_create"):
         file = os.memfd_create("chunkstore-passes")
-    else:
-        file, path = tempfile.mkstemp()
+        disk.fcntl.fcntl(file, disk.fcntl.F_SETFL, os.O_APPEND)
+        return file
+    made, path = tempfile.mkstemp()
+    os.close(made)
+    file = disk.open_file(path, os.O_RDWR | os.O_APPEND | getattr(os, "O_TEMPORARY", 0))
+    if not disk.IS_WINDOWS:  # there, that flag removes it
         os.unlink(path)
-    fcntl.fcntl(file, fcntl.F_SETFL, os.O_APPEND)
     return file

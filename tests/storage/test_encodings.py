@@ -184,3 +184,19 @@ def test_a_file_url_does_not_drop_its_host(tmp_path):
     assert storage_at(f"file://localhost{tmp_path}/a%20b").url() == f"{tmp_path}/a b"
     with pytest.raises(ValueError, match="'data' stands where a host would"):
         storage_at("file://data/set")
+
+
+@pytest.mark.parametrize("refusal", [416, 501])
+def test_a_server_that_caps_ranges_and_cannot_count_from_the_end_gives_the_right_bytes(refusal):
+    def reply(path, headers):
+        first, _, last = headers.get("Range", "bytes=0-").removeprefix("bytes=").partition("-")
+        if not first:
+            return refusal, {}, b""
+        return ranged({"Range": f"bytes={first}-{min(int(last or 10**9), int(first) + 9999)}"}, CSV, {"ETag": "1"})
+
+    with scripted(reply) as server:
+        storage, parts = storage_at(server.url), []
+        for start, stop in [(0, None), (5, 35_000), (-25_000, None), (-(10**6), None), (10**6, None)]:
+            assert storage.get("a", start, stop) == (CSV[start:stop], "1", len(CSV))
+        storage.stream("a", 3, 45_000, "1", parts.append)
+    assert b"".join(parts) == CSV[3:45_000]

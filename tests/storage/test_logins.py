@@ -90,3 +90,21 @@ def test_a_connection_string_in_the_environment_for_another_account_is_pointed_o
     monkeypatch.setenv("AZURE_STORAGE_CONNECTION_STRING", text)
     with pytest.warns(cs.ChunkstoreWarning, match="names the Azure account 'other'.* is for 'account'"):
         assert azure_address("abfss://box@other.dfs.core.windows.net/set") == "http://127.0.0.1:1/account/box"
+
+
+def test_a_failed_azure_login_and_an_untrusted_certificate_are_named_at_once(tmp_path, monkeypatch):
+    from azure.core.exceptions import ClientAuthenticationError
+
+    class Revoked:
+        def get_token(self, *scopes, **options):
+            raise ClientAuthenticationError("the grant was revoked")
+
+    monkeypatch.delenv("AZURE_STORAGE_CONNECTION_STRING", raising=False)
+    server = answering(lambda request: (404, {}, b""))
+    server.use_tls(tmp_path)
+    options = {"account_name": "account", "account_host": f"{server.url}/account"}
+    with server:
+        with pytest.raises(PermissionError, match=r"Could not log in to Azure.*revoked"):
+            cs.open("az://box/set", storage_options=options | {"credential": Revoked()})
+        with pytest.raises(OSError, match=r"certificate for az://box/set/info\.json is not trusted"):
+            cs.open("az://box/set", storage_options=options | {"anon": True})

@@ -165,9 +165,12 @@ def test_credentials_that_stay_expired_are_a_permission_error():
     assert len(server.requests) == 2
 
 
-def test_a_listing_that_never_ends_is_broken_off():
-    page = b"<ListBucketResult><NextContinuationToken>1</NextContinuationToken></ListBucketResult>"
-    with s3(lambda request: (200, {}, page)) as server, pytest.raises(OSError, match="goes round in a circle"):
+@pytest.mark.parametrize(
+    ("more", "message"), [("<NextContinuationToken>1</NextContinuationToken>", "in a circle"), ("", "only part")]
+)
+def test_a_listing_that_cannot_be_followed_to_its_end_is_an_error(more, message):
+    page = f"<ListBucketResult><IsTruncated>true</IsTruncated>{more}</ListBucketResult>".encode()
+    with s3(lambda request: (200, {}, page)) as server, pytest.raises(OSError, match=message):
         list(storage_on(server).list())
 
 

@@ -65,6 +65,8 @@ def from_part(response: Any, wanted: Wanted, version: str, take: Take | None, pi
             take(response.read(piece))
         return Blob(b"", version, size)
     data = response.read()
+    if len(data) < len(span) and (int(given[1]), int(given[2]) + 1) == (span.start, span.start + len(data)) and data:
+        return Blob(data, version, size)  # a server may give less than was asked for, if it says so
     if len(data) != len(span) or (span and int(given[1]) != span.start):
         raise TransientError(f"{len(data)} bytes from {given[1]} came instead of {len(span)} from {span.start}")
     return Blob(data, version, size)

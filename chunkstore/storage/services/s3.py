@@ -109,6 +109,8 @@ class S3Service(Service):
     def page(self, prefix: str, shallow: bool, token: str | None) -> Page:
         options = ({"Delimiter": "/"} if shallow else {}) | ({"ContinuationToken": token} if token else {})
         reply = self._call("list_objects_v2", prefix, Prefix=prefix, MaxKeys=self.page_size, **options)
+        if reply.get("IsTruncated") and not reply.get("NextContinuationToken"):
+            raise OSError(f"The server lists only part of {self.url(prefix)}: it lacks ListObjectsV2. Name the files.")
         paths = [found["Key"] for found in reply.get("Contents", [])]
         folders = [found["Prefix"] for found in reply.get("CommonPrefixes", [])]
         return Page(paths + folders, reply.get("NextContinuationToken"))
@@ -231,6 +233,8 @@ class S3Service(Service):
             return TransientError(f"HTTP {status} {code}")
         if code in _EXPIRED:
             return _ExpiredError(f"The AWS credentials for {self.url(path)} have expired ({code}). Renew them.")
+        if code == "AccessDenied":
+            message = f"{message.rstrip('.')}. Without s3:ListBucket, an object that is missing gets this answer too"
         error = failure(self.url(path), status, f"{code}: {message}" if code else "")
         return _RefusedError(*error.args) if type(error) is OSError else error
 

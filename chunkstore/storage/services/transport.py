@@ -60,24 +60,49 @@ class Transport:
 
         The bytes of a partial reply that names `version` go to `take` instead, if it is given, as they arrive.
         """
-        wanted, ranged = replies.Wanted(url, start, stop, version), headers
-        if wanted.is_range:
-            span = str(start) if start < 0 else f"{start}-{'' if stop is None else stop - 1}"
-            ranged = {**headers, "Range": f"bytes={span}"}
+        found = self._first_part(replies.Wanted(url, start, stop, version), headers, version_of, take)
+        if isinstance(found, Reply) or not found.data:
+            return found
+        parts, rest = [found.data], range(found.size)[start:stop][len(found.data) :]
+        while rest:
+            with _between_requests(version):
+                wanted = replies.Wanted(url, rest.start, rest.stop, found.version)
+                more = self._first_part(wanted, headers, version_of, None)
+            if isinstance(more, Reply):
+                return more
+            if not more.data or more.size != found.size:
+                raise TransientError("the object keeps changing")
+            parts.append(more.data)
+            rest = rest[len(more.data) :]
+        return found._replace(data=b"".join(parts))
+
+    def _first_part(
+        self, wanted: replies.Wanted, headers: Mapping[str, str], version_of: replies.VersionOf, take: Take | None
+    ) -> Blob | Reply:
+        """The range, or as much of its start as the server gives at once."""
+        url, start, stop, version = wanted
+        span = str(start) if start < 0 else f"{start}-{'' if stop is None else stop - 1}"
+        ranged = {**headers, "Range": f"bytes={span}"} if wanted.is_range else headers
         found = self._get(wanted, ranged, version_of, take) or self._get(wanted, headers, version_of, None)
         if found is None:
             raise TransientError("a partial reply to a request for the whole")
-        if isinstance(found, Blob) or found.status != 416 or not wanted.is_range:
+        if isinstance(found, Blob) or not (
+            (found.status == 416 and wanted.is_range) or (found.status == 501 and start < 0)
+        ):
             return found
-        # The range starts past the end, or the object is empty. Only a reply with a body names the version.
-        probe = self.get(url, headers, 0, 1 if start > 0 else None, version, version_of)
-        if not isinstance(probe, Blob):
+        # The object is empty, the range starts past its end, or the server cannot count from the end. Only a reply
+        # with a body names the version.
+        probe = self.get(url, headers, 0, 1 if start else None, version, version_of)
+        if isinstance(probe, Reply):
             return probe
-        if copy := kept_copy(url, probe.version):  # it was past the end of the compressed bytes
+        if copy := kept_copy(url, probe.version):  # the server counted its compressed bytes
             return copy.blob(start, stop)
-        if probe.size > max(start, 0):
+        if probe.size <= max(start, 0):
+            return probe._replace(data=b"")
+        if start >= 0:
             raise TransientError("the server refused a range that exists")
-        return probe._replace(data=b"")
+        with _between_requests(version):
+            return self.get(url, headers, max(0, probe.size + start), probe.size, probe.version, version_of)
 
     def _get(
         self, wanted: replies.Wanted, headers: Mapping[str, str], version_of: replies.VersionOf, take: Take | None
@@ -161,3 +186,14 @@ class Transport:
             context.load_verify_locations(require("certifi", self._extra).where())
         context.check_hostname = bool(self._verify)
         return context
+
+
+@contextmanager
+def _between_requests(version: str | None) -> Iterator[None]:
+    """A change between two requests is a mismatch only if the caller named a version."""
+    try:
+        yield
+    except VersionMismatchError:
+        if version:
+            raise
+        raise TransientError("the object keeps changing") from None

@@ -56,8 +56,8 @@ class WebService(Service):
 
     def page(self, prefix: str, shallow: bool, token: str | None) -> Page:
         raise OSError(
-            f"Cannot list {self.url(prefix)}: web servers have no standard listing. Name each file or array. If this "
-            "was to be one, the server has no such file."
+            f"Cannot list {self.url(prefix)}: web servers have no standard listing. Name each file or array. "
+            "If this is meant to be a file, the server does not have it."
         )
 
 
