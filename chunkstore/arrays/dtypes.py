@@ -103,7 +103,7 @@ def cast_exactly(value: Any, dtype: DType, what: str) -> Values:
 def _unrounded(value: Any, dtype: DType) -> Values:
     """`value` as an array. It holds objects where the one type that NumPy would choose for them could change some."""
     source = as_array(value)
-    if source is value:
+    if type(value) is np.ndarray:
         return source
     if _is_masked(value, source.ndim):
         raise ValueError("some of its values are masked. Choose what to store for them with .filled()")
@@ -202,7 +202,7 @@ def _has_changed(number: Any, as_float: complex) -> bool:
 def _as_times(source: Values, dtype: DType) -> tuple[Values, Values]:
     kind = source.dtype.kind
     if kind in "OU":
-        items = list(map(_whole_time, source.ravel().tolist()))
+        items = list(map(whole_time, source.ravel().tolist()))
         finest = np.array(items, object).astype(dtype.char)
         if _are_same_seconds(items, finest):
             result, changed = _as_times(finest, dtype)
@@ -218,7 +218,7 @@ def _as_times(source: Values, dtype: DType) -> tuple[Values, Values]:
     return result, changed | _outside(source, np.dtype(np.int64)) if kind == "u" else changed
 
 
-def _whole_time(item: Any) -> Any:
+def whole_time(item: Any) -> Any:
     """NumPy reads pandas' times as Python's, which have no nanoseconds, and lets the longest durations wrap."""
     if getattr(item, "nanosecond", getattr(item, "nanoseconds", 0)) > 0:
         return item.asm8

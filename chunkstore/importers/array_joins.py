@@ -1,9 +1,9 @@
 """Joining the arrays of several files, where their numbers mean the same in each."""
 
-import itertools
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -82,15 +82,16 @@ def _holding_both(one: DType, other: DType) -> DType | None:
 
 def joined_attributes(files: Sequence[ArrayFile], kept: Collection[str], notes: list[str]) -> Attributes:
     """The attributes of all the files. Those that give the kept arrays their meaning must agree."""
-    joined, owners = Attributes(notes), {}
+    joined = Attributes(notes)
+    owners: dict[tuple[str, str], tuple[ArrayFile, object]] = {}
     for file in files:
         for (path, name), value in file.attributes.items():
             first, known = owners.setdefault((path, name), (file, value))
             if known != value and _gives_meaning(path, name, kept):
                 cause = f"{_called(path, name)} is {value!r:.200} in one, and {known!r:.200} in the other"
                 raise cannot_join(file, first, cause)
-            joined.keep(path, name, lambda value=value: value)  # type: ignore[misc]
-    for path, name in (key for key in owners if len(files) > 1 and _gives_meaning(*key, kept)):
+            joined.keep(path, name, partial(file.attributes.get, path, name))
+    for path, name in (key for key in owners if len(files) > 1 and _gives_meaning(key[0], key[1], kept)):
         if lacking := [file.url for file in files if file.attributes.get(path, name) is None]:
             notes.append(
                 f"The {_called(path, name)[4:]} is kept for all rows, but is not in {listed(lacking, 3)}. If it does "
@@ -109,9 +110,9 @@ def _gives_meaning(path: str, name: str, kept: Collection[str]) -> bool:
     return not path or any(is_within(array, path) or is_within(path, array) for array in kept)
 
 
-def check_same_names(files: Sequence[ArrayFile], names: Sequence[Collection[str] | Mapping[str, object]]) -> None:
+def check_same_names(files: Sequence[ArrayFile], names: Sequence[Collection[str]]) -> None:
     """Refuse files that do not all have the same arrays or members."""
-    for file, own in itertools.islice(zip(files, names, strict=True), 1, None):
+    for file, own in zip(files, names, strict=True):
         if differing := sorted(set(own) ^ set(names[0])):
             way_out = "Name those that all have with select, or convert them separately"
             raise cannot_join(file, files[0], f"only one of them has {listed(differing, 6)}", way_out)

@@ -1,23 +1,46 @@
-"""A folder of images, perhaps filed in a folder for each class. Their bytes are stored untouched."""
+"""A folder of images, perhaps filed in a folder for each class. Where they can be, they are stored untouched."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from chunkstore.errors import FormatError
-from chunkstore.importers.base import BATCH_BYTES, FLAG, TEXT, Batch, Part, Request, Source, listed, null_note
+from chunkstore.importers.base import (
+    BATCH_BYTES,
+    FLAG,
+    TEXT,
+    Batch,
+    Part,
+    Request,
+    Source,
+    WrongGuessError,
+    listed,
+    null_note,
+)
 from chunkstore.importers.files import File
+from chunkstore.importers.image_plan import ImagePlan, PageForm, forms_in
 from chunkstore.kinds.field import Field
+from chunkstore.kinds.image_headers import Header, header_of
+from chunkstore.kinds.image_pages import pages_of
+from chunkstore.kinds.image_rows import ImageFit, Loss
 from chunkstore.kinds.images import check_encoded
 from chunkstore.support.arguments import flag
 from chunkstore.support.threads import REMOTE_THREADS, run_all
-from chunkstore.tables.packed import CheckedImage
+from chunkstore.support.warn import warn
 
 _IMAGES_IN_A_PART = 4096
+_SAMPLE = 16
 _UNLABELLED = -1
+_SPLIT = re.compile(
+    r"(?i)([a-z]+[-_ ])?(train(ing|val)?|test(ing)?|val(id|idation)?|eval|dev)[-_ ]?(set|data|images)?\d*"
+)
+_ROLE = re.compile(r"(?i)(jpeg)?(images?|imgs?)|masks?|labels?|annotations?")
 
 
 class _Image(NamedTuple):
@@ -29,26 +52,105 @@ class _Image(NamedTuple):
 def open_source(files: Sequence[File], request: Request, *, skip_damaged: bool = False) -> Source:
     paths = _paths(files)
     folders = _class_folders([file.key for file in files], paths)
-    classes, notes, attrs = sorted(set(folders) - {""}), _notes_on_depth(files), {}
+    classes, attrs = sorted(set(folders) - {""}), {}
+    notes = (_notes_on_depth(files) or _notes_on_names(classes)) if request.wants("label") else []
     labels = {name: label for label, name in enumerate(classes)}
     images = [
         _Image(f, path, labels.get(name, _UNLABELLED)) for f, path, name in zip(files, paths, folders, strict=True)
     ]
     if flag("skip_damaged", skip_damaged):
-        damaged = {image for image, data in _contents(images) if _fault(data)}
+        damaged = {image for image, data in _contents(images) if _is_damaged(data, request)}
         if skipped := [image.path for image in images if image in damaged]:
             notes.append(f"These damaged images are left out, and listed in attrs['skipped']: {listed(skipped)}.")
             images, attrs["skipped"] = [image for image in images if image not in damaged], skipped
     codec = "png" if all(path.lower().endswith(".png") for path in paths) else "jpeg"
-    fields = {"image": Field((None, None, 3), "uint8", compress=codec)}
+    reader = _ImageReader.after_survey(images, codec, request, notes)
+    fields = reader.plan.fields
     if classes:
+        has_gaps = "" in folders
         fields["label"] = Field((), "int64", classes=classes)
-        if "" in folders or "label_valid" in request.fields:
+        if has_gaps or "label_valid" in request.fields:
             fields["label_valid"] = FLAG
-            notes += null_note(["label"] if "" in folders else [])
+            notes += null_note(["label"] if has_gaps else [])
     fields["path"] = TEXT
     runs = [images[at : at + _IMAGES_IN_A_PART] for at in range(0, len(images), _IMAGES_IN_A_PART)]
-    return Source(fields, [Part(partial(_batches, run), len(run)) for run in runs], notes, attrs)
+    parts = [Part(partial(reader.batches, run), None if reader.plan.has_pages else len(run)) for run in runs]
+    return Source(fields, parts, notes, attrs)
+
+
+@dataclass
+class _ImageReader:
+    """Each loss is named once: in the notes if the survey met it, and otherwise by whichever process does."""
+
+    request: Request
+    codec: str
+    forms: set[PageForm]
+    plan: ImagePlan
+    named: set[Loss] = field(default_factory=set)
+
+    @classmethod
+    def after_survey(cls, images: Sequence[_Image], codec: str, request: Request, notes: list[str]) -> "_ImageReader":
+        """Look at some files, with one of each ending among them, or at all if a guess from those has failed."""
+        by_ending = {image.path.rpartition(".")[2].lower(): image for image in images}
+        sample = list(dict.fromkeys([*images[:: -(-len(images) // _SAMPLE) or 1], *list(by_ending.values())[:_SAMPLE]]))
+        forms: set[PageForm] = set()
+        for _, data, header in _headers(images if request.thorough else sample) if request.exact else ():
+            forms |= forms_in(data, header)
+        reader = cls(request, codec, forms, ImagePlan.of(forms, codec, request))
+        for image, data, header in _headers(sample):
+            with suppress(ValueError):
+                notes += reader._new_losses(image, ImageFit(data, header, reader.plan.image, reader.plan.exact))
+        if reader.plan.has_palettes and request.wants("image"):
+            notes.append(
+                "The images have palettes, so they are stored as places in those, such as class numbers, beside the "
+                'component \'palette\'. For their colours, give the Field((None, None, 3), "uint8", compress="png").'
+            )
+        return reader
+
+    def _new_losses(self, image: _Image, fit: ImageFit) -> list[str]:
+        given = self.request.fields.get("image")
+        if not self.request.wants("image") or (given and given != self.plan.image):
+            return []
+        new = [loss for loss in self.plan.losses(fit) if loss not in self.named]
+        self.named.update(new)
+        return [loss.told_of(f"The image {image.path!r}, and perhaps others,", not self.plan.exact) for loss in new]
+
+    def _rows(self, image: _Image, data: bytes) -> Iterator[dict[str, Any]]:
+        plan, url = self.plan, image.file.url
+        try:
+            fit = ImageFit.of(data, plan.image, plan.exact)
+            forms = self.forms | forms_in(data, fit.header) if plan.exact else self.forms
+            if forms != self.forms and ImagePlan.of(forms, self.codec, self.request) != plan:
+                raise WrongGuessError(url)
+            if not plan.image.handler.is_media:
+                sizes = [page.nbytes for page in fit.header.pages]
+                self.request.limits.check_row(sum(sizes) if fit.is_stack else max(sizes), url, "Leave the file out")
+            for row in plan.rows(fit):
+                yield row | {"label": image.label, "path": image.path}
+            for note in self._new_losses(image, fit):
+                warn(note)
+        except FormatError:
+            raise
+        except ValueError as error:
+            way_out = " Pass skip_damaged=True to leave out such files." if _is_damaged(data, self.request) else ""
+            raise FormatError(f"Cannot read {url}: {error}.{way_out}") from None
+
+    def batches(self, images: Sequence[_Image]) -> Iterator[Batch]:
+        rows, size = [], 0
+        for row in (row for image, data in _contents(images) for row in self._rows(image, data)):
+            rows.append(row)
+            size += len(row["image"]) if isinstance(row["image"], bytes) else row["image"].nbytes
+            if size >= BATCH_BYTES:
+                yield _batch_of(rows)
+                rows, size = [], 0
+        if rows:
+            yield _batch_of(rows)
+
+
+def _batch_of(rows: list[dict[str, Any]]) -> Batch:
+    columns = {name: [row[name] for row in rows] for name in rows[0]}
+    labels, pages = (np.array(columns[name], np.int64) for name in ("label", "page"))
+    return {**columns, "label": labels.clip(0), "label_valid": labels != _UNLABELLED, "page": pages}
 
 
 def _paths(files: Sequence[File]) -> list[str]:
@@ -82,6 +184,18 @@ def _notes_on_depth(files: Sequence[File]) -> list[str]:
     ]
 
 
+def _notes_on_names(classes: Sequence[str]) -> list[str]:
+    """One such name among many may well be a class, as "train" is."""
+    for pattern, meaning in ((_SPLIT, "the splits of a dataset"), (_ROLE, "the parts of each sample")):
+        found = list(filter(pattern.fullmatch, classes))
+        if len(found) > 1 or (found and len(classes) == 1):
+            return [
+                f"The folders {listed(found, 5)} are taken as classes, but look like {meaning}. If they are, convert "
+                "each folder by itself."
+            ]
+    return []
+
+
 def _contents(images: Sequence[_Image]) -> Iterator[tuple[_Image, bytes]]:
     """Remote files are fetched many at once: as many as their sizes so far allow."""
     at, count = 0, 1
@@ -93,27 +207,24 @@ def _contents(images: Sequence[_Image]) -> Iterator[tuple[_Image, bytes]]:
         yield from zip(group, contents, strict=True)
 
 
-def _fault(data: bytes) -> ValueError | None:
+def _headers(images: Sequence[_Image]) -> Iterator[tuple[_Image, bytes, Header]]:
+    """Of those that have one. The others are named when they are converted."""
+    for image, data in _contents(images):
+        with suppress(ValueError):
+            yield image, data, header_of(data)
+
+
+def _is_damaged(data: bytes, request: Request) -> bool:
+    """Whether the file cannot be read, in all its pages and its own type where those are wanted."""
+    given = request.fields.get("image")
     try:
-        check_encoded(data)
-    except ValueError as error:
-        return error
-    return None
-
-
-def _batches(images: Sequence[_Image]) -> Iterator[Batch]:
-    start, contents, size = 0, [], 0
-    for stop, (image, data) in enumerate(_contents(images), 1):
-        if fault := _fault(data):
-            raise FormatError(f"Cannot read {image.file.url}: {fault}. Pass skip_damaged=True to leave out such files.")
-        contents.append(CheckedImage(data))
-        size += len(data)
-        if size >= BATCH_BYTES or stop == len(images):
-            labels = np.array([image.label for image in images[start:stop]], np.int64)
-            yield {
-                "image": contents,
-                "label": labels.clip(0),
-                "label_valid": labels != _UNLABELLED,
-                "path": [image.path for image in images[start:stop]],
-            }
-            start, contents, size = stop, [], 0
+        header = header_of(data)
+        is_deep = not header.pages[0].is_plain and (request.exact or (given and given.dtype != np.uint8))
+        if is_deep or (request.exact and len(header.pages) > 1):
+            for _ in pages_of(data, header):
+                pass
+        else:
+            check_encoded(data)
+    except ValueError:
+        return True
+    return request.exact and header.lacks_pages

@@ -13,12 +13,10 @@ from chunkstore.kinds import images
 from chunkstore.kinds.base import Packed
 from chunkstore.kinds.encoded import BYTES_LIKE, MediaKind, is_raw, listed, packed_bytes
 from chunkstore.kinds.field import Field
+from chunkstore.kinds.image_rows import CheckedImage as CheckedImage
+from chunkstore.kinds.image_rows import FittedImage, file_as_row
 from chunkstore.kinds.numbers import checked_row, fits, wrong_shape
 from chunkstore.support.threads import run_all, usable_cores
-
-
-class CheckedImage(bytes):
-    """An encoded image that has passed `check_encoded`, for a component of any height and width."""
 
 
 class ImageKind(MediaKind):
@@ -37,16 +35,18 @@ class ImageKind(MediaKind):
 
     def pack(self, name: str, field: Field, column: Any, numbers: Sequence[int]) -> Packed:
         blank = np.zeros(field.least_shape, np.uint8)
-        items = [row.tobytes() or blank for row in column] if is_raw(column) else listed(column)
+        items = [FittedImage(row.tobytes()) or blank for row in column] if is_raw(column) else listed(column)
         tasks = [partial(self.encode, name, field, item, row) for item, row in zip(items, numbers, strict=True)]
         is_slow = len(items) > 8 and not isinstance(items[0], BYTES_LIKE)
         return packed_bytes(run_all(tasks, usable_cores() if is_slow else 1))
 
     def encode(self, name: str, field: Field, value: Any, row: int) -> bytes:
-        if isinstance(value, CheckedImage):
+        if isinstance(value, CheckedImage) and field.shape[:2] == (None, None):
             return value
-        data = bytes(value) if isinstance(value, BYTES_LIKE) else checked_row(name, field, value, row)
+        data = value if isinstance(value, BYTES_LIKE) else checked_row(name, field, value, row)
         try:
+            if isinstance(data, BYTES_LIKE) and not isinstance(data, FittedImage):
+                data = file_as_row(bytes(data), field, name)
             if not isinstance(data, bytes):
                 pixels = data.reshape(*data.shape[:2], math.prod(data.shape[2:]))
                 return images.encode(pixels, field.compress, field.compresslevel) if data.size else b""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.arrays.dtypes import as_array, cast_exactly
+from chunkstore.arrays.dtypes import as_array, cast_exactly, whole_time
 from chunkstore.arrays.types import Allocate, DType, Values
 from chunkstore.columns.batches import Column
 from chunkstore.columns.ragged import Ragged
@@ -14,6 +14,7 @@ from chunkstore.columns.sparse import Sparse
 from chunkstore.kinds import images
 from chunkstore.kinds.base import Kind
 from chunkstore.kinds.field import Field
+from chunkstore.kinds.image_rows import file_as_row, picture_as_pixels
 
 
 class ArrayKind(Kind):
@@ -69,7 +70,7 @@ def cast_values(name: str, field: Field, value: Any, where: str = "", dtype: DTy
 def checked_row(name: str, field: Field, value: Any, row: int) -> Values:
     """One row as an array of the field's type and shape."""
     if type(value) is not np.ndarray:
-        value = Sparse.of(value).to_dense() if is_sparse(value) else picture_as_row(value, field)
+        value = Sparse.of(value).to_dense() if is_sparse(value) else _image_as_row(name, field, value, row)
     array = cast_values(name, field, value, f"row {row} of ")
     if array.shape == (0,) and len(field.shape) > 1 and field.shape[0] is None:
         return array.reshape(field.least_shape)
@@ -78,11 +79,15 @@ def checked_row(name: str, field: Field, value: Any, row: int) -> Values:
     return array
 
 
-def picture_as_row(value: Any, field: Field) -> Any:
-    """A Pillow image as pixels with the field's channels, if it has any. Anything else is left as it is."""
-    if images.is_picture(value) and field.dtype == np.uint8 and field.shape[2:] in ((1,), (3,), (4,), (None,)):
-        return images.pixels_of(value, field.shape[2])
-    return value
+def _image_as_row(name: str, field: Field, value: Any, row: int) -> Any:
+    """A Pillow image or the bytes of an image file as pixels that suit the Field. Anything else is left as it is."""
+    try:
+        if images.is_picture(value):
+            return picture_as_pixels(value, field, name)
+        is_file = isinstance(value, bytes) and len(field.shape) > 1 and not field.handler.is_media
+        return file_as_row(value, field, name) if is_file else value
+    except ValueError as error:
+        raise ValueError(f"Cannot store row {row} of {name!r}: {error}.") from None
 
 
 def fits(field: Field, shape: Sequence[int | None]) -> bool:
@@ -103,9 +108,10 @@ def wrong_shape(name: str, field: Field, shape: Sequence[int | None], row: int) 
 def row_as_array(row: Any, field: Field | None = None) -> Values | None:
     """One row as an array of numbers or times, or None if it is no such thing."""
     if isinstance(row, datetime.date | datetime.timedelta):
-        row = np.datetime64(row) if isinstance(row, datetime.date) else np.timedelta64(row)
+        row = whole_time(row)
+        row = np.datetime64(row) if isinstance(row, datetime.date | np.datetime64) else np.timedelta64(row)
     try:
-        array = as_array(picture_as_row(row, field) if field else row)
+        array = as_array(picture_as_pixels(row, field, None) if field and images.is_picture(row) else row)
         if isinstance(row, list | tuple) and array.dtype == float and (array >= 2**63).any():
             exact = np.array(row, object)  # NumPy rounds integers that only uint64 can hold
             array = exact.astype(np.uint64) if all(isinstance(n, int) for n in exact.flat) else array
