@@ -174,8 +174,8 @@ CASES = (
     Case("npy", "a.npy", 350_000, make_npy, "NumPy", with_numpy, 1.5, is_repeated=True),
     Case("Image folder", "photos", 30_000, make_images, "a copy", with_copy, 2),
     Case("Avro", "a.avro", 200_000, make_avro, "fastavro", with_fastavro, 1.3),
-    Case("CSV", "a.csv", 500_000, make_csv, "pyarrow", with_csv, None),
-    Case("JSON Lines", "a.jsonl", 100_000, make_jsonl, "pyarrow", with_json, None),
+    Case("CSV", "a.csv", 500_000, make_csv, "pyarrow", with_csv, 3),
+    Case("JSON Lines", "a.jsonl", 100_000, make_jsonl, "pyarrow", with_json, 3),
 )
 
 

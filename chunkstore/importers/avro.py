@@ -2,68 +2,122 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from typing import Any
 
 from chunkstore.errors import FormatError
-from chunkstore.importers.arrow_arrays import number_dtype, pa
+from chunkstore.importers.arrow_arrays import pa
 from chunkstore.importers.arrow_layout import Layout, traits_of
 from chunkstore.importers.avro_floats import FloatRuns
+from chunkstore.importers.avro_types import ArrowTypes, columns_in, only_branch, suits_json, times_in
 from chunkstore.importers.base import BATCH_BYTES, Part, Request, Source, listed
+from chunkstore.importers.declared_text import joined, with_meanings
 from chunkstore.importers.files import File, blamed_on
-from chunkstore.importers.objects import AS_JSON, AS_STR, Records, json_members_note, members_of
+from chunkstore.importers.objects import AS_JSON, Records, json_members_note, members_of, schema_of
 from chunkstore.importers.recordio import AvroFile
+from chunkstore.importers.recordio.avro_logical import exact_name
+from chunkstore.importers.recordio.avro_schemas import AvroType, rewritten
+from chunkstore.importers.table_files import of_table_files
 
 _ENCODED_BYTES = BATCH_BYTES // 4  # of a batch, in which a number of one byte may take eight
-_PRIMITIVES = {
-    "null": pa.null(),
-    "boolean": pa.bool_(),
-    "int": pa.int32(),
-    "long": pa.int64(),
-    "float": pa.float32(),
-    "double": pa.float64(),
-    "bytes": pa.binary(),
-    "string": pa.string(),
-}
-_LOGICAL = {
-    ("int", "date"): pa.date32(),
-    ("int", "time-millis"): pa.time32("ms"),
-    ("long", "time-micros"): pa.time64("us"),
-    ("fixed", "duration"): pa.duration("ms"),
-    ("string", "uuid"): AS_STR,
-} | {
-    ("long", f"{local}timestamp-{name}"): pa.timestamp(unit)
-    for local in ("", "local-")
-    for name, unit in (("millis", "ms"), ("micros", "us"), ("nanos", "ns"))
-}
+_UNITS = ("ms", "us", "ns")
 
 
+@of_table_files
 def open_source(files: Sequence[File], request: Request, *, reader_schema: Any = None) -> Source:
-    kinds = []
+    first, classes = None, []
     for file in files:
         with file.open(1 << 16) as stream:
-            kinds.append(_arrow_type(AvroFile(stream, file.url, reader_schema).schema, {}, ""))
-        if kinds[-1] != kinds[0]:
+            header = _Header.of(AvroFile(stream, file.url, reader_schema, request.limits), file.url, request)
+        first = first or header
+        if header.kind != first.kind or header.times != first.times:
             raise FormatError(f"{file.url} and {files[0].url} differ in schema. Pass a reader_schema that fits both.")
-    is_record = pa.types.is_struct(kinds[0])
-    kind = kinds[0] if is_record else pa.struct([("data", kinds[0])])
-    readers = [partial(_arrow_batches, file, reader_schema, kind, is_record) for file in files]
+        classes.append((file.url, header.classes))
+    assert first
+    kind, meanings = first.kind, joined(classes)
+    readers = [partial(_arrow_batches, file, reader_schema, kind, meanings, request) for file in files]
     with closing(batch for read in readers for batch in read()) as batches:
         traits = traits_of(batches if request.thorough else islice(batches, 1))
-    layout = Layout(pa.schema(kind), traits, request)
+    layout = Layout(
+        with_meanings(pa.RecordBatch.from_pylist([], schema_of(kind, request)), meanings).schema, traits, request
+    )
     parts = [Part(partial(layout.converted, read)) for read in readers]
-    notes = json_members_note(kind, request) + layout.notes
-    if durations := [name for name, member in members_of(kind) if member == pa.duration("ms") and request.wants(name)]:
-        notes.append(f"In the durations of {listed(durations)}, a month is counted as 30 days, as fastavro does.")
-    return Source(layout.fields, parts, notes)
+    return Source(layout.fields, parts, [*json_members_note(kind, request), *layout.notes, *first.notes(request)])
 
 
-def _arrow_batches(file: File, reader_schema: Any, kind: Any, is_record: bool) -> Iterator[Any]:
+@dataclass(frozen=True)
+class _Header:
+    """What a file's schema says of its columns."""
+
+    columns: dict[str, AvroType]
+    kind: Any
+    times: set[tuple[str, Any]]
+    classes: dict[str, list[str]]
+
+    @classmethod
+    def of(cls, avro: AvroFile, url: str, request: Request) -> "_Header":
+        columns, types = columns_in(avro.type), ArrowTypes(request.exact)
+        kind = pa.struct((name, types.of_column(column)) for name, column in columns.items())
+        names = columns if request.exact else (name for name, _ in members_of(kind))
+        wanted = islice(filter(request.wants, names), request.limits.max_columns + 1)
+        request.limits.check_columns(len(list(wanted)), url)
+        times = set(times_in(avro.type))
+        if avro.type is not avro.writer_type:
+            _check_units(set(times_in(avro.writer_type)), times, url)
+        enums = {name: only_branch(column) for name, column in columns.items() if name not in request.fields}
+        classes = {name: enum.schema["symbols"] for name, enum in enums.items() if enum.base == "enum"}
+        return cls(columns, kind, {pair for pair in times if pair[1] is not None}, classes if request.exact else {})
+
+    def notes(self, request: Request) -> Iterator[str]:
+        wanted = {name: member for name, member in members_of(self.kind) if request.wants(name)}
+        if durations := [name for name, member in wanted.items() if member == pa.duration("ms")]:
+            yield (
+                f"In the durations of {listed(durations)}, a month is counted as 30 days, as fastavro does. "
+                "To keep months, days and milliseconds apart, pass exact=True."
+            )
+        as_json = [name for name in self.columns if request.exact and wanted.get(name) == AS_JSON]
+        if lossy := [name for name in as_json if not suits_json(self.columns[name])]:
+            yield (
+                f"The values of {listed(lossy)} mix types or hold themselves, so they are JSON, in which bytes are "
+                "base64, and times and decimals are text."
+            )
+
+
+def _check_units(written: set[tuple[str, Any]], wanted: set[tuple[str, Any]], url: str) -> None:
+    """Avro resolves only the numbers, whatever they count. A time may take a finer unit, and a number any."""
+    choices: dict[str, list[Any]] = {}
+    for path, time in wanted:
+        choices.setdefault(path, []).append(time)
+    for path, time in written:
+        if time is not None and path in choices and not any(_holds(choice, time) for choice in choices[path]):
+            raise FormatError(
+                f"{path!r} is a {time} in {url}, which its type in reader_schema cannot hold. "
+                "Give it the file's logical type there, or the same with a finer unit."
+            )
+
+
+def _holds(wanted: Any, written: Any) -> bool:
+    """`wanted` is None for a plain number, which is what fastavro leaves nanoseconds as."""
+    if wanted is None:
+        return getattr(written, "unit", None) == "ns"
+    if pa.types.is_date(wanted) or pa.types.is_date(written) or pa.types.is_time(wanted) != pa.types.is_time(written):
+        return bool(wanted == written)
+    return _UNITS.index(wanted.unit) >= _UNITS.index(written.unit)
+
+
+def _arrow_batches(
+    file: File, reader_schema: Any, kind: Any, meanings: dict[str, Any], request: Request
+) -> Iterator[Any]:
     """Batches start small and double, so that the first one, which is read twice, costs little."""
     with file.open() as stream, blamed_on(file, "Avro", pa.ArrowException, OverflowError):
-        avro = AvroFile(stream, file.url, reader_schema)
-        runs = FloatRuns(avro.schema if is_record and reader_schema is None else None, kind)
+        avro = AvroFile(stream, file.url, reader_schema, request.limits)
+        is_record = columns_in(avro.type).get("data") is not avro.type
+        if request.exact:
+            avro.read_as(rewritten(avro.writer_schema, exact_name, defaults=False))
+        is_flat = is_record and reader_schema is None and avro.type.base == "record" and "fields" in avro.schema
+        runs = FloatRuns(avro.writer_schema if is_flat else None, kind)
         if runs.joined_schema:
             avro.read_as(runs.joined_schema)
         held, width = Records(runs.joined_kind), len(list(members_of(kind)))
@@ -73,47 +127,7 @@ def _arrow_batches(file: File, reader_schema: Any, kind: Any, is_record: bool) -
             values += width * len(records)  # which count too, since a null or a default may take no bytes
             records.clear()  # so that the next ones reuse their memory while it is in the processor's cache
             if values and max(values, avro.bytes_decoded - start) >= limit:
-                yield runs.batch(held.take())
+                yield with_meanings(runs.batch(held.take()), meanings)
                 values, start, limit = 0, avro.bytes_decoded, min(2 * limit, _ENCODED_BYTES)
         if values:
-            yield runs.batch(held.take())
-
-
-def _arrow_type(schema: Any, named: dict[str, Any], namespace: str) -> Any:
-    """`named` holds the types defined so far, by full name."""
-    if isinstance(schema, str):
-        return _PRIMITIVES[schema] if schema in _PRIMITIVES else named.get(f"{namespace}.{schema}", named.get(schema))
-    if isinstance(schema, list):
-        return _union_type([_arrow_type(choice, named, namespace) for choice in schema])
-    base = schema["type"]
-    if base in ("array", "map"):
-        item = _arrow_type(schema["items" if base == "array" else "values"], named, namespace)
-        return pa.list_(item) if base == "array" and number_dtype(item) is not None else AS_JSON
-    if base not in ("record", "error", "enum", "fixed"):
-        return _logical_type(schema, _arrow_type(base, named, namespace))
-    own_space, _, name = schema["name"].rpartition(".")
-    namespace = own_space or schema.get("namespace", namespace) or ""
-    name = f"{namespace}.{name}".lstrip(".")
-    named[name] = AS_JSON  # what a record that holds itself finds
-    if base in ("enum", "fixed"):
-        named[name] = _logical_type(schema, pa.string() if base == "enum" else pa.binary())
-    elif schema["fields"]:
-        named[name] = pa.struct([(f["name"], _arrow_type(f["type"], named, namespace)) for f in schema["fields"]])
-    return named[name]
-
-
-def _logical_type(schema: dict[str, Any], otherwise: Any) -> Any:
-    base, logical = str(schema["type"]), schema.get("logicalType", "")
-    if logical == "decimal" and base in ("bytes", "fixed"):
-        digits, scale = schema["precision"], schema.get("scale", 0)
-        return AS_STR if digits > 76 else (pa.decimal128 if digits <= 38 else pa.decimal256)(digits, scale)
-    return _LOGICAL.get((base, logical), otherwise)
-
-
-def _union_type(choices: list[Any]) -> Any:
-    choices = [choice for choice in choices if choice != pa.null()] or [pa.null()]
-    if len(choices) == 1:
-        return choices[0]
-    if set(choices) == {pa.int32(), pa.int64()}:
-        return pa.int64()
-    return pa.float64() if set(choices) <= {pa.int32(), pa.float32(), pa.float64()} else AS_JSON
+            yield with_meanings(runs.batch(held.take()), meanings)

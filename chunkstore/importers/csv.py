@@ -1,68 +1,38 @@
 """CSV and TSV as people and spreadsheets save them. A first pass over every cell settles each column's type."""
 
-import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from chunkstore.errors import FormatError
 from chunkstore.importers.arrow_arrays import pa
 from chunkstore.importers.arrow_layout import Layout, Trait
 from chunkstore.importers.base import Part, Request, Source, distinct_names, listed
-from chunkstore.importers.csv_cells import Oddities, read_cells
-from chunkstore.importers.csv_dialect import Dialect, find_dialect
+from chunkstore.importers.combining import Combining, way_out
+from chunkstore.importers.csv_cells import Cells
+from chunkstore.importers.csv_choices import is_wanted_as_text, reading_for, text_notes
+from chunkstore.importers.csv_dialect import EmptyFileError, find_dialect, sample_lines
+from chunkstore.importers.csv_table import CsvTable, scan
 from chunkstore.importers.csv_types import (
+    AS_TEXT,
     COMMA,
     DAY_FIRST,
     MISSING,
     MONTH_FIRST,
     NOTATIONS,
     POINT,
-    ZONED,
     Evidence,
     Notation,
-    Reading,
 )
 from chunkstore.importers.files import File
+from chunkstore.importers.table_files import of_table_files
 from chunkstore.importers.text import TextFile
-from chunkstore.kinds.field import Field
 from chunkstore.support.arguments import flag, whole_number
-from chunkstore.support.threads import run_all, usable_cores
 
-_AS_TEXT = Reading(None, pa.string())
-_ROWS_FOR_THREADS = 2000
+_COLUMNS_OF_A_SHEET = 16_384
 
 
-@dataclass(frozen=True)
-class _Table:
-    text: TextFile
-    dialect: Dialect
-    names: list[str]
-    footer: int
-    missing: Sequence[str]
-    trim: bool
-
-    def columns(self, oddities: Oddities) -> Iterator[dict[str, Any]]:
-        for cells in read_cells(self.text, self.dialect, self.footer, oddities):
-            yield dict(zip(self.names, cells, strict=True))
-
-    def batches(self, readings: dict[str, Reading]) -> Iterator[Any]:
-        for columns in self.columns(Oddities()):
-            absent = pa.nulls(len(columns[self.names[0]]), pa.string())
-            cells = [columns.get(name, absent) for name in readings]
-            reads = [
-                partial(how.read, one, self.missing, self.trim)
-                for how, one in zip(readings.values(), cells, strict=True)
-            ]
-            yield pa.RecordBatch.from_arrays(_side_by_side(reads, len(absent)), names=list(readings))
-
-
-def _side_by_side(tasks: Sequence[Callable[[], Any]], rows: int) -> list[Any]:
-    """Run a task for each column. Arrow's kernels release the GIL, which pays where columns are long."""
-    return run_all(tasks, min(usable_cores(), 8) if rows >= _ROWS_FOR_THREADS else 1)
-
-
+@of_table_files
 def open_source(
     files: Sequence[File],
     request: Request,
@@ -76,6 +46,8 @@ def open_source(
     missing: Sequence[str] = MISSING,
     dayfirst: bool | None = None,
     trim: bool | None = None,
+    combine: str | None = None,
+    apart: str | Sequence[str] = (),
 ) -> Source:
     delimiter = "\t" if delimiter == r"\t" else delimiter
     if delimiter is not None and not (isinstance(delimiter, str) and len(delimiter) == 1 and delimiter not in '"\r\n'):
@@ -88,123 +60,101 @@ def open_source(
     )
     header = None if header is None else whole_number("header", int(header) if isinstance(header, bool) else header)
     missing = list(map(str, missing if isinstance(missing, list | tuple | set) else [missing]))
+    footer, combining = whole_number("footer", footer), Combining.of(combine, apart)
+    check_width = partial(_check_width, request, combining)
     notes: list[str] = []
-    tables = []
-    for file in files:
+    tables: dict[int, CsvTable] = {}
+    for number, file in enumerate(files):
         text = TextFile.examine(file, encoding, request.thorough, notes)
-        dialect = find_dialect(text, delimiter, quotes, header, notes)
+        lines = sample_lines(text, header, request.limits, partial(check_width, file.url))
+        try:
+            dialect = find_dialect(text, lines, delimiter, quotes, header, notes)
+        except EmptyFileError:
+            if not tables and number == len(files) - 1:
+                raise
+            continue
+        check_width(file.url, _width(dialect.names))
         names = distinct_names(dialect.names, notes)
-        tables.append(_Table(text, dialect, names, whole_number("footer", footer), missing, trim or dialect.spaced))
+        first = next(iter(tables.values()), None)
+        combined = _combined(combining, names, dialect.names, first, file) if combining else None
+        places = tuple(at for at, name in enumerate(names) if not at or combined or request.wants(name))
+        cells = Cells(text, dialect, footer, request.limits, places)
+        tables[number] = CsvTable(cells, names, missing, trim or dialect.spaced, combined)
+    if empty := [file.key for number, file in enumerate(files) if number not in tables]:
+        notes.append(f"Some files are empty, and give no rows: {listed(empty, 5)}.")
     ruled_out = (
         {".": COMMA, ",": POINT}.get(decimal or ""),
         None if dayfirst is None else (DAY_FIRST, MONTH_FIRST)[dayfirst],
     )
     notations = [notation for notation in NOTATIONS if notation not in ruled_out]
-    evidence = {name: Evidence(notations) for table in tables for name in table.names if request.wants(name)}
-    counts = [_scan(table, evidence, notes) for table in tables]
-    named = {name for table in tables for name in table.dialect.names}
-    evidence = {name: seen for name, seen in evidence.items() if seen.values or name in named or header == 0}
+    source = _source(list(tables.values()), notations, request, header == 0, trim is None, notes)
+    parts = dict(zip(tables, source.parts, strict=True))
+    return replace(source, parts=[parts.get(number, Part(partial(iter, ()), 0)) for number in range(len(files))])
 
-    rows, readings = sum(counts), {}
+
+def _source(
+    tables: list[CsvTable],
+    notations: list[Notation],
+    request: Request,
+    keep_unnamed: bool,
+    mind_spaces: bool,
+    notes: list[str],
+) -> Source:
+    whole, members = tables[0].combined or ("", [])
+    names = [name for table in tables for name in table.names]
+    if members:
+        within = set(members)
+        names = [*(name for name in names if name not in within), whole]
+    evidence = {name: Evidence(notations) for name in dict.fromkeys(names) if request.wants(name)}
+    named = {name for table in tables for name in table.cells.dialect.names} | {whole}
+    request.limits.check_columns(len(evidence.keys() & named), "The table")
+    scans = [scan(table, evidence, notes) for table in tables]
+    evidence = {name: seen for name, seen in evidence.items() if seen.values or name in named or keep_unnamed}
+
+    rows, readings = sum(count for count, _ in scans), {}
+    gaps = {name for name, seen in evidence.items() if seen.values < rows * (len(members) if name == whole else 1)}
     for name, seen in evidence.items():
-        if not _is_wanted_as_text(request.fields.get(name), seen):
-            readings[name] = _reading(name, evidence, rows, tables[0], notes)
-        if readings.setdefault(name, _AS_TEXT) == _AS_TEXT:
-            notes += _text_notes(name, seen, name in request.fields, trim is None and not tables[0].trim)
-    schema = pa.schema([(name, reading.type) for name, reading in readings.items()])
-    traits = {((name,), Trait.NULL_ROWS) for name, seen in evidence.items() if seen.values < rows}
-    layout = Layout(schema, traits, request)
-    readers = [partial(layout.converted, partial(table.batches, readings)) for table in tables]
-    return Source(layout.fields, list(map(Part, readers, counts)), notes + layout.notes)
+        if not is_wanted_as_text(request.fields.get(name), seen):
+            as_floats = name in gaps and (name == whole or not request.exact)
+            readings[name] = reading_for(name, evidence, as_floats, tables[0], request, notes)
+        if readings.setdefault(name, AS_TEXT) == AS_TEXT:
+            if name == whole:
+                raise _not_numbers(whole, members, seen)
+            notes += text_notes(name, seen, name in request.fields, mind_spaces and not tables[0].trim)
+    types = {name: pa.list_(how.type, len(members)) if name == whole else how.type for name, how in readings.items()}
+    traits = {((name,), Trait.NULL_ITEMS if name == whole else Trait.NULL_ROWS) for name in gaps}
+    layout = Layout(pa.schema(types), traits, request)
+    parts = [Part(partial(layout.converted, partial(table.batches, readings)), count) for count, table in scans]
+    attrs = {whole: {"columns": members}} if whole in readings else {}
+    return Source(layout.fields, parts, notes + layout.notes, component_attrs=attrs)
 
 
-def _scan(table: _Table, evidence: dict[str, Evidence], notes: list[str]) -> int:
-    """Add the table's cells to `evidence`, and return its number of rows."""
-    oddities, rows, last, url = Oddities(), 0, "", table.text.file.url
-    for columns in table.columns(oddities):
-        first, names = columns[table.names[0]], columns.keys() & evidence.keys()
-        _side_by_side([partial(evidence[name].add, columns[name], table.missing, rows) for name in names], len(first))
-        rows, last = rows + len(first), first[-1].as_py()
-    if oddities.short_lines:
-        notes.append(
-            f"Some lines of {url} have fewer cells than the header, such as {listed(oddities.short_lines)}. "
-            "Their last values are taken as missing; for notes below the table, pass footer, their number."
-        )
-    if oddities.empty_rows:
-        notes.append(f"{url} has rows whose cells are all empty ({oddities.empty_rows}), which are left out.")
-    if len(table.names) > 1 and re.fullmatch(r"\s*((grand )?totals?|sum)\W*", last, re.IGNORECASE):
-        notes.append(f"The last row of {url} starts with {last!r}, and is kept. To leave it out, pass footer=1.")
-    if absent := [name for name in evidence if name not in table.names]:
-        notes.append(f"{url} lacks the columns {listed(absent)} of the other files, so they are missing in its rows.")
-    return rows
+def _width(header: list[str]) -> int:
+    """A spreadsheet may save all its empty columns too."""
+    return len(header) if len(header) > _COLUMNS_OF_A_SHEET or not any(header) else len(header) - header.count("")
 
 
-def _is_wanted_as_text(given: Field | None, seen: Evidence) -> bool:
-    """With classes, whole numbers are places in the list, unless the classes are called by numbers themselves."""
-    if given is None or not given.classes:
-        return given is not None and given.kind in ("str", "bytes")
-    return not seen.is_plain or any(name.lstrip("-").isdecimal() for name in given.classes)
+def _check_width(request: Request, combining: Combining | None, url: str, count: int) -> None:
+    if not (request.select or combining):
+        request.limits.check_columns(count, url, way_out("one array"))
 
 
-def _reading(name: str, evidence: dict[str, Evidence], rows: int, table: _Table, notes: list[str]) -> Reading:
-    seen = evidence[name]
-    if not seen.values:
-        return Reading(POINT, pa.float64())
-    if not seen.fits:
-        return _AS_TEXT
-    notation: Notation = next(iter(seen.fits))
-    if notation == DAY_FIRST and MONTH_FIRST in seen.fits:
-        told = _told_apart(evidence, DAY_FIRST, MONTH_FIRST)
-        if told is None:
-            notes.append(
-                f"The dates of {name!r} may start with the day or the month, so they stay text. Pass dayfirst."
-            )
-            return _AS_TEXT
-        notation = told
-    if notation == POINT and COMMA in seen.fits and seen.fits[POINT][0] != seen.fits[COMMA][0]:
-        notation = _told_apart(evidence, POINT, COMMA) or _usual_mark(name, seen, table, notes)
-    if notation == COMMA and table.dialect.delimiter == "," and POINT in seen.allowed:
-        notes.append(f"The numbers of {name!r} are read as having decimal commas. If they have not, pass decimal='.'.")
-    if notation == ZONED and seen.has_offsets:
-        notes.append(f"The times of {name!r} are stored in UTC, without their offsets.")
-    kind = seen.fits[notation][0]
-    if kind == pa.float64() and seen.has_long_integers:
-        notes.append(f"No number type holds all of {name!r} exactly, so it stays text.")
-        return _AS_TEXT
-    has_gaps = pa.types.is_integer(kind) and seen.values < rows
-    return Reading(notation, pa.float64() if has_gaps and not seen.has_long_integers else kind)
+def _combined(
+    combining: Combining, names: list[str], header: list[str], first: CsvTable | None, file: File
+) -> tuple[str, list[str]]:
+    """A column with no name in a header that has some is an index or a stray, and stays apart."""
+    if unknown := combining.apart - set(names):
+        raise ValueError(f"apart names {listed(sorted(unknown))}, but {file.url} has {listed(names, 10)}.")
+    has_names = any(header)
+    members = [k for k, own in zip(names, header, strict=True) if k not in combining.apart and (own or not has_names)]
+    if not members or combining.name in set(names) - set(members):
+        raise ValueError(f"combine needs a free name, and a column of {file.url} that is not apart.")
+    if first and first.combined and set(first.combined[1]) != set(members):
+        raise FormatError(f"{file.url} and {first.url} differ in the columns to combine. Convert them separately.")
+    return first.combined if first and first.combined else (combining.name, members)
 
 
-def _told_apart(evidence: dict[str, Evidence], one: Notation, other: Notation) -> Notation | None:
-    """Which of two notations the columns that fit only one of them use, if they agree."""
-    used = {one in seen.fits for seen in evidence.values() if (one in seen.fits) != (other in seen.fits)}
-    return None if len(used) != 1 else one if used.pop() else other
-
-
-def _usual_mark(name: str, seen: Evidence, table: _Table, notes: list[str]) -> Notation:
-    """For a column such as 1,234 or 1.234, where nothing else in the file shows the decimal mark."""
-    has_commas, delimiter = seen.fits[COMMA][0] == pa.float64(), table.dialect.delimiter
-    if has_commas and delimiter != ",":
-        raise FormatError(
-            f"The numbers of {name!r} in {table.text.file.url} are written like 1,234, where the comma may mark "
-            "decimals or thousands. Pass decimal=',' for the first, or decimal='.' for the second."
-        )
-    if has_commas or delimiter == ";":
-        example, meaning = ("1,234", "thousands") if has_commas else ("1.234", "decimals")
-        notes.append(
-            f"In {name!r}, the mark in numbers like {example} is read as one of {meaning}. If not, pass decimal=','."
-        )
-    return POINT
-
-
-def _text_notes(name: str, seen: Evidence, is_given: bool, mind_spaces: bool) -> Iterator[str]:
-    looks_like_numbers = seen.numbers * 2 >= seen.values or seen.numbers + seen.near_numbers == seen.values
-    if seen.first_text and looks_like_numbers and not is_given:
-        row, cell = seen.first_text
-        yield f"{name!r} looks like numbers, but stays text since row {row} (counting from 0) holds {cell[:40]!r}."
-    if seen.values and seen.numbers == seen.values and not (seen.fits or seen.has_codes or is_given):
-        yield f"{name!r} holds numbers, but stays text since their decimal marks differ, or are not the one given."
-    if marks := sorted(seen.marks_of_missing - {""}):
-        yield f"In the text of {name!r}, {listed(marks)} is taken as missing. To keep it, pass missing=['']."
-    if seen.padded and mind_spaces:
-        yield f"Some text in {name!r} has spaces around it, as in {seen.padded[-40:]!r}. To cut them, pass trim=True."
+def _not_numbers(name: str, members: list[str], seen: Evidence) -> FormatError:
+    place, cell = seen.first_text or (0, "")
+    found = f": {members[place % len(members)]!r} holds {cell[:40]!r}" if cell else ""
+    return FormatError(f"No one type of number holds all columns of {name!r}{found}. Name such columns in apart.")

@@ -4,16 +4,22 @@ import csv
 import io
 import re
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
 from chunkstore.errors import FormatError
 from chunkstore.importers.base import listed
+from chunkstore.importers.csv_lines import Lines, cells_of_any_length
+from chunkstore.importers.limits import Limits
 from chunkstore.importers.text import TextFile
 
 _SAMPLE_CHARACTERS = 1 << 16
 _SAMPLE_ROWS = 200
+_MOST_CHARACTERS = 1 << 20
 _MOST_TITLE_ROWS = 50
+_DELIMITERS = "\t;,|"
 _NUMBER = re.compile(r"\s*[-+]?(\d[\d.,]*|\.\d+)([eE][-+]?\d+)?\s*")
 
 
@@ -34,27 +40,46 @@ class Dialect:
         return csv.reader(lines, delimiter=self.delimiter, quoting=quoting, skipinitialspace=self.spaced, strict=strict)
 
 
-class _Row(NamedTuple):
+class EmptyFileError(FormatError):
+    """A file with no cell, which is no fault among others: Spark leaves one for each empty partition."""
+
+
+@dataclass(frozen=True)
+class _Row:
     cells: list[str]
     #: The number of its last line, from 1.
     line: int
 
-    @property
+    @cached_property
     def filled(self) -> set[int]:
         return {at for at, cell in enumerate(self.cells) if cell.strip()}
 
-    @property
+    @cached_property
     def numbers(self) -> int:
-        return sum(bool(_NUMBER.fullmatch(cell)) for cell in self.cells)
+        return sum(map(bool, map(_NUMBER.fullmatch, self.cells)))
 
 
+def sample_lines(text: TextFile, header: int | None, limits: Limits, check_width: Callable[[int], None]) -> list[str]:
+    """The first lines, up to one that is very long. If that is the header, its width is checked before any parsing."""
+    with text.open_as_utf8() as read:
+        file = Lines(read, text.file.url, limits)
+        lines = [file.line().decode() for _ in range(max(header or 0, 1))]
+        if len(lines[-1]) > _MOST_CHARACTERS:
+            outside_quotes = "".join(lines[-1][:_MOST_CHARACTERS].split('"')[::2])
+            check_width(max(map(outside_quotes.count, _DELIMITERS)))
+            return lines
+        for size in (0, 0, 0, 0, _SAMPLE_CHARACTERS):
+            if len(block := file.block(size)) > _MOST_CHARACTERS and any(map(str.strip, lines)):
+                break
+            lines += io.StringIO(block.decode(), newline="")
+    return lines
+
+
+@cells_of_any_length()
 def find_dialect(
-    text: TextFile, delimiter: str | None, quotes: bool | None, header: int | None, notes: list[str]
+    text: TextFile, lines: list[str], delimiter: str | None, quotes: bool | None, header: int | None, notes: list[str]
 ) -> Dialect:
     """Work out what was not given. `header` is the number of the header's line, from 1, or 0 where there is none."""
-    with text.open() as stream:
-        lines = [stream.readline() for _ in range(max(header or 0, 1) + 4)]
-        lines += io.StringIO(stream.read(_SAMPLE_CHARACTERS) + stream.readline(), newline="")
     if hint := re.fullmatch(r'"?sep=(.)"?\s*', lines[0], re.IGNORECASE):
         delimiter = delimiter or hint[1]
     ignored = max((header or 1) - 1, int(bool(hint)))
@@ -64,7 +89,7 @@ def find_dialect(
     quoted = quotes if quotes is not None else delimiter != "\t" or _is_well_quoted(lines, delimiter)
     rows = _rows(lines, Dialect(delimiter, quoted, True, [], 0))
     if not rows:
-        raise FormatError(f"{text.file.url} is empty, so there is nothing to convert.")
+        raise EmptyFileError(f"{text.file.url} is empty, so there is nothing to convert.")
     at = _header_place(rows) if header is None else 0
     if at:
         titles = listed((" ".join(filter(None, row.cells))[:60] for row in rows[:at]), 5)
@@ -89,14 +114,11 @@ def find_dialect(
 
 def _rows(lines: list[str], dialect: Dialect) -> list[_Row]:
     reader, rows = dialect.reader(filter(None, lines), strict=False), []
-    try:
-        for cells in reader:
-            if any(map(str.strip, cells)) and not is_fence(cells):
-                rows.append(_Row(cells, reader.line_num))
-            if len(rows) == _SAMPLE_ROWS:
-                break
-    except csv.Error:  # a cell too long for a sample
-        pass
+    for cells in reader:
+        if any(map(str.strip, cells)) and not is_fence(cells):
+            rows.append(_Row(cells, reader.line_num))
+        if len(rows) == _SAMPLE_ROWS:
+            break
     return rows
 
 
@@ -120,7 +142,7 @@ def _likeliest_delimiter(lines: list[str], usual: str) -> str:
                 return -1, False, 0
         return count, delimiter == usual and not rows[0].numbers and len(rows[0].cells) == width, width
 
-    return max(dict.fromkeys([usual, "\t", ";", ",", "|"]), key=score)
+    return max(dict.fromkeys([usual, *_DELIMITERS]), key=score)
 
 
 def _is_well_quoted(lines: list[str], delimiter: str) -> bool:

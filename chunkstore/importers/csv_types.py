@@ -1,23 +1,40 @@
 """What the cells of a CSV column mean: numbers in either notation, flags, dates or text."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
+from chunkstore.importers import floats
 from chunkstore.importers.arrow_arrays import pa, pc, raw_rows
 
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "NaN", "nan", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!")
 
 _INTEGER = r"^(0|-?[1-9]\d*)$"
 _ADDRESS = r"^[12]?\d\d?(\.[012]\d\d){3}$"  # of the internet, with points that look like those of thousands
+_SHORT = r"0|[1-9]\d{0,14}"  # a whole number that every type of number holds
+_MOST_SUSPECTS = 32  # of a block. Where digits are lost, they are in most cells.
+_FIRST_CELLS = 64
+_BARE = re.compile(rf"-?(?:0|[1-9]\d{{0,{floats.WHOLE_DIGITS - 1}}})(?:\.\d+)?(?:[eE][-+]?\d\d?)?")
 _CLOCK = r"(?:[T ]\d{1,2}:\d\d(?::\d\d(?:\.\d{1,9})?)?)?"
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _SPACES = " '\u00a0\u2019\u202f"
 
 
 def all_match(cells: Any, pattern: str) -> bool:
-    """Tries a few cells first, since most patterns fail at once."""
-    return all(pc.all(pc.match_substring_regex(some, pattern), min_count=0).as_py() for some in (cells[:16], cells))
+    """`pattern` spans a cell, from ^ to $, and takes no line end.
+
+    Most patterns fail at the first cell. Otherwise all cells are matched as one text, which is several times faster.
+    """
+    if not len(cells) or not re.match(pattern, cells[0].as_py()):
+        return not len(cells)
+    text = pc.binary_join(pa.ListArray.from_arrays([0, len(cells)], cells), "\n")
+    if np.count_nonzero(np.frombuffer(text[0].as_buffer(), np.uint8) == ord("\n")) >= len(cells):
+        return False
+    cell = pattern[1:-1]
+    return bool(pc.match_substring_regex(text, rf"\A(?:{cell})(?:\n(?:{cell}))*\z")[0].as_py())
 
 
 def any_match(cells: Any, pattern: str) -> bool:
@@ -35,7 +52,7 @@ class Numbers:
     def pattern(self) -> str:
         grouped = "|".join(rf"[1-9]\d{{0,2}}(?:[{marks}]\d{{3}})+" for marks in (_SPACES, self.thousands))
         digits = rf"(?:0|[1-9]\d*|{grouped})(?:[{self.mark}]\d*)?|[{self.mark}]\d+"
-        return rf"^[-+\x{{2212}}]?(?:(?:{digits})(?:[eE][-+]?\d+)?|(?i:inf|infinity|nan))$"
+        return f"^[-+\u2212]?(?:(?:{digits})(?:[eE][-+]?\\d+)?|(?i:inf|infinity|nan))$"
 
     def rewritten(self, cells: Any) -> Any:
         """The cells as Arrow's casts take them."""
@@ -111,14 +128,21 @@ class Reading:
 
     notation: Notation | None
     type: Any
+    #: Whether Arrow's reader can parse every cell as it is, an empty one being null.
+    is_bare: bool = False
 
     def read(self, cells: Any, missing: Sequence[str], trim: bool) -> Any:
+        if cells.type != pa.string():  # parsed as the file was cut up
+            return cells
         trimmed = pc.utf8_trim_whitespace(cells)
         absent = pc.is_in(trimmed, pa.array(missing, pa.string()))
         cells = trimmed if trim or self.notation else cells
         if pc.any(absent).as_py():
             cells = pc.if_else(absent, pa.scalar(None, pa.string()), cells)
         return self.notation.rewritten(cells).cast(self.type) if self.notation else cells
+
+
+AS_TEXT = Reading(None, pa.string())
 
 
 @dataclass
@@ -133,6 +157,10 @@ class Evidence:
     is_plain: bool = True
     has_long_integers: bool = False
     has_offsets: bool = False
+    #: Whether every cell is empty, or a number with no space, plus sign or other mark than a decimal point.
+    is_bare: bool = True
+    #: For each notation, a number that float64 would change.
+    changed: dict[Notation, str] = field(default_factory=dict)
     # The rest is about text, for warnings.
     numbers: int = 0
     near_numbers: int = 0
@@ -144,6 +172,30 @@ class Evidence:
         self.fits = {notation: _types(notation) for notation in self.allowed}
 
     def add(self, cells: Any, missing: Sequence[str], rows_before: int) -> None:
+        if not self.values and len(cells) > 16 * _FIRST_CELLS:  # these few settle most columns
+            self._add(cells[:_FIRST_CELLS], missing, rows_before)
+            cells, rows_before = cells[_FIRST_CELLS:], rows_before + _FIRST_CELLS
+        if not self._add_if_settled(cells, missing):
+            self._add(cells, missing, rows_before)
+
+    def _add_if_settled(self, cells: Any, missing: Sequence[str]) -> bool:
+        """Count cells that are numbers so plain that they can change nothing else, and say whether all are."""
+        if POINT not in self.fits or not self.values or any(map(_BARE.fullmatch, missing)):
+            return False
+        if self.fits == {POINT: [pa.float64()]}:
+            number = _BARE.pattern
+        else:
+            number = _SHORT if any(pa.uint64() in types for types in self.fits.values()) else f"0|-?{_SHORT[2:]}"
+        if not all_match(cells, f"^(?:{number}{'|' * ('' in missing)})$"):
+            return False
+        lengths = np.diff(np.frombuffer(cells.buffers()[1], np.int32, len(cells) + 1, 4 * cells.offset))
+        if lengths.max() > floats.DIGITS + 1 and _changed(cells.filter(lengths > floats.DIGITS + 1)):
+            return False
+        count = int(np.count_nonzero(lengths))
+        self.values, self.numbers = self.values + count, self.numbers + count
+        return True
+
+    def _add(self, cells: Any, missing: Sequence[str], rows_before: int) -> None:
         trimmed = pc.utf8_trim_whitespace(cells)
         absent = pc.is_in(trimmed, pa.array(missing, pa.string()))
         values = trimmed
@@ -151,11 +203,12 @@ class Evidence:
             self.marks_of_missing.update(trimmed.filter(absent).unique().to_pylist())
             values = trimmed.filter(pc.invert(absent))
         self.values += len(values)
+        self.is_bare = self.is_bare and self.marks_of_missing <= {""} and all_match(cells, r"^(?:-?\d[-+\d.eE]*)?$")
         if not len(values):
             return
         were_numbers = self._holds_numbers
         self._narrow(values)
-        self.has_offsets |= ZONED in self.fits and not all_match(values, r"(Z|[+]00(:?00)?)$")
+        self.has_offsets |= ZONED in self.fits and not all_match(values, r"^.*(Z|[+]00(:?00)?)$")
         if self._holds_numbers:
             self.numbers += len(values)
         elif were_numbers or self.numbers + self.near_numbers:
@@ -183,6 +236,8 @@ class Evidence:
             rewritten = values if are_integers else notation.rewritten(values)
             if is_number and pc.max(pc.binary_length(rewritten)).as_py() > 15:
                 self.has_long_integers |= _has_long_integers(rewritten)
+            if is_number and not are_integers and notation not in self.changed and (cell := _changed(rewritten)):
+                self.changed[notation] = cell
             # A wider type holds all that the first that fits does, but for the sign and for the range of nanoseconds.
             while types and not _casts(rewritten, types[0]):
                 types.pop(0)
@@ -199,7 +254,9 @@ class Evidence:
         )
         if not self.has_codes:
             numbers = cells.filter(is_number)
-            self.has_codes = not all_match(numbers, f"{POINT.pattern}|{COMMA.pattern}") or any_match(numbers, _ADDRESS)
+            self.has_codes = not all_match(numbers, f"^(?:{POINT.pattern[1:-1]}|{COMMA.pattern[1:-1]})$") or any_match(
+                numbers, _ADDRESS
+            )
         self.numbers += pc.sum(is_number).as_py()
         self.near_numbers += pc.sum(is_near).as_py()
         at = pc.index(pc.or_(is_number, absent), False).as_py()
@@ -214,6 +271,15 @@ def _casts(cells: Any, kind: Any) -> bool:
     except pa.ArrowInvalid:
         return False
     return True
+
+
+def _changed(numbers: Any) -> str | None:
+    """A number that float64 would change, other than a whole one."""
+    suspects = numbers.filter(pc.match_substring_regex(numbers, f"^-?(?:{floats.SUSPECT})"))
+    sizes = pc.abs(suspects.cast(pa.float64()))
+    extremes = [pc.index(sizes, bound).as_py() for bound in pc.min_max(sizes).values()] if len(suspects) else []
+    tried = [suspects[at].as_py() for at in extremes] + suspects[:_MOST_SUSPECTS].to_pylist()
+    return next(filter(floats.is_changed, tried), None)
 
 
 def _has_long_integers(numbers: Any) -> bool:

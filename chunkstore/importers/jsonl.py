@@ -1,163 +1,191 @@
-"""JSON Lines, and one JSON array of objects: each object is a row."""
+"""JSON Lines, one JSON array of rows, and one JSON object that holds a table."""
 
 import copy
 import itertools
-import json
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 from chunkstore.errors import FormatError
+from chunkstore.importers import combining
 from chunkstore.importers.arrow_arrays import pa
-from chunkstore.importers.arrow_layout import Layout, Path, Trait
-from chunkstore.importers.base import Batch, Part, Request, Source, WrongGuessError
+from chunkstore.importers.arrow_layout import Layout
+from chunkstore.importers.base import Batch, Part, Request, Source, WrongGuessError, listed
+from chunkstore.importers.combining import Combining
+from chunkstore.importers.declared_text import joined, with_meanings
 from chunkstore.importers.files import File
-from chunkstore.importers.objects import AS_JSON, Records, columns_of, json_members_note
-from chunkstore.importers.text import TextFile, count_lines
+from chunkstore.importers.json_reading import JsonFile, Losses, Record
+from chunkstore.importers.json_tables import ORIENTS, fits, meanings_in, orient_of, unpacked
+from chunkstore.importers.json_types import Seen
+from chunkstore.importers.objects import AS_JSON, Records, json_members_note, members_of, schema_of
+from chunkstore.importers.table_files import of_table_files
+from chunkstore.importers.text import TextFile
 
-_BLOCK = 1 << 20
-_MOST_MEMBERS = 256  # an inner object with more keys is a map
-_MOST_LEVELS = 16
-_MOST_COLUMNS = 20_000
-#: What may stand between records: space, commas, the marks of joined files, comment lines and code fences.
-_BETWEEN = re.compile(r"(?:[\s,\ufeff\x1e]+|(?://|#|```)[^\r\n]*[\r\n]|```\Z)*")
-
-
-def open_source(files: Sequence[File], request: Request, *, encoding: str | None = None) -> Source:
-    notes: list[str] = []
-    texts = [TextFile.examine(file, encoding, request.thorough, notes) for file in files]
-    seen = _Seen()
-    with closing(block for text in texts for block in _blocks(text)) as blocks:
-        for records in blocks if request.thorough else itertools.islice(blocks, 1):
-            seen.add(records)
-    if not seen.members:
-        raise FormatError(f"{files[0].url} holds no JSON object with a key, so there is nothing to convert.")
-    kind = seen.arrow_type()
-    layout = Layout(pa.schema(kind), set(seen.traits((), seen.count)), request)
-    parts = [Part(partial(_batches, text, seen, layout)) for text in texts]
-    return Source(layout.fields, parts, notes + json_members_note(kind, request) + layout.notes)
+_ROWS_OF_A_TABLE = 16_384
+_MOST_CELLS = 4 << 20  # in a batch, since a key that a record lacks takes no text but does take memory
 
 
-def _batches(text: TextFile, seen: "_Seen", layout: Layout) -> Iterator[Batch]:
-    seen, kind = copy.deepcopy(seen), seen.arrow_type()  # other parts may be running in other threads
-    held = Records(kind)
-    for records in _blocks(text):
-        seen.add(records)
-        if seen.arrow_type() != kind:
-            raise WrongGuessError(text.file.url)
-        try:
-            held.add(records)
-            batch = pa.RecordBatch.from_struct_array(held.take())
-        except UnicodeEncodeError as error:
-            raise FormatError(
-                f"{text.file.url} holds half of a surrogate pair, which is not text, at the end of "
-                f"{error.object[max(error.start - 30, 0) : error.end]!r}. Mend that value, or leave its key out."
-            ) from error
-        yield layout.convert(batch)
+@dataclass(frozen=True)
+class _Rows:
+    """How one file holds its rows."""
 
+    text: TextFile
+    orient: str = "records"
+    has_own_labels: bool = False
+    meanings: dict[str, Any] = field(default_factory=dict)
+    #: For a table that is read as one row, what a refusal of its many columns should advise.
+    way_out: str | None = None
 
-@dataclass
-class _Seen:
-    """All that decides the type of the values at one place in the records."""
-
-    level: int = 0
-    types: Counter[type] = field(default_factory=Counter)
-    least: int = 0
-    most: int = 0
-    members: dict[str, "_Seen"] = field(default_factory=dict)
-    is_map: bool = False
-    items: "_Seen | None" = None
-
-    @property
-    def count(self) -> int:
-        return self.types.total() - self.types[type(None)]
-
-    def add(self, values: list[Any]) -> None:
-        found = Counter(map(type, values))
-        self.types += found
-
-        def all_of(kind: type) -> list[Any]:
-            return values if len(found) == 1 else [value for value in values if type(value) is kind]
-
-        if int in found:
-            self.least, self.most = min(self.least, min(all_of(int))), max(self.most, max(all_of(int)))
-        if list in found and self.level < _MOST_LEVELS:
-            self.items = self.items or _Seen(_MOST_LEVELS)
-            self.items.add(list(itertools.chain.from_iterable(all_of(list))))
-        if dict in found and self.level < _MOST_LEVELS and not self.is_map:
-            self._add_objects(all_of(dict))
-
-    def _add_objects(self, objects: list[dict[str, Any]]) -> None:
-        keys = dict.fromkeys(itertools.chain.from_iterable(objects))
-        width = len(keys.keys() | self.members.keys())
-        if self.level and width > _MOST_MEMBERS:
-            self.is_map, self.members = True, {}
+    def blocks(self, request: Request, losses: Losses, known: Callable[[], Any]) -> Iterator[Any]:
+        if self.orient == "records":
+            yield from JsonFile(self.text, request, losses).blocks(known)
             return
-        if width > _MOST_COLUMNS:
-            raise FormatError(f"The records have over {_MOST_COLUMNS} different keys. Put them inside one object.")
-        for key, column in zip(keys, columns_of(objects, keys), strict=True):
-            self.members.setdefault(key, _Seen(self.level + 1)).add(column)
-
-    def arrow_type(self) -> Any:
-        types = set(self.types) - {type(None)}
-        if types == {dict} and self.members:
-            return pa.struct([(key, member.arrow_type()) for key, member in self.members.items()])
-        if types == {list} and self.items:
-            item = self.items.arrow_type()
-            return AS_JSON if item in (AS_JSON, pa.string()) else pa.list_(item)
-        if types == {int} and self.least >= -(2**63) and self.most < (2**63 if self.least < 0 else 2**64):
-            return pa.int64() if self.most < 2**63 else pa.uint64()
-        if float in types and types <= {int, float} and max(-self.least, self.most) <= 2**53:
-            return pa.float64()
-        return pa.string() if types == {str} else pa.bool_() if types == {bool} else AS_JSON if types else pa.null()
-
-    def traits(self, path: Path, rows: int) -> Iterator[tuple[Path, Trait]]:
-        if self.count < rows:
-            yield path, Trait.NULL_ROWS
-        if self.items and self.items.types[type(None)]:
-            yield path, Trait.NULL_ITEMS
-        for key, member in self.members.items():
-            yield from member.traits((*path, key), rows)
+        for (whole,) in JsonFile(self.text, request, losses).blocks():
+            table = unpacked(whole, self.orient)
+            losses.notes |= {note: note for note in table.notes}
+            for row in () if self.has_own_labels else table.rows:
+                row.pop(table.index, None)  # type: ignore[arg-type]
+            for at in range(0, len(table.rows), _ROWS_OF_A_TABLE):
+                yield table.rows[at : at + _ROWS_OF_A_TABLE]
 
 
-def _blocks(text: TextFile) -> Iterator[list[dict[str, Any]]]:
-    """The file's objects, a list at a time, wherever its lines end."""
-    decode, skip = json.JSONDecoder().raw_decode, _BETWEEN.match
-    pending, line, records_before = "", 1, False
-    closer = None  # "]" inside an array that is the whole file, and "" after it
-    with text.open() as stream:
-        while True:
-            more = stream.read(max(_BLOCK, len(pending))) + stream.readline(_BLOCK)
-            block, at, records = pending + more, 0, []
-            try:
-                while (at := skip(block, at).end()) < len(block):  # type: ignore[union-attr]
-                    if block[at] == "{" and closer != "":
-                        record, at = decode(block, at)
-                        records.append(record)
-                    elif block[at] == "[" and closer is None and not (records or records_before):
-                        closer, at = "]", at + 1
-                    elif block[at] == closer:
-                        closer, at = "", at + 1
-                    else:
-                        raise json.JSONDecodeError("Expecting an object, as in {...}, for each row", block, at)
-                if not more and closer:
-                    raise json.JSONDecodeError("The array is cut short", block, at)
-            except (ValueError, RecursionError) as error:
-                cause, where = getattr(error, "msg", str(error)), getattr(error, "pos", at)
-                goes_on = cause.startswith("Unterminated string") or where > len(block) - 16
-                if not (more and goes_on):
-                    where = at if goes_on else where
-                    raise FormatError(
-                        f"Cannot read line {line + count_lines(block[:where])} of {text.file.url} as JSON, at "
-                        f"{block[where : where + 40]!r}: {cause.removesuffix(' at')}. Mend or remove that record."
-                    ) from None
-            if records:
-                records_before = True
-                yield records
-            if not more:
+class _Survey:
+    """What the records that have been read allow the columns to be."""
+
+    def __init__(self, request: Request, combine: Combining | None) -> None:
+        self.seen, self.losses, self.has_keys = Seen(request.exact), Losses(), False
+        self.kind = pa.null()
+        self._request, self._combine = request, combine
+
+    def blocks(self, rows: _Rows) -> Iterator[Any]:
+        """Yield the file's blocks, each after taking note of it."""
+        for block in rows.blocks(self._request, self.losses, self._schema_for_arrow):
+            if isinstance(block, list):
+                block = self._kept(block, rows)
+                self.seen.add(block)
+                self._check_width(self.seen.width, rows)
+            else:
+                self.seen.add_array(block.to_struct_array())
+            self.kind = self.seen.arrow_type()
+            yield block
+
+    def _kept(self, records: list[Record], rows: _Rows) -> list[Record]:
+        self.has_keys |= any(records)
+        if self._combine:
+            name, apart = self._combine.name, self._combine.apart
+            records = [{key: each.pop(key) for key in list(each) if key in apart} | {name: each} for each in records]
+            self.seen.whole = name
+        keys = set().union(*records)
+        wanted = {key for key in keys if self._request.may_want(key) or self._request.keeps(key)}
+        self._check_width(len(wanted), rows)
+        return records if wanted == keys else [{k: v for k, v in each.items() if k in wanted} for each in records]
+
+    def _check_width(self, count: int, rows: _Rows) -> None:
+        way_out = rows.way_out or combining.way_out("one JSON object")
+        self._request.limits.check_columns(count, rows.text.file.url, way_out)
+
+    def _schema_for_arrow(self) -> Any:
+        """None where Arrow cannot build the values. Some versions of it miscount lists of nothing but nulls."""
+        if self._combine or not pa.types.is_struct(self.kind):
+            return None
+        is_plain = all(member not in (AS_JSON, pa.list_(pa.null())) for _, member in members_of(self.kind))
+        return pa.schema(self.kind) if is_plain else None
+
+
+@of_table_files
+def open_source(
+    files: Sequence[File],
+    request: Request,
+    *,
+    encoding: str | None = None,
+    orient: str | None = None,
+    combine: str | None = None,
+    apart: str | Sequence[str] = (),
+) -> Source:
+    if orient is not None and orient not in ORIENTS:
+        raise ValueError(f"orient must be one of {listed(ORIENTS)}, not {orient!r}.")
+    notes: list[str] = []
+    survey = _Survey(request, Combining.of(combine, apart))
+    texts = [TextFile.examine(file, encoding, request.thorough, notes) for file in files]
+    tables = [_rows_of(text, orient, request, len(files) == 1, notes) for text in texts]
+    if any(table.has_own_labels for table in tables):
+        tables = [replace(table, has_own_labels=True) for table in tables]
+    meanings = joined((table.text.file.url, table.meanings) for table in tables)
+    _scan(survey, tables, request.thorough)
+    if not survey.has_keys:
+        raise FormatError(f"{files[0].url} holds no JSON object with a key, so there is nothing to convert.")
+    if not survey.seen.members:  # which is for the caller to blame on `select`
+        return Source({}, [])
+    kind = survey.kind
+    free_text = {member.name for member in kind if member.type == pa.string()} - request.fields.keys()
+    meanings = {name: meaning for name, meaning in meanings.items() if name in free_text}
+    schema = with_meanings(pa.RecordBatch.from_pylist([], schema_of(kind, request)), meanings).schema
+    layout = Layout(schema, set(survey.seen.traits((), survey.seen.count)), request)
+    parts = [Part(partial(_batches, table, survey, meanings, layout)) for table in tables]
+    notes += [*survey.losses.notes.values(), *json_members_note(kind, request), *layout.notes]
+    return Source(layout.fields, parts, notes)
+
+
+def _scan(survey: _Survey, tables: list[_Rows], thorough: bool) -> None:
+    width = 0
+    with closing(block for table in tables for block in survey.blocks(table)) as blocks:
+        for _ in blocks:
+            if not (thorough or combining.is_growing(width, width := survey.seen.width)):
                 return
-            pending, line = block[at:], line + count_lines(block[:at])
+
+
+def _rows_of(text: TextFile, orient: str | None, request: Request, is_alone: bool, notes: list[str]) -> _Rows:
+    url = text.file.url
+    whole = None if orient == "records" else _only_object(text, request)
+    if orient is None and whole:
+        orient, is_sure = orient_of(whole)
+        # A file of JSON Lines, or one of many files, may well be one row.
+        may_be_table = is_sure or (is_alone and not re.search(r"\.(jsonl|ndjson)", text.file.name.lower()))
+        if orient == "records" or not may_be_table:
+            return _Rows(text)
+        if not request.exact:
+            way_out = f"To read the rows of its layout {orient!r}, pass exact=True"
+            notes.append(f"{url} is stored as one row, but looks like a whole table, as pandas writes one. {way_out}.")
+            return _Rows(text, way_out=way_out)
+        if not is_sure:
+            notes.append(
+                f"{url} is read as a table in the layout {orient!r}. If that is wrong, pass orient: 'columns' or "
+                "'index' where its keys are those of columns or of rows, or 'records' where it is one row."
+            )
+    if orient in (None, "records"):
+        return _Rows(text)
+    if not whole or not fits(whole, orient):
+        raise FormatError(f"{url} is not one JSON object in the layout {orient!r}. Check orient, or leave it out.")
+    table = unpacked(whole, orient)
+    return _Rows(text, orient, table.has_own_labels, meanings_in(table))
+
+
+def _only_object(text: TextFile, request: Request) -> Record | None:
+    file = JsonFile(text, request, Losses())
+    with closing(file.blocks(peek=True)) as blocks:
+        first = list(itertools.islice(itertools.chain.from_iterable(blocks), 2))
+    return first[0] if len(first) == 1 and file.closer is None else None
+
+
+def _batches(rows: _Rows, surveyed: _Survey, meanings: dict[str, Any], layout: Layout) -> Iterator[Batch]:
+    survey, url = copy.deepcopy(surveyed), rows.text.file.url  # other parts may be running in other threads
+    held, most_rows = Records(surveyed.kind), max(_MOST_CELLS // surveyed.seen.width, 1)
+    for block in survey.blocks(rows):
+        if survey.kind != surveyed.kind or survey.losses != surveyed.losses:
+            raise WrongGuessError(url)
+        if not isinstance(block, list):
+            yield layout.convert(block)
+            continue
+        for at in range(0, len(block), most_rows):
+            try:
+                held.add(block[at : at + most_rows])
+                batch = pa.RecordBatch.from_struct_array(held.take())
+            except UnicodeEncodeError as error:
+                raise FormatError(
+                    f"{url} holds half of a surrogate pair, which is not text, at the end of "
+                    f"{error.object[max(error.start - 30, 0) : error.end]!r}. Mend that value, or leave its key out."
+                ) from error
+            yield layout.convert(with_meanings(batch, meanings))

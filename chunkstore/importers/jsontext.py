@@ -39,5 +39,6 @@ def json_note(names: Sequence[str]) -> list[str]:
         return []
     return [
         f"No array can hold the values of {listed(names, len(names))} (maps, lists of text, deep nesting or mixed "
-        "types), so each row is stored as JSON text. Read one with json.loads."
+        "types), so each row is stored as JSON text. Read one with json.loads, or pass exact=True (--exact) "
+        "for nested values."
     ]

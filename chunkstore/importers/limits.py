@@ -50,7 +50,10 @@ class Limits:
 
     def check_depth(self, depth: int, what: str, way_out: str = "Flatten it") -> None:
         if depth > self.max_depth:
-            raise _refusal(f"{what} is nested over {self.max_depth} deep", "max_depth", way_out)
+            raise self.too_deep(what, way_out)
+
+    def too_deep(self, what: str, way_out: str = "Flatten it") -> FormatError:
+        return _refusal(f"{what} is nested over {self.max_depth} deep", "max_depth", way_out)
 
     @contextmanager
     def room_to_recurse(self) -> Iterator[None]:

@@ -21,6 +21,7 @@ AS_STR = pa.string_view()
 _WRITERS: dict[Any, Any] = {AS_JSON: to_json, AS_STR: str}
 # struct packs numbers several times faster than Arrow converts them.
 _PACKING_CODES = {pa.int32(): "i", pa.int64(): "q", pa.float32(): "f", pa.float64(): "d"}
+_NANOSECONDS = {"D": 86_400 * 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _VALUES_AT_ONCE = 2048  # enough to be worth a call to Arrow, and few enough to be still in the processor's cache
 
 
@@ -29,6 +30,9 @@ class _Builder(ABC):
 
     @abstractmethod
     def add(self, values: Sequence[Any]) -> None: ...
+
+    def add_each(self, lists: Sequence[Sequence[Any]]) -> None:
+        self.add(reduce(iadd, lists, []))
 
     @abstractmethod
     def take(self) -> Any:
@@ -42,9 +46,11 @@ class _Scalars(_Builder):
         self._arrays: list[Any] = []
 
     def add(self, values: Sequence[Any]) -> None:
-        self.add_each([values if self._write is None else [v if v is None else self._write(v) for v in values]])
+        self.add_each([values])
 
     def add_each(self, lists: Sequence[Sequence[Any]]) -> None:
+        if write := self._write:
+            lists = [[value if value is None else write(value) for value in values] for values in lists]
         if len(reduce(iadd, lists, self._pending)) >= _VALUES_AT_ONCE:
             self._arrays.append(self._converted())
 
@@ -58,7 +64,15 @@ class _Scalars(_Builder):
             with suppress(struct.error):  # which a None raises
                 data = struct.Struct(f"{len(values)}{self._code}").pack(*values)
                 return pa.Array.from_buffers(self._kind, len(values), [None, pa.py_buffer(data)])
+        if pa.types.is_temporal(self._kind):
+            values = [_count(value, self._kind) if isinstance(value, np.generic) else value for value in values]
         return pa.array(values, self._kind)
+
+
+def _count(time: Any, kind: Any) -> int:
+    """A time that is beyond Python's types, in the unit of `kind`."""
+    steps = [_NANOSECONDS[unit] for unit in (np.datetime_data(time.dtype)[0], getattr(kind, "unit", "D"))]
+    return int(time.astype(np.int64)) * steps[0] // steps[1]
 
 
 class _Nulls:
@@ -83,10 +97,8 @@ class _Nulls:
 
 
 class _Lists(_Builder):
-    """Lists of numbers, flags or times."""
-
     def __init__(self, kind: Any) -> None:
-        self._items, self._nulls = _Scalars(kind.value_type), _Nulls()
+        self._items, self._nulls = _builder(kind.value_type), _Nulls()
         self._lengths: list[int] = []
 
     def add(self, values: Sequence[Any]) -> None:
@@ -97,6 +109,18 @@ class _Lists(_Builder):
     def take(self) -> Any:
         offsets, self._lengths = offsets_of(np.array(self._lengths, np.int64)), []
         return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), self._items.take(), mask=self._nulls.take())
+
+
+class _Maps(_Builder):
+    def __init__(self, kind: Any) -> None:
+        self._entries = _Lists(pa.list_(pa.struct({"key": kind.key_type, "value": kind.item_type})))
+
+    def add(self, values: Sequence[Any]) -> None:
+        self._entries.add([each and [{"key": k, "value": v} for k, v in each.items()] for each in values])
+
+    def take(self) -> Any:
+        lists = self._entries.take()
+        return pa.MapArray.from_arrays(lists.offsets, *lists.values.flatten(), mask=lists.is_null())
 
 
 class Records(_Builder):
@@ -127,12 +151,20 @@ def columns_of(records: Sequence[dict[str, Any]], names: Collection[str]) -> Ite
 
 
 def _builder(kind: Any) -> _Builder:
+    if pa.types.is_map(kind):
+        return _Maps(kind)
     return (Records if pa.types.is_struct(kind) else _Lists if pa.types.is_list(kind) else _Scalars)(kind)
+
+
+def schema_of(kind: Any, request: Request) -> Any:
+    """The schema of records of this type. For an exact conversion it says which text is JSON."""
+    marks = {"chunkstore.kind": "json"} if request.exact else {}
+    return pa.schema(member.with_metadata(marks) if member.type == AS_JSON else member for member in kind)
 
 
 def json_members_note(kind: Any, request: Request) -> list[str]:
     names = [name for name, member in members_of(kind) if member == AS_JSON and request.wants(name)]
-    return json_note([name for name in names if name not in request.fields])
+    return json_note([name for name in names if name not in request.fields and not request.exact])
 
 
 def members_of(kind: Any, above: str = "") -> Iterator[tuple[str, Any]]:

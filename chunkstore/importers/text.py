@@ -7,10 +7,12 @@ import io
 import lzma
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TextIO
+
+import numpy as np
 
 from chunkstore.errors import FormatError
 from chunkstore.importers.arrow_arrays import pa
@@ -58,9 +60,37 @@ class TextFile:
     def open(self) -> Iterator[TextIO]:
         """Line ends stay as they are, and a byte-order mark is left out."""
         encoding = "utf-8-sig" if codecs.lookup(self.encoding).name == "utf-8" else self.encoding
+        with (
+            self._decoding(),
+            _decompressed(self.file) as stream,
+            io.TextIOWrapper(stream, encoding, newline="") as text,
+        ):
+            yield text
+
+    @contextmanager
+    def open_as_utf8(self) -> Iterator[Callable[[int], bytes]]:
+        """As `open`, but yield a function that reads about so many bytes of UTF-8. Such a file is only checked."""
+        if codecs.lookup(self.encoding).name != "utf-8":
+            with self.open() as text:
+                yield lambda size: text.read(size).encode()
+            return
+        decoder = codecs.getincrementaldecoder("utf-8")()
+
+        def read(size: int) -> bytes:
+            data: bytes = stream.read(size)
+            if not data.isascii() or decoder.getstate()[0]:
+                decoder.decode(data, final=not data)
+            return data
+
+        with self._decoding(), _decompressed(self.file) as stream:
+            if stream.peek(3).startswith(codecs.BOM_UTF8):
+                stream.read(3)
+            yield read
+
+    @contextmanager
+    def _decoding(self) -> Iterator[None]:
         try:
-            with _decompressed(self.file) as stream, io.TextIOWrapper(stream, encoding, newline="") as text:
-                yield text
+            yield
         except UnicodeDecodeError as error:
             if self.guessed:
                 raise WrongGuessError(self.file.url) from error
@@ -130,5 +160,13 @@ def _undecodable(file: File, cause: str, data: bytes, at: int) -> FormatError:
     )
 
 
-def count_lines(text: str) -> int:
-    return text.count("\n") + (text.count("\r") - text.count("\r\n") if "\r" in text else 0)
+def count_lines(text: str | bytes) -> int:
+    """How many line ends the text has, of any of the three kinds. NumPy counts many times faster than `str`."""
+    data = text.encode() if isinstance(text, str) else text
+    codes = np.frombuffer(data, np.uint8)
+    ends = codes == ord("\n")
+    if b"\r" in data:
+        returns = codes == ord("\r")
+        ends[1:] &= ~returns[:-1]
+        ends |= returns
+    return int(np.count_nonzero(ends))

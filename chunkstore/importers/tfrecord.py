@@ -3,17 +3,15 @@
 import copy
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain, islice
-from typing import Any, NamedTuple
+from itertools import chain
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from chunkstore.columns.ragged import Ragged
 from chunkstore.errors import FormatError
 from chunkstore.importers.base import (
-    BATCH_BYTES,
     BINARY,
     FLAG,
     TEXT,
@@ -26,17 +24,18 @@ from chunkstore.importers.base import (
     null_note,
     unused_name,
 )
+from chunkstore.importers.combining import is_growing
 from chunkstore.importers.files import File
 from chunkstore.importers.jsontext import json_note, to_json
-from chunkstore.importers.recordio import Example, read_examples
+from chunkstore.importers.recordio import Example
+from chunkstore.importers.table_files import of_table_files
+from chunkstore.importers.tfrecord_features import Feature, FeatureKey, Features
 from chunkstore.kinds.field import Field
 
-_OBJECT_BYTES = 200
+if TYPE_CHECKING:
+    from chunkstore.importers.tfrecord_exact import ExactColumns
 
-
-class _Key(NamedTuple):
-    name: str
-    is_sequence: bool
+_MOST_CELLS = 4 << 20  # in a batch, since a feature that a record lacks takes no bytes but does take memory
 
 
 class _Plan(NamedTuple):
@@ -46,122 +45,88 @@ class _Plan(NamedTuple):
     has_gaps: bool = False
 
 
-@dataclass
-class _Seen:
-    """What the values of one feature, or the steps of one feature list, have been so far."""
+class _PlainColumns:
+    """A feature that a record lacks is an empty row."""
 
-    kinds: set[str] = field(default_factory=set)
-    lengths: set[int] = field(default_factory=set)
-    is_binary: bool = False
+    def __init__(self, features: dict[str, tuple[FeatureKey, Feature]], request: Request) -> None:
+        self._keys = {name: key for name, (key, _) in features.items()}
+        self.plans = {name: self.plan(*feature) for name, feature in features.items()}
+        self.fields: dict[str, Field] = {}
+        self._masks = {}
+        for name, plan in self.plans.items():
+            self.fields[name], mask = plan.field, unused_name(f"{name}_valid", features)
+            if plan.has_gaps or (mask in request.fields and not self._keys[name].is_sequence):
+                self.fields[mask], self._masks[name] = FLAG, mask
+        wanted = {name: plan for name, plan in self.plans.items() if request.wants(name)}
+        self.notes = [
+            *json_note([name for name, plan in wanted.items() if plan.as_json]),
+            *(f"The bytes of {k!r} are not text, so they are in base64." for k in wanted if wanted[k].as_base64),
+            *null_note([name for name, plan in wanted.items() if plan.has_gaps]),
+        ]
 
-    def add(self, values: list[Any]) -> None:
-        self.lengths.update(0 if each is None else len(each) for each in values)
-        filled = list(filter(_has_values, values))
-        self.kinds.update(str(kind) for kind in {getattr(each, "dtype", "bytes") for each in filled})
+    @staticmethod
+    def plan(key: FeatureKey, seen: Feature) -> _Plan:
+        lengths = seen.lengths | ({0} if seen.is_null or (seen.is_absent and not key.is_sequence) else set())
+        length = max(lengths, default=0)
+        item_shape = (None,) if len(lengths) > 1 or not length else () if length == 1 else (length,)
+        if seen.kinds == {"bytes"} and length == 1 and not key.is_sequence:
+            return _Plan(BINARY, has_gaps=0 in lengths)
+        if "bytes" in seen.kinds or len(seen.kinds) > 1 or (key.is_sequence and len(lengths) > 1):
+            return _Plan(TEXT, as_json=True, as_base64=seen.is_binary)
+        shape = (None, *item_shape) if key.is_sequence else item_shape
+        return _Plan(Field(shape if length else (None,), next(iter(seen.kinds), "float32")))
 
-    def plan(self, is_sequence: bool) -> _Plan:
-        length = max(self.lengths, default=0)
-        item_shape = (None,) if len(self.lengths) > 1 or not length else () if length == 1 else (length,)
-        if self.kinds == {"bytes"} and length == 1 and not is_sequence:
-            return _Plan(BINARY, has_gaps=0 in self.lengths)
-        if "bytes" in self.kinds or len(self.kinds) > 1 or (is_sequence and len(self.lengths) > 1):
-            return _Plan(TEXT, as_json=True, as_base64=self.is_binary)
-        shape = (None, *item_shape) if is_sequence else item_shape
-        return _Plan(Field(shape if length else (None,), next(iter(self.kinds), "float32")))
+    def batch(self, examples: list[Example]) -> Batch:
+        batch = {}
+        for name, key in self._keys.items():
+            rows = [row or [] for row in key.column(examples)] if key.is_sequence else key.column(examples)
+            batch[name] = _column(rows, self.plans[name], key.is_sequence)
+            if name in self._masks:
+                batch[self._masks[name]] = np.array(list(map(_has_values, rows)))
+        return batch
 
 
-@dataclass
-class _Features:
-    seen: dict[_Key, _Seen] = field(default_factory=dict)
-    has_rows: bool = False
+@of_table_files
+def open_source(files: Sequence[File], request: Request) -> Source:
+    features, count = Features(request), 0
+    with closing(examples for file in files for examples in features.examples(file)) as batches:
+        for _ in batches:
+            if not (request.thorough or is_growing(count, count := len(features.seen))):
+                break
+    if not features.seen:
+        raise FormatError(f"{files[0].url} holds no record with a feature, so there is nothing to convert.")
+    notes: list[str] = []
+    keys = sorted(features.seen, key=lambda key: (key.is_sequence, key.name))
+    names = dict(zip(distinct_names([key.name for key in keys], notes), keys, strict=True))
+    masked = {name.removesuffix("_valid") for name in request.select or ()}
+    names = {name: key for name, key in names.items() if request.keeps(name) or name in masked}
+    kept = {name: (key, features.seen[key]) for name, key in names.items()}
+    columns: _PlainColumns | ExactColumns
+    if request.exact:
+        from chunkstore.importers import tfrecord_exact  # which needs pyarrow
 
-    def add(self, examples: list[Example]) -> dict[_Key, list[Any]]:
-        """Take note of the examples, and return their columns."""
-        for name in set(chain.from_iterable(example.features for example in examples)):
-            # The rows before a feature's first lack it, which counts as a length of 0.
-            self.seen.setdefault(_Key(name, is_sequence=False), _Seen(lengths={0} if self.has_rows else set()))
-        for name in set(chain.from_iterable(example.feature_lists for example in examples)):
-            self.seen.setdefault(_Key(name, is_sequence=True), _Seen())
-        self.has_rows = True
-        columns: dict[_Key, list[Any]] = {}
-        for key, seen in self.seen.items():
-            if key.is_sequence:
-                columns[key] = [example.feature_lists.get(key.name, []) for example in examples]
-            else:
-                columns[key] = [example.features.get(key.name) for example in examples]
-            values = list(chain.from_iterable(columns[key])) if key.is_sequence else columns[key]
-            seen.add(values)
-            if "bytes" in seen.kinds and not seen.is_binary:
-                seen.is_binary = not all(_is_utf8(item) for each in values if isinstance(each, list) for item in each)
-        return columns
+        columns = tfrecord_exact.ExactColumns(kept, request)
+    else:
+        columns = _PlainColumns(kept, request)
+    parts = [Part(partial(_batches, file, features, names, columns)) for file in files]
+    return Source(columns.fields, parts, notes + columns.notes)
 
-    def plans(self) -> dict[_Key, _Plan]:
-        keys = sorted(self.seen, key=lambda key: (key.is_sequence, key.name))
-        return {key: self.seen[key].plan(key.is_sequence) for key in keys}
+
+def _batches(
+    file: File, surveyed: Features, names: dict[str, FeatureKey], columns: "_PlainColumns | ExactColumns"
+) -> Iterator[Batch]:
+    features = copy.deepcopy(surveyed)  # other parts may be running in other threads
+    most_rows = max(_MOST_CELLS // len(names), 1)
+    for examples in features.examples(file):
+        plans = {name: columns.plan(key, features.seen[key]) for name, key in names.items()}
+        if len(features.seen) > len(surveyed.seen) or plans != columns.plans:
+            raise WrongGuessError(file.url)
+        for at in range(0, len(examples), most_rows):
+            yield columns.batch(examples[at : at + most_rows])
 
 
 def _has_values(feature: Any) -> bool:
     return feature is not None and len(feature) > 0
-
-
-def _is_utf8(data: bytes) -> bool:
-    try:
-        data.decode()
-    except UnicodeDecodeError:
-        return False
-    return True
-
-
-def open_source(files: Sequence[File], request: Request) -> Source:
-    features = _Features()
-    with closing(examples for file in files for examples in _examples(file)) as batches:
-        for examples in batches if request.thorough else islice(batches, 1):
-            features.add(examples)
-    plans = features.plans()
-    if not plans:
-        raise FormatError(f"{files[0].url} holds no record with a feature, so there is nothing to convert.")
-    notes: list[str] = []
-    names = dict(zip(plans, distinct_names([key.name for key in plans], notes), strict=True))
-    fields, masks = {}, {}
-    for key, name in names.items():
-        fields[name], mask = plans[key].field, unused_name(f"{name}_valid", names.values())
-        if plans[key].has_gaps or (mask in request.fields and not key.is_sequence):
-            fields[mask], masks[key] = FLAG, mask
-    wanted = {name: plans[key] for key, name in names.items() if request.wants(name)}
-    notes += json_note([name for name, plan in wanted.items() if plan.as_json])
-    notes += [
-        f"The bytes of {name!r} are not text, so they are in base64." for name in wanted if wanted[name].as_base64
-    ]
-    notes += null_note([name for name, plan in wanted.items() if plan.has_gaps])
-    return Source(fields, [Part(partial(_batches, file, features, names, masks)) for file in files], notes)
-
-
-def _examples(file: File) -> Iterator[list[Example]]:
-    """Lists of about a batch's size in memory, where each array costs far more than its few values."""
-    examples, size = [], 0
-    with file.open() as stream:
-        for example in read_examples(stream, file.url):
-            examples.append(example)
-            for values in chain(example.features.values(), *example.feature_lists.values()):
-                size += _OBJECT_BYTES
-                size += sum(map(len, values)) if isinstance(values, list) else getattr(values, "nbytes", 0)
-            if (size := size + _OBJECT_BYTES) >= BATCH_BYTES:
-                yield examples
-                examples, size = [], 0
-    if examples:
-        yield examples
-
-
-def _batches(file: File, features: _Features, names: dict[_Key, str], masks: dict[_Key, str]) -> Iterator[Batch]:
-    features, plans = copy.deepcopy(features), features.plans()  # other parts may be running in other threads
-    for examples in _examples(file):
-        columns = features.add(examples)
-        if features.plans() != plans:
-            raise WrongGuessError(file.url)
-        batch = {name: _column(columns[key], plans[key], key.is_sequence) for key, name in names.items()}
-        for key, mask in masks.items():
-            batch[mask] = np.array(list(map(_has_values, columns[key])))
-        yield batch
 
 
 def _column(rows: list[Any], plan: _Plan, is_sequence: bool) -> Any:

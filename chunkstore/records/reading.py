@@ -8,10 +8,13 @@ import numpy as np
 from chunkstore.errors import FormatError
 from chunkstore.importers.base import unused_name
 from chunkstore.importers.files import File, Locations, Options, find_files
+from chunkstore.importers.limits import Limits
 from chunkstore.importers.recordio import AvroFile, Example, detect_format, load_schema, read_examples
+from chunkstore.importers.table_files import table_files
 from chunkstore.records.interleave import Interleaving, RecordLists, interleave
 from chunkstore.records.lists import in_lists
 from chunkstore.support.arguments import byte_size
+from chunkstore.support.warn import warn
 
 Record: TypeAlias = dict[str, Any]
 
@@ -26,6 +29,8 @@ def read(
     buffer_size: int | str | None = None,
     reader_schema: Any = None,
     storage_options: Options = None,
+    max_record_bytes: int | str | None = None,
+    max_depth: int | None = None,
 ) -> Generator[Record, None, None]:
     """Yield the records of Avro or TFRecord files as dicts, in the order of `tf.data.Dataset.interleave`.
 
@@ -39,23 +44,37 @@ def read(
         deterministic: With False, and threads, a file that has nothing ready loses its turn.
         buffer_size: How many bytes of a file are fetched at once. None or 0 chooses by the storage.
         reader_schema: The schema that Avro records are resolved to, as JSON text or a dict.
+        max_record_bytes, max_depth: Raise the limits on a TFRecord record or an Avro block, and on nesting.
     """
     options = Interleaving(num_parallel_reads, num_parallel_calls, block_length, deterministic)
     buffer_bytes = byte_size("buffer_size", buffer_size) if buffer_size else None
-    schema = None if reader_schema is None else load_schema(reader_schema)
-    found = find_files(files, storage_options)
-    return interleave((_records_of(file, buffer_bytes, schema) for file in found), options)
+    limits = Limits.of(max_record_bytes=max_record_bytes, max_depth=max_depth)
+    with limits.room_to_recurse():
+        schema = None if reader_schema is None else load_schema(reader_schema, limits)
+    found = record_files(files, storage_options)
+    return interleave((_records_of(file, buffer_bytes, schema, limits) for file in found), options)
 
 
-def _records_of(file: File, buffer_size: int | None, reader_schema: Any) -> RecordLists[Record]:
+def record_files(locations: Locations, storage_options: Options) -> list[File]:
+    """The files at `locations` that hold records, with a warning about any that are left out."""
+    notes: list[str] = []
+    found = table_files(find_files(locations, storage_options), notes)
+    for note in notes:
+        warn(note)
+    return found
+
+
+def _records_of(file: File, buffer_size: int | None, reader_schema: Any, limits: Limits) -> RecordLists[Record]:
     with file.open(buffer_size) as stream:
         kind = detect_format(stream)
         # By its content alone, an Avro file that is cut to nothing would pass for an empty TFRecord file.
         if kind == "avro" or (file.name.endswith(".avro") and not file.size()):
-            for block in AvroFile(stream, file.url, reader_schema).blocks():
+            with limits.room_to_recurse():
+                avro = AvroFile(stream, file.url, reader_schema, limits)
+            for block in avro.blocks():
                 yield [record if isinstance(record, dict) else {"value": record} for record in block]
         elif kind == "tfrecord":
-            yield from in_lists(map(_as_dict, read_examples(stream, file.url)), _size)
+            yield from in_lists(map(_as_dict, read_examples(stream, file.url, limits)), _size)
         else:
             raise FormatError(
                 f"{file.url} is neither an Avro nor a TFRecord file, or is damaged at record 0. "

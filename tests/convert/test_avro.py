@@ -4,8 +4,9 @@ import fastavro
 import numpy as np
 import pytest
 
-from chunkstore import CorruptionError, FormatError
+from chunkstore import CorruptionError, FormatError, records
 from tests.convert.results import assert_holds_records
+from tests.records.files import avro_of, encode
 
 
 def record(name="Row", **fields):
@@ -14,9 +15,9 @@ def record(name="Row", **fields):
 
 @pytest.fixture
 def avro(tmp_path):
-    def avro(schema, records, name="a.avro", **options):
+    def avro(schema, rows, name="a.avro", **options):
         with (tmp_path / name).open("wb") as file:
-            fastavro.writer(file, schema, records, **options)
+            fastavro.writer(file, schema, rows, **options)
         return tmp_path / name
 
     return avro
@@ -111,3 +112,67 @@ def test_a_file_cut_short_names_the_record(avro, convert, floats):
     path.write_bytes(path.read_bytes()[:-100])
     with pytest.raises(CorruptionError, match=r"record 9 .*a\.avro"):
         convert(path)
+
+
+def logical(base, name, **details):
+    return {"type": base, "logicalType": name} | details
+
+
+@pytest.mark.parametrize(
+    ("kind", "dtype", "counts"),
+    [
+        (logical("long", "timestamp-millis"), "M8[ms]", [1, 2**62, -(2**62), 253402300800000]),
+        (logical("long", "local-timestamp-micros"), "M8[us]", [1, 2**63 - 1, -62135596800000001]),
+        (logical("int", "date"), "M8[D]", [1, 2**31 - 1, -(2**31), 2932897]),
+        (logical("int", "time-millis"), "m8[ms]", [1, 86_400_000, -5]),
+    ],
+)
+def test_times_beyond_pythons_keep_their_values(avro, convert, kind, dtype, counts):
+    schema = record(t=kind, ts={"type": "array", "items": kind}, by_name={"type": "map", "values": kind})
+    path = avro(schema, [{"t": count, "ts": [count], "by_name": {"k": count}} for count in counts])
+    expected = np.array(counts).astype(dtype)
+    for options in ({}, {"reader_schema": schema}):
+        dataset = convert(path, **options).dataset
+        np.testing.assert_array_equal(dataset["t"][:], expected, strict=True)
+        np.testing.assert_array_equal(dataset["ts"][:].values, expected, strict=True)
+        assert json.loads(dataset["by_name"][1]) == {"k": str(expected[1].astype(str))}
+    assert [row["t"] for row in records.read(path)][1:] == list(expected[1:])
+
+
+def test_times_of_files_that_differ_in_meaning_are_never_mixed_up(avro, convert):
+    names = ["timestamp-millis", "timestamp-micros", "timestamp-nanos", "local-timestamp-millis"]
+    millis, micros, nanos, local = schemas = [record(t=logical("long", name)) for name in names]
+    paths = [avro(schema, [{"t": 1001}], f"{n}.avro") for n, schema in enumerate(schemas)]
+    assert convert(paths[:3], reader_schema=nanos)["t"] == [1001 * 10**6, 1001 * 10**3, 1001]
+    for path, schema in ((paths[1], millis), (paths[2], micros), (paths[3], record(t="long"))):
+        with pytest.raises(FormatError, match=r"'t' is a timestamp.*reader_schema"):
+            convert(path, reader_schema=schema)
+    with pytest.raises(FormatError, match="differ in schema"):
+        convert([paths[0], paths[3]])
+    assert convert([paths[0], paths[3]], reader_schema=local).types == {"t": "datetime64[ms]"}
+
+
+@pytest.mark.parametrize(
+    ("field", "base", "value", "expected"),
+    [
+        ({"type": ["long", "null"], "default": "none"}, ["long", "null"], 5, 5),
+        ({"type": logical("string", "uuid")}, "string", "not a UUID", "not a UUID"),
+        ({"type": logical("bytes", "decimal", precision=2, scale=3)}, "bytes", b"\x01", b"\x01"),
+    ],
+)
+def test_what_other_writers_allow_is_not_called_damage(saved, convert, field, base, value, expected):
+    schema = record() | {"fields": [{"name": "x"} | field]}
+    assert convert(saved("a.avro", avro_of(schema, 1, encode(base, value))))["x"] == [expected]
+
+
+def test_a_decimal_with_more_digits_than_declared_is_not_rounded(saved, convert):
+    schema = record(x=logical("bytes", "decimal", precision=3, scale=2))
+    path = saved("a.avro", avro_of(schema, 1, encode("bytes", (12345).to_bytes(2))))
+    assert [str(row["x"]) for row in records.read(path)] == ["123.45"]
+    with pytest.raises(FormatError, match="precision"):
+        convert(path)
+
+
+def test_a_whole_table_in_one_block_keeps_its_rows(avro, convert):
+    path = avro(record(x="int"), [{"x": n} for n in range(2 * 8192)], sync_interval=1 << 30)
+    assert convert(path)["x"] == list(range(2 * 8192))

@@ -15,7 +15,7 @@ from PIL import Image
 
 import chunkstore as cs
 from chunkstore.errors import ChunkstoreWarning
-from chunkstore.importers import jsonl
+from chunkstore.importers import json_reading
 from chunkstore.importers.base import Request, WrongGuessError
 from chunkstore.importers.fitting import Storing, fitted
 from chunkstore.importers.formats import Input
@@ -140,7 +140,7 @@ def test_an_existing_dataset_is_replaced_only_when_asked(sources):
 
 
 def test_a_late_failure_leaves_nothing_behind(saved, tmp_path, monkeypatch):
-    monkeypatch.setattr(jsonl, "_BLOCK", 16)
+    monkeypatch.setattr(json_reading, "_BLOCK", 16)
     with pytest.raises(cs.FormatError, match="line 21"):
         cs.convert(saved("a.jsonl", '{"x": 1}\n' * 20 + "oops\n"), tmp_path / "out")
     with pytest.raises(ChunkstoreWarning):  # warnings are errors here

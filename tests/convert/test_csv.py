@@ -278,3 +278,52 @@ def test_any_file_gives_a_dataset_or_a_message_that_names_it(saved, convert, con
         assert convert(saved("a.csv", content)).names
     except FormatError as error:
         assert "a.csv" in str(error)
+
+
+LOST = ["1e999", "-1e-400", "12345678901234567.89", "99999999999999.99", "0.12345678901234567890123"]
+
+
+@pytest.mark.parametrize("cell", LOST)
+@pytest.mark.parametrize("before", [1, 2000])
+def test_a_number_that_float64_would_change_is_named_or_kept(column, cell, before):
+    cells = ["0.5"] * before + [cell]
+    result = column(cells)
+    assert result["x"][-1] == float(cell)
+    assert result.warned("'x'", cell, "exact=True")
+    assert column(cells, exact=True)["x"] == cells
+
+
+def test_floats_written_with_more_digits_than_they_need_get_no_warning(column):
+    numbers = np.random.default_rng(0).normal(size=30) * 10.0 ** np.arange(-300, 300, 20)
+    cells = [f"{number:{form}}" for number in numbers.tolist() for form in (".18e", ".25e", "")]
+    result = column([*cells, "0.100000000000000000000", "0e-999", "5e-324"], exact=True)
+    assert (result["x"], result.warnings) == ([*numbers.repeat(3), 0.1, 0, 5e-324], [])
+
+
+@pytest.mark.parametrize(
+    ("early", "late", "dtype", "last"),
+    [
+        ("18446744073709551615", "-1", "str", "-1"),
+        ("-1", "18446744073709551615", "str", "18446744073709551615"),
+        ("0.5", "9007199254740993", "str", "9007199254740993"),
+        ("0.5", "00.5", "str", "00.5"),
+        ("1", "0x1F", "str", "0x1F"),
+        ("1", "1\n2", "str", "1\n2"),
+        ("1", " 1,000 ", "int64", 1000),
+        ("0.5", "", "float64", np.nan),
+        ("1", "-999", "float64", np.nan),
+    ],
+)
+def test_one_odd_cell_among_plain_numbers_is_noticed(column, early, late, dtype, last):
+    result = column([early] * 1100 + [late], **{"missing": ["-999"]} if late == "-999" else {})
+    np.testing.assert_equal((result.types["x"], result["x"][-1]), (dtype, last))
+
+
+def test_cells_of_many_lines_keep_their_rows_and_the_numbers_of_later_lines(saved, convert, monkeypatch):
+    monkeypatch.setattr(csv_cells, "_BLOCK", 100)
+    rows = [[f"{n}", 'a "line"\r\n' * 1100, "x" * 140_000] for n in range(3)]
+    content = written([["n", "a", "b"], *rows], lineterminator="\r\n")
+    result = convert(saved("a.csv", content))
+    assert (result["a"], result["b"]) == ([row[1] for row in rows], [row[2] for row in rows])
+    with pytest.raises(FormatError, match="Line 3305 "):
+        convert(saved("a.csv", content + "1,2,3,4\r\n"))

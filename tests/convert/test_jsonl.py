@@ -1,13 +1,15 @@
 import gzip
 import json
+import re
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from chunkstore import Field, FormatError
-from chunkstore.importers import jsonl
+from chunkstore.importers import json_reading
 from tests.convert.results import assert_holds_records
 
 RECORDS = [
@@ -20,7 +22,7 @@ CLEAN = "\n".join(LINES) + "\n"
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(jsonl, "_BLOCK", 24)
+    monkeypatch.setattr(json_reading, "_BLOCK", 24)
 
 
 def lines_of(*records):
@@ -146,3 +148,77 @@ def test_fields_turn_lists_into_arrays_and_text_into_dates(saved, convert):
     result = convert(path, fields=fields)
     assert (result["boxes"], result.warnings) == ([[[1, 2], [3, 4]], []], [])
     np.testing.assert_equal(result.dataset["when"][:], np.array(["2024-01-15", "1999-12-31"], "datetime64[D]"))
+
+
+ODD = ["-0", "9007199254740993", "18446744073709551615", "1.0", "NaN", "-Infinity", "null", '"1"', "[null]", "[]", "{}"]
+
+
+@settings(max_examples=40)
+@given(st.sampled_from(["1", "0.5", '"a"', "true", "[1]", "[0.5]", '{"k": 1.5}']), st.sampled_from(ODD), st.booleans())
+def test_arrows_parser_gives_what_pythons_does(saved, convert, small_blocks, monkeypatch, usual, odd, inside):
+    odd = re.sub(r"[\d.]+", odd, usual) if inside else odd
+    path = saved("a.jsonl", "".join(f'{{"x": {value}}}\n' for value in [usual] * 12 + [odd] + [usual] * 12))
+    fast = convert(path)
+    with monkeypatch.context() as patch:
+        patch.setattr(json_reading, "_parsed_by_arrow", lambda data, schema: None)
+        plain = convert(path)
+    assert (fast.everything, fast.warnings) == (plain.everything, plain.warnings)
+
+
+@pytest.mark.parametrize("number", ["1e999", "-1E-400", "12345678901234567.89", "0.12345678901234567890123"])
+def test_a_late_number_that_float64_would_change_is_named(saved, convert, small_blocks, number):
+    result = convert(saved("a.jsonl", '{"x": 0.5}\n' * 20 + f'{{"x": {number}}}\n'))
+    assert result["x"][-1] == float(number)
+    assert result.warned(number, "exact=True")
+
+
+def test_a_key_that_an_object_has_twice_is_named(saved, convert, small_blocks):
+    result = convert(saved("a.jsonl", '{"x": 1}\n' * 20 + '{"x": 2, "x": 3}\n'))
+    assert result["x"][-1] == 3
+    assert result.warned("'x'", "more than once")
+
+
+FRAME = pd.DataFrame({"n": [5, 6, 7], "name": ["a", "b", "c"], "x": [0.5, 1.5, 2.5]})
+
+
+@pytest.mark.parametrize("orient", ["columns", "index", "split", "table"])
+@pytest.mark.parametrize("labels", [None, [7, 3, 9], ["p", "q", "r"]])
+def test_a_table_in_one_object_gives_its_rows_or_a_warning(saved, convert, orient, labels):
+    frame = FRAME.set_axis(labels) if labels else FRAME
+    path = saved("a.json", frame.to_json(orient=orient))
+    default, exact = convert(path), convert(path, exact=True)
+    assert len(default.dataset) == 1
+    assert default.warned(repr(orient), "exact=True")
+    assert {name: exact[name] for name in exact.names} == frame.reset_index(drop=not labels).to_dict("list")
+    assert convert(path, orient=orient).everything == exact.everything
+
+
+@pytest.mark.parametrize(
+    ("content", "columns"),
+    [
+        (FRAME[["n", "x"]].to_json(orient="values"), {"column_1": [5, 6, 7], "column_2": [0.5, 1.5, 2.5]}),
+        (FRAME.to_json(orient="split", index=False, indent=2), FRAME.to_dict("list")),
+        (json.dumps(FRAME.to_dict("list")), FRAME.to_dict("list")),
+        (json.dumps(FRAME.to_dict("tight")), FRAME.to_dict("list")),
+        (FRAME["n"].to_json(), {"data": [5, 6, 7]}),
+        (FRAME["n"].to_json(orient="split"), {"n": [5, 6, 7]}),
+        (pd.DataFrame([[1, 2], [3, 4]]).to_json(), {"0": [1, 3], "1": [2, 4]}),
+        (pd.DataFrame([[1, 2]], columns=["a", "a"]).to_json(orient="split"), {"a": [1], "a_2": [2]}),
+        (pd.DataFrame({"index": [8]}, ["p"]).to_json(orient="split"), {"index_2": ["p"], "index": [8]}),
+    ],
+    ids=range(9),
+)
+def test_other_layouts_of_pandas_give_their_rows(saved, convert, content, columns):
+    result = convert(saved("a.json", content), exact=True)
+    assert {name: result[name] for name in result.names} == columns
+
+
+def test_an_object_that_may_be_one_row_stays_one_unless_it_is_a_json_file_by_itself(saved, convert):
+    content = json.dumps({"tokens": [1, 2], "labels": [3, 4]})
+    for source in (saved("a.jsonl", content), [saved("a.json", content)] * 2):
+        result = convert(source, exact=True)
+        assert (result["tokens"][0], result.warnings) == ([1, 2], [])
+    assert convert(saved("a.json", content), exact=True).warned("'list'", "orient")
+    assert convert(saved("a.json", content), exact=True, orient="records")["tokens"] == [[1, 2]]
+    with pytest.raises(FormatError, match="layout 'split'"):
+        convert(saved("a.json", content), orient="split")

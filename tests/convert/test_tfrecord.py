@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from chunkstore import CorruptionError, Field, records
-from chunkstore.importers import tfrecord
+from chunkstore.importers import tfrecord_features
 
 
 def varint(number):
@@ -45,7 +45,7 @@ def framed(*payloads):
 
 @pytest.fixture(autouse=True)
 def a_batch_for_each_record(monkeypatch):
-    monkeypatch.setattr(tfrecord, "BATCH_BYTES", 1)
+    monkeypatch.setattr(tfrecord_features, "BATCH_BYTES", 1)
 
 
 def flat(value):

@@ -1,6 +1,7 @@
 """Record files, made by their formats' own writers."""
 
 import io
+import json
 
 import fastavro
 
@@ -20,6 +21,13 @@ def avro_bytes(schema, records, **options):
 def encode(schema, record):
     fastavro.schemaless_writer(file := io.BytesIO(), schema, record)
     return file.getvalue()
+
+
+def avro_of(schema, count=0, data=b"", codec="null"):
+    """A container file with one block, which fastavro itself could not write."""
+    text = schema if isinstance(schema, str) else json.dumps(schema)
+    metadata = encode({"type": "map", "values": "string"}, {"avro.schema": text, "avro.codec": codec})
+    return b"Obj\x01" + metadata + bytes(16) + encode("long", count) + encode("bytes", data) + bytes(16)
 
 
 def numbered_files(folder, lengths):

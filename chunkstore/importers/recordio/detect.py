@@ -2,7 +2,7 @@
 
 from typing import IO, Literal
 
-from chunkstore.importers.recordio.avro import MAGIC
+from chunkstore.importers.recordio.avro_container import MAGIC
 from chunkstore.importers.recordio.streams import read_up_to
 from chunkstore.importers.recordio.tfrecord import starts_tfrecord
 

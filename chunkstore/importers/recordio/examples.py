@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from chunkstore.errors import FormatError
+from chunkstore.importers.limits import Limits
 from chunkstore.importers.recordio.streams import Readable
 from chunkstore.importers.recordio.tfrecord import read_payloads
 from chunkstore.support.extras import require
@@ -38,12 +39,12 @@ class Example(NamedTuple):
     feature_lists: dict[str, list[Values]]
 
 
-def read_examples(file: Readable, name: str) -> Iterator[Example]:
+def read_examples(file: Readable, name: str, limits: Limits | None = None) -> Iterator[Example]:
     """Yield each record of a TFRecord file. One that holds any other message raises FormatError."""
     parse = _message_class().FromString
     unknown_fields = require("google.protobuf.unknown_fields", "tfrecord").UnknownFieldSet
     decode_error = require("google.protobuf.message", "tfrecord").DecodeError
-    for number, payload in enumerate(read_payloads(file, name)):
+    for number, payload in enumerate(read_payloads(file, name, limits)):
         try:
             message = parse(payload)
         except (decode_error, UnicodeDecodeError):

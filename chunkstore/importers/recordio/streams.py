@@ -22,7 +22,9 @@ def read_up_to(file: Readable, size: int) -> bytes:
     return b"".join(pieces)
 
 
+def record_in(name: str, number: int) -> str:
+    return f"record {number} (counting from 0) of {name}"
+
+
 def damaged(name: str, record: int, cause: str) -> CorruptionError:
-    return CorruptionError(
-        f"Cannot read record {record} (counting from 0) of {name}: {cause}. Copy or write the file again."
-    )
+    return CorruptionError(f"Cannot read {record_in(name, record)}: {cause}. Copy or write the file again.")

@@ -10,6 +10,7 @@ from typing import Any
 import google_crc32c
 
 from chunkstore.errors import FormatError
+from chunkstore.importers.limits import Limits
 from chunkstore.importers.recordio.streams import Readable, damaged, read_up_to
 
 _HEADER = struct.Struct("<QI")
@@ -17,12 +18,12 @@ _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 _INFLATE_BYTES = 64 * 1024
 
 
-def read_payloads(file: Readable, name: str) -> Iterator[bytes]:
+def read_payloads(file: Readable, name: str, limits: Limits | None = None) -> Iterator[bytes]:
     """Yield each record's bytes, with both checksums verified. An empty file has no records.
 
     The first bytes tell whether the file is plain, gzip or zlib; its name plays no part.
     """
-    number = 0
+    number, limits = 0, limits or Limits()
     try:
         header = read_up_to(file, _HEADER.size)
         if not _is_header(header) and _is_compressed(header):
@@ -33,7 +34,7 @@ def read_payloads(file: Readable, name: str) -> Iterator[bytes]:
                 header = read_up_to(file, _HEADER.size)
             if not header:
                 return
-            yield _read_payload(header, file, name, number)
+            yield _read_payload(header, file, name, number, limits)
     except zlib.error as error:
         raise damaged(name, number, f"the compressed data is cut short or damaged ({error})") from None
 
@@ -49,14 +50,17 @@ def starts_tfrecord(file: Readable) -> bool:
     return not header or _is_header(header)
 
 
-def _read_payload(header: bytes, file: Readable, name: str, number: int) -> bytes:
+def _read_payload(header: bytes, file: Readable, name: str, number: int, limits: Limits) -> bytes:
     if len(header) < _HEADER.size:
         raise damaged(name, number, "the file is cut short")
     if not _is_header(header):
         if number == 0:
             raise FormatError(f"{name} is not a TFRecord file (plain, gzip or zlib), or its record 0 is damaged.")
         raise damaged(name, number, "its length fails its checksum")
-    payload = read_up_to(file, _HEADER.unpack(header)[0])
+    size = _HEADER.unpack(header)[0]
+    payload = read_up_to(file, min(size, limits.max_record_bytes + 1))  # a wrong length runs into the file's end
+    if len(payload) > limits.max_record_bytes:
+        limits.check_record(size, f"Record {number} (counting from 0) of {name}")
     checksum = read_up_to(file, 4)
     if len(checksum) < 4:
         raise damaged(name, number, "the file is cut short")

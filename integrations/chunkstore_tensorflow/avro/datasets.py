@@ -8,10 +8,12 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from chunkstore.importers.files import File, Options, find_files
+from chunkstore.importers.files import File, Options
+from chunkstore.importers.limits import Limits
 from chunkstore.importers.recordio import AvroFile, load_schema
 from chunkstore.records.interleave import AUTOTUNE, Interleaving
 from chunkstore.records.lists import in_lists
+from chunkstore.records.reading import record_files
 from chunkstore.support.arguments import byte_size
 from chunkstore_tensorflow.avro.parse import Parser, constant
 
@@ -39,15 +41,17 @@ class AvroRecordDataset(tf.data.Dataset):  # type: ignore[misc]
         block_length: Any = 1,
         *,
         storage_options: Options = None,
+        max_record_bytes: int | str | None = None,
     ) -> None:
         block_length = 1 if block_length is None else block_length
         options = Interleaving(*map(constant, [num_parallel_reads, num_parallel_calls, block_length, deterministic]))
         self._records = _interleaved_records(
             _names_as_dataset(filenames),
-            lambda name: find_files(os.fsdecode(name), storage_options),
+            lambda name: record_files(os.fsdecode(name), storage_options),
             options,
             buffer_size,
             reader_schema,
+            max_record_bytes,
         )
         super().__init__(tf.data.experimental.to_variant(self._records))
 
@@ -74,6 +78,7 @@ def make_avro_record_dataset(
     drop_final_batch: bool = False,
     *,
     storage_options: Options = None,
+    max_record_bytes: int | str | None = None,
 ) -> Any:
     """Return a `tf.data.Dataset` of batches, as `parse_avro` gives them, from the files that `file_pattern` matches.
 
@@ -85,13 +90,15 @@ def make_avro_record_dataset(
     reads = constant(num_parallel_reads)
     options = Interleaving(reads, reads, 1 if reads in (None, AUTOTUNE) else reads)
     patterns = [os.fsdecode(pattern) for pattern in _names_as_dataset(file_pattern).as_numpy_iterator()]
-    files = sorted(find_files(patterns, storage_options), key=lambda file: file.url)
+    files = sorted(record_files(patterns, storage_options), key=lambda file: file.url)
     if not files:
         raise ValueError("file_pattern is empty. Give a path, a URL, a glob or a list of them.")
     numbers = tf.data.Dataset.range(len(files))
     if shuffle:
         numbers = numbers.shuffle(len(files), shuffle_seed)
-    records = _interleaved_records(numbers, lambda number: [files[number]], options, reader_buffer_size, reader_schema)
+    records = _interleaved_records(
+        numbers, lambda number: [files[number]], options, reader_buffer_size, reader_schema, max_record_bytes
+    )
     if shuffle:
         records = records.shuffle(
             _SHUFFLE_RECORDS if shuffle_buffer_size is None else shuffle_buffer_size, shuffle_seed
@@ -115,17 +122,23 @@ def _names_as_dataset(names: Any) -> Any:
 
 
 def _interleaved_records(
-    keys: Any, files_of: Callable[[Any], list[File]], options: Interleaving, buffer_size: Any, reader_schema: Any
+    keys: Any,
+    files_of: Callable[[Any], list[File]],
+    options: Interleaving,
+    buffer_size: Any,
+    reader_schema: Any,
+    max_record_bytes: Any,
 ) -> Any:
     """The serialised records of the files that each element of the dataset `keys` stands for."""
     buffer_size, reader_schema = constant(buffer_size), constant(reader_schema)
     buffer_bytes = byte_size("buffer_size", buffer_size) if buffer_size else None
+    limits = Limits.of(max_record_bytes=max_record_bytes)
     schema = load_schema(reader_schema) if reader_schema else None
 
     def serialized(key: Any) -> Iterator[bytes]:
         for file in files_of(key):
             with file.open(buffer_bytes) as stream:
-                for block in AvroFile(stream, file.url, schema).serialized():
+                for block in AvroFile(stream, file.url, schema, limits).serialized():
                     yield from block
 
     def vectors(key: Any) -> Iterator[NDArray[np.object_]]:
