@@ -1,6 +1,8 @@
 """One component, indexed as a NumPy array is."""
 
-from collections.abc import Iterator
+import copy
+from collections.abc import Iterator, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ from chunkstore.api.attrs import Attrs
 from chunkstore.arrays.dtypes import dtype_name
 from chunkstore.arrays.types import DType, Values
 from chunkstore.columns.batches import object_array
+from chunkstore.columns.nulls import is_masked
 from chunkstore.errors import ReadOnlyError
 from chunkstore.kinds.field import Field
 from chunkstore.storage.base import Storage
@@ -59,6 +62,16 @@ class ViewArray:
         return self.field.classes and list(self.field.classes)
 
     @property
+    def dims(self) -> tuple[str | None, ...] | None:
+        """A name for each axis, the rows' included."""
+        return self._view.dims_of(self.name)
+
+    @property
+    def attrs(self) -> Mapping[str, Any]:
+        """A read-only copy. Of joined datasets, it has what none of them contradicts."""
+        return MappingProxyType(copy.deepcopy(self._view.attrs_of(self.name)))
+
+    @property
     def encoded(self) -> "Encoded":
         """An image component's stored bytes: `array.encoded[i]`."""
         if not self.field.handler.is_media:
@@ -82,8 +95,12 @@ class ViewArray:
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Values:
         if copy is False:
             raise ValueError(f"{self.name!r} is stored, so it cannot become an array without a copy.")
-        values = self[...]
-        return np.asarray(values.to_dense() if self.field.sparse else values, dtype)
+        values = self[...].to_dense() if self.field.sparse else self[...]
+        if is_masked(values) and values.mask.any():
+            raise ValueError(
+                f"{self.name!r} has nulls, which a plain array cannot hold. Read it with [:] for a masked array."
+            )
+        return np.asarray(values, dtype)
 
     def __eq__(self, other: object) -> bool:
         """A plain False would pass for a mask, and `ds["x", ds["y"] != 3] = 0` would write every row."""
@@ -101,7 +118,12 @@ class ViewArray:
         return require("chunkstore_dask", "dask").to_dask(self, chunks)
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self.name!r}: {self.shape} {dtype_name(self.dtype)}>"
+        return f"<{type(self).__name__} {self.name!r}: {self.shape} {self._type_text()}>"
+
+    def _type_text(self) -> str:
+        field = self.field
+        named = dtype_name(self.dtype) if field.handler.dtype is None else field.type_name
+        return named + " or None" * field.nullable
 
 
 class Array(ViewArray):
@@ -160,13 +182,12 @@ class Array(ViewArray):
         return array and array.reader.fill[()]
 
     @property
-    def dims(self) -> tuple[str | None, ...] | None:
-        """A name for each axis, the rows' included."""
-        return self._store.table.component(self.name).dims
-
-    @property
     def attrs(self) -> Attrs:
         return Attrs(self._store, self.name)
+
+    def add_classes(self, names: Sequence[str]) -> None:
+        """Put those that are new after the present classes, whose numbers stay."""
+        self._store.add_classes(self.name, names)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         self._assigner.assign(key, {self.name: value})
@@ -186,7 +207,7 @@ class Encoded:
         if inside:
             raise IndexError("encoded takes one index, for the rows.")
         column = self._source.read(rows, [self._name], Reading().with_encoded([self._name]))[self._name]
-        items = object_array([row.tobytes() for row in column])
+        items = object_array([None if row is None else row.tobytes() for row in column])
         return items[0] if is_single else items
 
 

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 from chunkstore.api.array import Array, checked_storage, is_writable
 from chunkstore.api.attrs import Attrs
+from chunkstore.api.extending import batches_for
 from chunkstore.api.indexing import shared_prefix
 from chunkstore.api.rows import Rows
 from chunkstore.kinds.field import Field
@@ -18,6 +20,7 @@ from chunkstore.tables.table import Table
 from chunkstore.writing.appender import check_names
 from chunkstore.writing.assigner import Assigner
 from chunkstore.writing.store import Store
+from chunkstore.writing.widening import with_late_nulls
 from chunkstore.writing.writer import Writer
 
 
@@ -49,7 +52,7 @@ class Dataset(Rows):
     @property
     def paths(self) -> dict[str, str]:
         """Each component's folder."""
-        return dict(self.source.info.paths)
+        return {name: self.source.info.paths[name] for name in self.keys()}
 
     @property
     def chunks(self) -> dict[str, tuple[int | None, ...]]:
@@ -101,26 +104,30 @@ class Dataset(Rows):
                 raise ValueError(f"{what} needs one item for each of {names}, but has {len(values)}.")
             return dict(zip(names, values, strict=True))
         check_names(self.source.fields, values, what)
-        return dict(values)
+        return {name: values.get(name) for name in names}
 
     def append(self, row: Mapping[str, Any] | Sequence[Any]) -> None:
         """Add one row to every component, in one commit. For many, use `writer`."""
         self._store.check_growable()
-        self._store.extend({name: [value] for name, value in self._by_name(row, "The row").items()})
+        columns = {name: [value] for name, value in self._by_name(row, "The row").items()}
+        self._store.extend(lambda fields: [columns])
 
-    def extend(self, columns: Mapping[str, Any]) -> None:
-        """Add a dict of columns of one length, in one commit."""
-        self._store.extend(columns)
+    def extend(self, columns: Mapping[str, Any] | Rows) -> None:
+        """Add a dict of columns of one length, a dataset or a view, in one commit.
+
+        The classes of a dataset or a view are matched by name, and its encoded images are copied as they are.
+        """
+        self._store.extend(partial(batches_for, columns))
 
     def resize(self, rows: int) -> None:
-        """Grow, with rows that read as `fill`, or shrink. Shrinking gives the dataset a new id."""
+        """Grow, with rows that read as `fill` or are null, or shrink. Shrinking gives the dataset a new id."""
         rows = whole_number("rows", rows)
         self._assigner.flush()
         self._store.resize(rows)
 
     def writer(self) -> Writer:
         """Use as `with ds.writer() as w:`, to append many rows in bounded memory."""
-        return Writer(self._store)
+        return Writer(self._store, batches_for)
 
     def buffered(self) -> AbstractContextManager[None]:
         """Gather assignments, up to 256 MiB, so that a loop writes each shard about once. Any exit writes them."""
@@ -130,7 +137,8 @@ class Dataset(Rows):
         """Add a component from values for every row, or from a Field, whose rows then read as `fill`."""
         is_field = isinstance(field_or_values, Field)
         field = field_or_values if is_field else field_of_column(name, field_or_values)
-        self._store.add(name, compressed({name: field}, compress)[name], None if is_field else field_or_values)
+        add = partial(self._store.add, name, values=None if is_field else field_or_values)
+        with_late_nulls(lambda fields: add(fields[name]), compressed({name: field}, compress), [name])
 
     def drop(self, name: str) -> None:
         """Remove a component and its files. Other writers must be stopped."""

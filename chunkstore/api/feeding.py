@@ -3,6 +3,8 @@
 from typing import Any
 
 from chunkstore.api.indexing import Indexing
+from chunkstore.kinds.field import NULLS
+from chunkstore.loading.filling import Filling
 from chunkstore.loading.loader import Loader
 from chunkstore.loading.options import Options
 from chunkstore.support.arguments import buffer_bytes
@@ -45,7 +47,10 @@ class Feeding(Indexing):
             pad=pad,
             bucket_by=bucket_by,
         )
-        return Loader(self.source, options)
+        source = self.source
+        if any(NULLS in table.info.needs for table in source.tables()):
+            Filling(source.fields)  # so that a clash of names is raised here, not by the first step
+        return Loader(source, options)
 
     def to_pytorch(
         self,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sized
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -25,6 +26,7 @@ from chunkstore.views.concat import Concat
 from chunkstore.views.mixed import Mix
 from chunkstore.writing.appender import common_length
 from chunkstore.writing.creation import delete_table, write_table
+from chunkstore.writing.widening import Widening, is_blank, with_late_nulls
 
 StorageOptions = Mapping[str, Any] | None
 
@@ -91,9 +93,12 @@ def from_arrays(
     found = {name: given.get(name) or field_of_column(name, column) for name, column in {**arrays, **lazy}.items()}
     found = compressed(found, compress, compresslevel)
     options: dict[str, Any] = {"overwrite": overwrite, "attrs": attrs, "total": total, "progress": progress}
+    loose = found.keys() - given
     if on_dask:
-        return dataset_of(on_dask.write_arrays(storage, found, arrays, **options))
-    return dataset_of(write_table(storage, found, [arrays], **options))
+        return dataset_of(
+            with_late_nulls(partial(on_dask.write_arrays, storage, columns=arrays, **options), found, loose)
+        )
+    return dataset_of(write_table(storage, found, [arrays], widening=Widening(found, loose), **options))
 
 
 def from_rows(
@@ -111,26 +116,42 @@ def from_rows(
     """A new dataset from any iterable of dicts, in bounded memory.
 
     A component that is not in `fields` takes its shape and type from the first 1,024 rows, or the first 32 MiB.
-    Nested dicts become components named `a.b`. A Hugging Face dataset keeps its types and classes.
+    It becomes nullable at its first None or missing key, however late that is. Nested dicts become components named
+    `a.b`, and lists that are no arrays of numbers become JSON. A Hugging Face dataset keeps its types and classes.
     """
     storage = storage_at(url, storage_options)
     if isinstance(rows, Rows):
         check_apart(storage, [rows.source])
-        found = saved_fields(rows.source, None, None) | _given_fields(fields, rows.fields)
-        found = compressed(found, compress, compresslevel)
-        batches = batches_to_save(rows.source, found)
+        known = _given_fields(fields, rows.fields)
+        found = compressed(saved_fields(rows.source, None, None) | known, compress, compresslevel)
+        batches, widening = batches_to_save(rows.source, found), Widening(found, found.keys() - known)
     else:
-        given = GivenRows(rows)
+        known = check_fields(fields) if fields else {}
+        given = GivenRows(rows, known)
         if not given.first and not fields:
             raise ValueError("There are no rows to learn the components from. Pass fields=, or use create().")
-        known = _given_fields(fields, given.first or fields or {})
-        found = {name: known.get(name) or given.field(name) for name in given.first or known}
+        _given_fields({name: one for name, one in known.items() if not one.nullable}, given.first or known)
+        found = {name: known.get(name) or given.field(name, column) for name, column in given.first.items()} | known
         found = compressed(found, compress, compresslevel)
-        batches = given.batches(found)
+        batches, loose = given.batches(found), found.keys() - known
+        blank = [name for name in loose if is_blank(given.first[name])]
+        widening = Widening(found, loose, partial(_late_field, given, compress, compresslevel), blank)
+    options: dict[str, Any] = {"overwrite": overwrite, "attrs": attrs, "progress": progress, "widening": widening}
     total = len(rows) if isinstance(rows, Sized) else None
     with closing(batches):
-        store = write_table(storage, found, batches, overwrite=overwrite, attrs=attrs, total=total, progress=progress)
+        store = write_table(storage, found, batches, total=total, **options)
     return dataset_of(store)
+
+
+def _late_field(given: GivenRows, compress: Any, level: float | None, name: str, rows: Any, first_row: int) -> Field:
+    """For a component whose first value comes after the first batch. A codec that does not suit it is not for it."""
+    field = given.field(name, rows, first_row)
+    try:
+        return compressed({name: field}, {name: compress[name]} if isinstance(compress, Mapping) else compress, level)[
+            name
+        ]
+    except (KeyError, ValueError):
+        return field
 
 
 def delete(url: Url, *, storage_options: StorageOptions = None) -> None:

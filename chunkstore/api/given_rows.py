@@ -2,7 +2,7 @@
 
 import copy
 import datetime
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,31 +11,37 @@ import numpy as np
 from chunkstore.arrays.dtypes import unwrap_bfloat16
 from chunkstore.kinds.field import Field
 from chunkstore.kinds.images import is_picture
-from chunkstore.kinds.numbers import is_sparse, row_as_array
+from chunkstore.kinds.json import MAX_DEPTH
+from chunkstore.kinds.nulls import is_null
+from chunkstore.kinds.numbers import is_sparse
 from chunkstore.tables.inference import field_of_rows
-from chunkstore.writing.appender import check_names
 
 Columns = dict[str, list[Any]]
 
 _BATCH_ROWS = 1024
 _BATCH_BYTES = 32 << 20
 _OBJECT_BYTES = 32
+_MOST_LATE_NAMES = 1000
 _NUMBERS = {"bool", *(np.dtype(code).name for code in "bhiqBHIQefd")}
+_CONSTANTS = frozenset({str, bytes, int, float, bool, type(None)})
+_AS_JSON = 'To keep a dict whole, pass fields={name: Field((), "json")}.'
 
 
 class GivenRows:
     """Reads the `first` batch at once. A Hugging Face dataset's `features` add what its rows do not tell."""
 
-    def __init__(self, rows: Iterable[Mapping[str, Any]]) -> None:
+    def __init__(self, rows: Iterable[Mapping[str, Any]], known: Mapping[str, Field]) -> None:
         if isinstance(rows, Mapping):
             raise TypeError("from_rows() takes an iterable of dicts, not one dict. For columns, use from_arrays().")
         self._rows: Any = rows
-        self._features = _flattened(getattr(rows, "features", None) or {}) if hasattr(rows, "cast_column") else {}
-        self._later = _batches_of(rows)
+        self._known = known
+        features = getattr(rows, "features", None) if hasattr(rows, "cast_column") else None
+        self._features = _flattened(features or {}, {})
+        self._later = _Batches(known).of(rows)
         self.first: Columns = next(self._later, {})
 
-    def field(self, name: str) -> Field:
-        field = field_of_rows(name, self.first[name])
+    def field(self, name: str, rows: Sequence[Any], first_row: int = 0) -> Field:
+        field = field_of_rows(name, rows, first_row)
         feature: Any = self._features.get(name)
         while hasattr(feature, "feature"):  # a list
             feature = feature.feature
@@ -58,7 +64,8 @@ class GivenRows:
         rows = self._rows.with_format(None)
         for name, feature in pictures.items():
             rows = rows.cast_column(name, type(feature)(decode=False))
-        yield from _batches_of(row | {name: _file_of(row[name], pictures[name]) for name in pictures} for row in rows)
+        files = (row | {name: _file_of(row[name], pictures[name]) for name in pictures} for row in rows)
+        yield from _Batches(self._known).of(files)
 
 
 def _file_of(stored: Mapping[str, Any] | None, feature: Any) -> Any:
@@ -68,63 +75,113 @@ def _file_of(stored: Mapping[str, Any] | None, feature: Any) -> Any:
     return path.read_bytes() if path.is_file() else feature.decode_example(stored)
 
 
-def _batches_of(rows: Iterable[Mapping[str, Any]]) -> Iterator[Columns]:
-    batch: Columns = {}
-    count = size = 0
-    for number, given in enumerate(rows):
-        if not isinstance(given, Mapping) or not given:
-            raise TypeError(f"Each row must be a dict of components, but row {number} is {given!r:.80}.")
-        row = _flattened(given)
-        if not number:
-            batch = {name: [] for name in row}
-        if row.keys() != batch.keys():
-            check_names(batch, row, f"Row {number}")
-        for name, values in batch.items():
-            values.append(_kept(row[name]))
-            size += _size_of(values[-1])
-        count += 1
-        if count == _BATCH_ROWS or size >= _BATCH_BYTES:
-            yield batch
-            batch, count, size = {name: [] for name in batch}, 0, 0
-    if count:
-        yield batch
+class _Batches:
+    """Each batch has every name so far, with None where a row lacks it."""
+
+    def __init__(self, known: Mapping[str, Field]) -> None:
+        self._known = known
+        self._batch: Columns = {}
+        self._with_values = set(known)
+        self._late_names = 0
+
+    def of(self, rows: Iterable[Mapping[str, Any]]) -> Iterator[Columns]:
+        count = size = 0
+        for number, given in enumerate(rows):
+            if not isinstance(given, Mapping) or not (given or self._batch):
+                raise TypeError(f"Each row must be a dict of components, but row {number} is {given!r:.80}.")
+            row = _flattened(given, self._known, number)
+            if row.keys() != self._batch.keys():
+                self._add_names(row, number, count)
+            for name, values in self._batch.items():
+                values.append(_kept(row.get(name)))
+                size += _size_of(values[-1])
+            count += 1
+            if count == _BATCH_ROWS or size >= _BATCH_BYTES:
+                yield self._finished()
+                count = size = 0
+        if count:
+            yield self._finished()
+
+    def _add_names(self, row: Mapping[str, Any], number: int, count: int) -> None:
+        for name in self._batch.keys() - row.keys():
+            if name in self._known and not self._known[name].nullable:
+                raise ValueError(f"Row {number} lacks the component {name!r}. Give it, or make its Field nullable.")
+        new = {name: [None] * count for name in row if name not in self._batch}
+        self._batch |= new
+        self._late_names += len(new) if number else 0
+        if self._late_names > _MOST_LATE_NAMES:
+            raise ValueError(
+                f"By row {number}, over {_MOST_LATE_NAMES:,} names have turned up that the first row lacks, such as "
+                f"{next(iter(new))!r:.80}, and each would be a component. {_AS_JSON}"
+            )
+
+    def _finished(self) -> Columns:
+        """A dict that is None or empty in some rows is no component beside its members, which are null there."""
+        batch = self._batch
+        dicts = {name[:at] for name in batch if isinstance(name, str) for at, char in enumerate(name) if char == "."}
+        for name in batch.keys() - self._with_values:
+            if not all(
+                is_null(value) or (name in dicts and type(value) is dict and not value) for value in batch[name]
+            ):
+                self._with_values.add(name)
+            elif name in dicts:
+                del batch[name]
+                self._late_names = max(0, self._late_names - 1)
+        self._batch = {name: [] for name in batch}
+        return batch
 
 
-def _flattened(row: Mapping[str, Any]) -> dict[str, Any]:
-    """Nested dicts as components named `a.b`."""
+def _flattened(
+    row: Mapping[str, Any], known: Mapping[str, Field], number: int = 0, prefix: str = "", depth: int = 0
+) -> dict[str, Any]:
+    """Nested dicts as components named `a.b`, unless they have a Field of their own."""
+    if depth > MAX_DEPTH:
+        raise ValueError(
+            f"Row {number} of {prefix.partition('.')[0]!r} has dicts nested more than {MAX_DEPTH} deep. "
+            "Flatten them, or store them as text."
+        )
     flat: dict[str, Any] = {}
-    for name, value in row.items():
-        is_nested = isinstance(value, dict) and not is_sparse(value) and value  # a SciPy DOK array is a dict
-        parts = {f"{name}.{key}": item for key, item in _flattened(value).items()} if is_nested else {name: value}
+    for key, value in row.items():
+        name = f"{prefix}{key}" if prefix else key
+        # A SciPy DOK array is a dict.
+        is_nested = isinstance(value, dict) and not is_sparse(value) and value and name not in known
+        parts = _flattened(value, known, number, f"{name}.", depth + 1) if is_nested else {name: value}
         if not flat.keys().isdisjoint(parts):
             raise ValueError(f"A row names {min(flat.keys() & parts)!r} twice, once inside a dict. Rename one.")
         flat |= parts
     return flat
 
 
-def _kept(value: Any) -> Any:
+def _kept(value: Any, depth: int = 0) -> Any:
     """A copy of whatever could change, since a generator may fill the same memory again for its next row."""
-    if isinstance(value, str | bytes | int | float | np.generic):
+    if type(value) in _CONSTANTS or isinstance(value, str | bytes | int | float | np.generic):
         return value
+    if depth > MAX_DEPTH:
+        return value  # it will be refused
+    if isinstance(value, list | tuple):
+        return list(value) if _CONSTANTS.issuperset(map(type, value)) else [_kept(item, depth + 1) for item in value]
+    if type(value) is dict:
+        return {key: item if type(item) is str else _kept(item, depth + 1) for key, item in value.items()}
+    if is_null(value):
+        return None
     if isinstance(value, bytearray | memoryview):
         return bytes(value)
     if isinstance(value, datetime.datetime) and value.tzinfo:
         return value.astimezone(datetime.UTC).replace(tzinfo=None)
     if is_picture(value):
         return value.copy()
-    if isinstance(value, list | tuple):
-        if not value or np.isscalar(value[0]):
-            return list(value)
-        array = row_as_array(value)
-        return value if array is None else array
     if hasattr(value, "__array__"):
-        return np.asanyarray(unwrap_bfloat16(value)).copy()  # a mask stays, to be refused
+        return np.asanyarray(unwrap_bfloat16(value)).copy()  # a mask stays
     return copy.deepcopy(value)
 
 
-def _size_of(value: Any) -> int:
-    if isinstance(value, str | bytes | list):
-        return len(value) * (_OBJECT_BYTES if isinstance(value, list) else 1)
+def _size_of(value: Any, depth: int = 0) -> int:
+    if isinstance(value, str | bytes):
+        return len(value)
+    if isinstance(value, list | dict) and type(value) in (list, dict):
+        items = value.values() if isinstance(value, dict) else value
+        is_flat = depth > MAX_DEPTH or (isinstance(value, list) and value and isinstance(value[0], int | float))
+        return len(value) * _OBJECT_BYTES + (0 if is_flat else sum(_size_of(item, depth + 1) for item in items))
     if is_picture(value):
         return int(4 * value.width * value.height)
     return int(getattr(value, "nbytes", _OBJECT_BYTES * getattr(value, "nnz", 1)))

@@ -1,17 +1,20 @@
 """The base of datasets and views: deriving views and saving, beside indexing and feeding."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from chunkstore.api.array import VIEW_IS_READ_ONLY
 from chunkstore.api.feeding import Feeding
+from chunkstore.api.saving import save
 from chunkstore.errors import ReadOnlyError
 from chunkstore.kinds.field import Field
 from chunkstore.storage.urls import Url
 from chunkstore.support.arguments import flag, whole_number
 from chunkstore.support.progress import Progress
 from chunkstore.tables.source import Source
-from chunkstore.views.choosing import rows_kept, rows_of_splits, rows_taken
+from chunkstore.views.choosing import names_under, rows_kept, rows_of_splits, rows_taken
 from chunkstore.views.derived import Select, Take, WithIndex
 from chunkstore.views.flattened import Flatten
 from chunkstore.views.mapped import Map, RandomMap
@@ -44,11 +47,12 @@ class Rows(Feeding):
             return object.__getattribute__(self, name)  # Python's own error, or that of a property that failed
 
     def select(self, *names: str) -> "View":
-        """Some components. The others are never read."""
+        """Some components. The others are never read. `"meta"` takes every `meta.*`."""
         chosen: Sequence[Any] = names[0] if len(names) == 1 and isinstance(names[0], list | tuple) else names
         if not len(chosen) or not all(isinstance(name, str) for name in chosen):
             raise TypeError(f"select() takes names of components, out of {self.keys()}. To pick rows, use take().")
-        return View(Select(self._selectable(chosen), list(dict.fromkeys(chosen))))
+        chosen = names_under(self.source, chosen)
+        return View(Select(self._selectable(chosen), chosen))
 
     def _selectable(self, names: Sequence[str]) -> Source:
         return self.source
@@ -140,11 +144,10 @@ class Rows(Feeding):
         Components keep their compression unless `compress` (one codec, or a dict by name) says otherwise. With
         an `executor` (any concurrent.futures.Executor, or a Dask client), its workers read, transform and write.
         """
-        from chunkstore.api.saving import save  # which needs Dataset, a subclass of this
+        from chunkstore.api.dataset import dataset_of  # a Dataset is a subclass of this
 
-        return save(
-            self.source, url, compress, compresslevel, shuffle, seed, overwrite, progress, storage_options, executor
-        )
+        options = compress, compresslevel, shuffle, seed, overwrite, progress, storage_options, executor
+        return dataset_of(save(self.source, url, *options))
 
     def _repr_html_(self) -> str:
         """What a notebook shows. Imported here, to keep `import chunkstore` quick."""
@@ -165,6 +168,11 @@ class View(Rows):
     @property
     def source(self) -> Source:
         return self._source
+
+    @property
+    def attrs(self) -> Mapping[str, Any]:
+        """A read-only copy of the dataset's. Of joined datasets, it has what none of them contradicts."""
+        return MappingProxyType(copy.deepcopy(self._source.attrs_of(None)))
 
     def __setitem__(self, key: Any, value: Any) -> None:
         raise ReadOnlyError(VIEW_IS_READ_ONLY)

@@ -5,7 +5,6 @@ from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
-from chunkstore.api.dataset import Dataset, dataset_of
 from chunkstore.arrays.documents import Document
 from chunkstore.columns.batches import Batch
 from chunkstore.kinds.field import Field
@@ -19,11 +18,14 @@ from chunkstore.storage.urls import Url, storage_at
 from chunkstore.support.arguments import whole_number
 from chunkstore.support.progress import Progress
 from chunkstore.tables import design
+from chunkstore.tables.description import check_fields
 from chunkstore.tables.inference import compressed
 from chunkstore.tables.source import Source
 from chunkstore.writing.creation import write_table
 from chunkstore.writing.driver import write_parts
 from chunkstore.writing.job import MOST_TASKS
+from chunkstore.writing.store import Store
+from chunkstore.writing.widening import Widening, with_late_nulls
 
 _SHUFFLE_BYTES, _PLAIN_BYTES = 256 << 20, 64 << 20
 _BATCH_BYTES = 4 << 20
@@ -46,7 +48,7 @@ def save(
     progress: Progress,
     storage_options: Mapping[str, Any] | None,
     executor: Any,
-) -> Dataset:
+) -> Store:
     storage, seed = storage_at(url, storage_options), whole_number("seed", seed)
     check_apart(storage, [source])
     fields = saved_fields(source, compress, compresslevel)
@@ -54,9 +56,10 @@ def save(
     options: dict[str, Any] = {"overwrite": overwrite, "attrs": attrs, "component_attrs": own, "progress": progress}
     if executor is not None:
         parts = _stretches(source, fields, seed, shuffle)
-        return dataset_of(write_parts(storage, fields, parts, executor, **options))
+        return with_late_nulls(lambda final: write_parts(storage, final, parts, executor, **options), fields, fields)
+    options["widening"] = Widening(fields, fields)
     with closing(batches_to_save(source, fields, seed, shuffle)) as batches:
-        return dataset_of(write_table(storage, fields, batches, total=len(source), **options))
+        return write_table(storage, fields, batches, total=len(source), **options)
 
 
 def check_apart(storage: Storage, sources: Sequence[Source]) -> None:
@@ -78,24 +81,25 @@ def overlap(url: str, other: str) -> bool:
 def saved_fields(source: Source, compress: Any, level: float | None) -> dict[str, Field]:
     """Chunks are chosen afresh, unless they cut rows into tiles, which someone chose on purpose."""
     fields = {}
-    for name, field in source.fields.items():
+    for name in source.names:
+        field = source.field_with_dims(name)
         if field.handler.holds_objects and field.shape:
             raise ValueError(
                 f"Cannot save {name!r}: it has several texts in each row. map() them into one, or select()."
             )
         is_tiled = field.chunks and field.chunks[1:] != field.shape
         fields[name] = field if is_tiled else field.replace(chunks=None, shards=None)
+    try:
+        check_fields(fields)
+    except ValueError:  # sources that were never one dataset may give one name to axes of different lengths
+        fields = {name: field.replace(dims=None) for name, field in fields.items()}
     return compressed(fields, compress, level)
 
 
 def _saved_attrs(source: Source) -> tuple[Document, dict[str, Document]]:
-    """The attributes of the one dataset underneath, and of the components that are still its own."""
-    table, *others = source.tables()
-    if others:
-        return {}, {}
-    own = {name: one.attrs for name, one in table.components().items() if source.fields.get(name) == one.field}
+    own = {name: source.attrs_of(name) for name in source.names}
     # Other writers' attributes may hold NaN, which JSON does not allow. It becomes text, as in Zarr.
-    attrs, by_name = json.loads(json.dumps([table.info.attrs, own]), parse_constant=str)
+    attrs, by_name = json.loads(json.dumps([source.attrs_of(None), own]), parse_constant=str)
     return attrs, by_name
 
 
@@ -104,7 +108,7 @@ def batches_to_save(
 ) -> Generator[Batch, None, None]:
     """All rows, in the loader's order. Images whose codec and quality stay are passed on as they are stored."""
     plan, encoded = _plan(source, fields, seed, shuffle)
-    yield from read_groups(plan, lambda group: group.columns, encoded=encoded)
+    yield from read_groups(plan, lambda group: group.columns, encoded=encoded, typed=False)
 
 
 def _plan(source: Source, fields: Mapping[str, Field], seed: int, shuffle: bool) -> tuple[Plan, list[str]]:

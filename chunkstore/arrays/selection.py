@@ -146,6 +146,10 @@ class Selection:
 def _normalised(item: Any) -> Any:
     if item is None or item is Ellipsis or isinstance(item, slice) or type(item) is int:
         return item
+    if isinstance(item, np.ndarray) and hasattr(item, "mask") and np.ma.is_masked(item):
+        if item.dtype != bool:
+            raise IndexError("Some of these indices are masked. Leave them out with .compressed().")
+        item = np.ma.filled(item, False)  # a comparison with a null holds for no row
     try:
         array = np.asarray(item)
     except ValueError:

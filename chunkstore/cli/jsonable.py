@@ -9,6 +9,7 @@ import numpy as np
 
 from chunkstore.api.summary.text import Unread
 from chunkstore.arrays.dtypes import dtype_name
+from chunkstore.columns.nulls import each_row
 from chunkstore.columns.sparse import Sparse
 
 _MOST_VALUES = 10_000
@@ -25,7 +26,7 @@ def jsonable(value: Any) -> Any:
     if isinstance(value, Unread) or (isinstance(value, np.ndarray) and value.size > _MOST_VALUES):
         return {"shape": list(value.shape), "dtype": dtype_name(value.dtype)}
     if isinstance(value, np.ndarray):
-        return jsonable(list(value) if value.ndim else value[()])
+        return jsonable(list(each_row(value)) if value.ndim else value[()])
     if isinstance(value, np.datetime64 | np.timedelta64):
         return None if np.isnat(value) else str(value)
     if isinstance(value, bytes):

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from chunkstore.arrays.types import Allocate, DType, Ints, Shape, Values
 from chunkstore.columns.batches import Column, lengths_of
+from chunkstore.columns.ragged import Ragged
 
 if TYPE_CHECKING:
     from chunkstore.kinds.field import Field
@@ -41,6 +43,23 @@ class Packed(NamedTuple):
         return Packed(np.concatenate(values), *(None if part[0] is None else np.concatenate(part) for part in others))
 
 
+@dataclass(frozen=True)
+class AsStored:
+    """A column of an encoded kind, in the form it is stored in and known to be sound. It is written unchecked."""
+
+    rows: Ragged
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def nbytes(self) -> int:
+        return self.rows.nbytes
+
+    def __getitem__(self, key: slice) -> AsStored:
+        return AsStored(self.rows[key])
+
+
 class Kind(ABC):
     """A subclass that sets `name` is a kind. Methods take a component's name and row numbers for their errors."""
 
@@ -58,12 +77,16 @@ class Kind(ABC):
     is_fixed: ClassVar[bool] = False
     #: Its rows are dense arrays of numbers, stored as they are.
     is_array: ClassVar[bool] = False
+    #: `Field(..., sparse=True)` makes it.
+    is_sparse: ClassVar[bool] = False
     #: Each row is stored as some bytes.
     is_encoded: ClassVar[bool] = False
     #: Its rows are arrays that take real work to decode, and may be far larger than their bytes.
     is_media: ClassVar[bool] = False
     #: Its rows are Python values, and its columns arrays of objects.
     holds_objects: ClassVar[bool] = False
+    #: It has `length_of`. The lengths are stored, so that bucketing and packing need not decode the rows.
+    keeps_lengths: ClassVar[bool] = False
     #: It has `read_inside`.
     reads_inside: ClassVar[bool] = False
 
@@ -93,6 +116,14 @@ class Kind(ABC):
     @abstractmethod
     def stack(self, field: Field, rows: Sequence[Any], allocate: Allocate | None = None) -> Column:
         """One column from rows that are as `checked` gives them."""
+
+    def blank(self, field: Field) -> Any:
+        """The row that stands for a null where there can be none."""
+        return np.full(field.least_shape, np.zeros((), field.dtype) if field.fill is None else field.fill)
+
+    def length_of(self, field: Field, data: bytes) -> int:
+        """The length of the first axis of an encoded row, as it is being written."""
+        raise NotImplementedError
 
     def read_inside(self, read: Callable[[tuple[Any, ...]], Values], key: tuple[Any, ...]) -> Any:
         """Index inside one stored row. `read(key)` gives its flat values, of which only those under `key` are set."""

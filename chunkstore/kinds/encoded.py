@@ -57,6 +57,9 @@ class ObjectKind(EncodedKind):
     def stack(self, field: Field, rows: Sequence[Any], allocate: Allocate | None = None) -> Column:
         return object_array(rows)
 
+    def blank(self, field: Field) -> Any:
+        return self.decode("", field, Ragged(np.empty(0, np.uint8), [0, 0]), np.zeros(1, np.int64), None)[0]
+
 
 class MediaKind(EncodedKind):
     """An array in each row, stored as a file would hold it."""

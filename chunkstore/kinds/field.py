@@ -14,7 +14,10 @@ from chunkstore.arrays.documents import Document, as_attrs
 from chunkstore.arrays.dtypes import STR, cast_exactly, dtype_name, storable_dtype
 from chunkstore.arrays.types import DType, Shape
 from chunkstore.kinds.base import KINDS, Kind
-from chunkstore.support.arguments import whole_number
+from chunkstore.support.arguments import flag, whole_number
+
+#: The needs of a dataset that has null flags, and of one that has lengths, beside a component.
+NULLS, LENGTHS = "nulls", "lengths"
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -24,6 +27,9 @@ class Field:
     `shape` is that of one row; None marks an axis whose length varies. `chunks` and `shards`, for fixed shapes only,
     include the row axis and are chosen for training when left out; `chunks` alone means one chunk a file. `dims`
     names the axes of a row, and may start with a name for the row axis. Rows that were never written read as `fill`.
+
+    With `nullable`, a row may be null, as unwritten rows then are. With `null_axes`, so may each place along that many
+    of a row's first axes.
 
     `dtype` may instead name a kind, whose own keywords are then in `options`. `metadata` is JSON that is stored with
     the component, and plays no part in comparisons.
@@ -39,6 +45,8 @@ class Field:
     classes: list[str] | None = dataclasses.field(hash=False)
     dims: tuple[str, ...] | None
     sparse: bool
+    nullable: bool
+    null_axes: int
     metadata: Document | None = dataclasses.field(compare=False)
     kind: str = dataclasses.field(init=False)
     options: Document = dataclasses.field(init=False, hash=False)
@@ -56,6 +64,8 @@ class Field:
         classes: Sequence[str] | None = None,
         dims: Sequence[str] | None = None,
         sparse: bool = False,
+        nullable: bool = False,
+        null_axes: int = 0,
         metadata: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> None:
@@ -73,6 +83,8 @@ class Field:
             classes=None if classes is None else list(_names("classes", classes)),
             dims=None if dims is None else _names("dims", dims),
             sparse=bool(sparse),
+            nullable=flag("nullable", nullable),
+            null_axes=whole_number("null_axes", null_axes),
             metadata=_as_json("metadata", metadata) if metadata else None,
         )
         vars(self)["kind"] = self._implied_kind() if own_dtype is None else dtype
@@ -80,12 +92,13 @@ class Field:
         self.handler.check(self)
         self._check_grid()
         self._check_names()
+        self._check_nulls()
         if fill is not None:
             vars(self)["fill"] = self._checked_fill(fill)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Pickles from version 0.1 lack some of the attributes."""
-        vars(self).update({"metadata": None, "options": {}} | state)
+        vars(self).update({"nullable": False, "null_axes": 0, "metadata": None, "options": {}} | state)
         vars(self).setdefault("kind", self._implied_kind())
 
     @property
@@ -101,7 +114,8 @@ class Field:
     @property
     def needs(self) -> set[str]:
         """What a dataset with such a component needs of its readers and writers."""
-        return {self.handler.need} if self.handler.need else set()
+        needs = (self.handler.need, self.nullable and NULLS, self.handler.keeps_lengths and LENGTHS)
+        return {need for need in needs if need}
 
     @property
     def has_image_codec(self) -> bool:
@@ -138,7 +152,7 @@ class Field:
         """The Field of these rows as plain arrays, if they are media: encoding them again could lose detail."""
         if not self.handler.is_media:
             return self
-        return Field(self.shape, self.dtype, classes=self.classes, dims=self.dims)
+        return Field(self.shape, self.dtype, classes=self.classes, dims=self.dims, nullable=self.nullable)
 
     def __repr__(self) -> str:
         unsaid = Field()._arguments() | dict(self.handler.options)
@@ -190,6 +204,16 @@ class Field:
                 f"not {self.type_name}."
             )
 
+    def _check_nulls(self) -> None:
+        is_dense = not (self.varies or self.sparse or self.handler.is_media)
+        if self.null_axes and not (self.nullable and is_dense and self.null_axes <= len(self.shape)):
+            raise ValueError(
+                f"null_axes={self.null_axes} needs nullable=True, and plain rows of one shape with at least that many "
+                f"axes. These are {self.kind}, of shape {self.shape}."
+            )
+        if self.nullable and is_dense and 0 in self.shape:
+            raise ValueError(f"Rows of shape {self.shape} have no values to mask, so they cannot be nullable.")
+
     def _checked_fill(self, fill: Any) -> Any:
         if not self.handler.is_fixed:
             raise ValueError(f"fill is for fixed shapes only; unwritten rows of a {self.kind} component are empty.")
@@ -219,6 +243,11 @@ def _as_json(what: str, given: Any) -> Document:
         return as_attrs(given)
     except ValueError:
         raise ValueError(f"{what} must be a dict that JSON can hold, not {given!r:.200}.") from None
+
+
+def field_needs() -> set[str]:
+    """All that any Field can need."""
+    return {NULLS, LENGTHS, *(kind.need for kind in KINDS.values() if kind.need)}
 
 
 def inferred_field(name: str, shape: Sequence[int | None], dtype: Any, sparse: bool = False) -> Field:

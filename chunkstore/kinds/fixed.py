@@ -55,7 +55,7 @@ def _field_of_numbers(name: str, rows: Iterable[Any], numbers: Sequence[int]) ->
         elif (array := row_as_array(row)) is None:
             raise ValueError(
                 f"Row {number} of {name!r} is {row!r:.60}, which a component of numbers cannot hold. A row is an "
-                "array of numbers, one str or one bytes; store anything else as JSON text."
+                'array of numbers, one str or one bytes; for anything else that JSON holds, use Field((), "json").'
             )
         else:
             shapes.setdefault(array.shape, number)

@@ -17,6 +17,7 @@ from chunkstore.kinds.numbers import cast_values, checked_row, is_sparse, wrong_
 
 class SparseKind(Kind):
     name = "sparse"
+    is_sparse = True
     precedence = -1  # a SciPy DOK array is also a dict
 
     def check(self, field: Field) -> None:
@@ -46,6 +47,9 @@ class SparseKind(Kind):
         indices = np.concatenate([np.empty((0, len(field.shape)), np.int64), *(row.indices for row in rows)])
         entries = np.concatenate([np.empty(0, field.dtype), *(row.values for row in rows)])
         return Sparse.from_rows(counts, indices, entries, field.least_shape)
+
+    def blank(self, field: Field) -> Any:
+        return Sparse.trusted(np.empty((0, len(field.shape)), np.int64), np.empty(0, field.dtype), field.least_shape)
 
     def type_text(self, field: Field) -> str:
         return f"{field.type_name}, sparse"

@@ -70,12 +70,13 @@ def read_groups(
     allocate: Allocate | None = None,
     most_batches: int = _GROUP_BATCHES,
     encoded: Sequence[str] = (),
+    typed: bool = True,
 ) -> Generator[T, None, None]:
     """Yield `finish` of each group, in order. It runs in the reading threads, as does `allocate`.
 
     The threads start at the first `next`, and stop when the generator ends, fails, or is closed or dropped.
     """
-    engine = _Engine(plan, plan.epochs(worker, workers), finish, workers, allocate, most_batches, encoded)
+    engine = _Engine(plan, plan.epochs(worker, workers), finish, workers, allocate, most_batches, encoded, typed)
     try:
         engine.start()
         yield from engine.results()
@@ -93,6 +94,7 @@ class _Engine(Generic[T]):
         allocate: Allocate | None,
         most_batches: int,
         encoded: Sequence[str],
+        typed: bool,
     ) -> None:
         source, options = plan.source, plan.options
         self._epochs, self._finish, self._allocate = epochs, finish, allocate
@@ -106,7 +108,9 @@ class _Engine(Generic[T]):
         self._gatherers = ThreadPoolExecutor(threads, _THREAD_PREFIX)
         self._dispatcher = threading.Thread(target=self._dispatch, name=_THREAD_PREFIX, daemon=True)
         padded = options.pad if isinstance(options.pad, dict) else () if options.pad is None else source.names
-        self._reading = Reading(self._spread, recycler_for(options.buffer), frozenset(encoded), frozenset(padded))
+        self._reading = Reading(
+            self._spread, recycler_for(options.buffer), frozenset(encoded), frozenset(padded), typed
+        )
         self._whole: tuple[Source, list[int], Window, Stage] | None = None
         self._stopped = threading.Event()
         self._prefetcher = Prefetcher(source, _THREAD_PREFIX, self._stopped)

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from chunkstore.columns.batches import Batch
 from chunkstore.loading.engine import Group, read_groups
+from chunkstore.loading.filling import Filling
 from chunkstore.loading.options import Options
 from chunkstore.loading.padding import Padding
 from chunkstore.loading.plan import Plan
@@ -46,7 +47,7 @@ class Loader:
         if options.bucket_by is not None:
             source.check_names([options.bucket_by])
             field = source.fields[options.bucket_by]
-            if not (field.varies or field.kind in ("str", "bytes", "sparse")):
+            if not (field.varies or field.sparse or field.handler.holds_objects):
                 raise ValueError(f"bucket_by needs a component whose rows vary in length, but it names {field}.")
         self.padding = Padding({} if options.pad is None else source.fields, options.pad)
         self._next = Place(options.seed, options.epoch, options.epoch)
@@ -119,9 +120,9 @@ class Loader:
 
     def _batches(self, plan: Plan) -> Iterator[Batch]:
         def finish(group: Group) -> list[Batch]:
-            return [padding(batch) for batch in group.batches()]
+            return [padding(batch) for batch in Group(filling(group.columns), group.sizes).batches()]
 
-        padding = self.padding
+        filling, padding = Filling(self.source.fields), self.padding
         with closing(read_groups(plan, finish)) as groups:
             for batches in groups:
                 yield from batches

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from chunkstore.columns.batches import Row
 from chunkstore.kinds.stacking import stack_rows
 from chunkstore.loading.adapting import Arrangement, RowTransform
 from chunkstore.loading.engine import Group
+from chunkstore.loading.filling import Filling
 from chunkstore.loading.options import Options
 from chunkstore.loading.padding import Padding
 from chunkstore.loading.recycler import Recycler
@@ -50,6 +51,7 @@ class TypedItems:
         self._arrangement = Arrangement(as_tuple)
         self._transform, self._to_numpy = transform, to_numpy
         self._structure: Any = None
+        self._nested = {name for name, field in source.fields.items() if field.dtype == object}
         self._mapping: tuple[RowTransform, Map] | None = None
         if transform is None:
             self.source, fields = source, source.fields
@@ -61,12 +63,17 @@ class TypedItems:
             self.source, fields = self._mapping[0].source, self._mapping[1].fields
         if self._structure is None:
             self._structure = {name: name for name in fields}
-        padding = Padding(fields, options.pad)
-        self._padded = set(padding.values)
+        filling = Filling(fields)
+        padding = Padding(filling.fields, options.pad)
+        #: The suffixes of the columns that are added beside each.
+        self._added = {
+            name: ["_length"] * (name in padding.values) + ["_valid"] * one.nullable for name, one in fields.items()
+        }
         used = {name for _, name in _leaves(self.arranged({name: name for name in padding.fields}))}
-        self._names = [name for name in fields if name in used or (name in self._padded and f"{name}_length" in used)]
+        self._names = [name for name in fields if any(name + suffix in used for suffix in ("", *self._added[name]))]
         pad = {name: value for name, value in padding.values.items() if name in self._names}
-        self.padding = Padding({name: fields[name] for name in self._names}, pad)
+        self._filling = Filling({name: fields[name] for name in self._names})
+        self.padding = Padding(self._filling.fields, pad)
         if transform is None and len(self._names) < len(fields):
             extra = [] if options.bucket_by in (None, *self._names) else [str(options.bucket_by)]
             self.source = Select(source, self._names + extra)
@@ -80,12 +87,12 @@ class TypedItems:
 
     def transformed(self, group: Group) -> Group:
         if self._mapping is None:
-            return Group({name: group.columns[name] for name in self._names}, group.sizes)
+            return Group(self._filling({name: group.columns[name] for name in self._names}), group.sizes)
         transform, view = self._mapping
         results = zip(transform(group.columns), transform.numbers(group.columns), strict=True)
-        rows = [view.results.row(row, result, number, self._names) for (row, result), number in results]
+        rows = [view.results.row(row, result, number, self._names, typed=True) for (row, result), number in results]
         columns = {name: stack_rows(view.fields[name], [row[name] for row in rows]) for name in self._names}
-        return Group(columns, group.sizes)
+        return Group(self._filling(columns), group.sizes)
 
     def arranged(self, columns: Mapping[str, Any]) -> Any:
         """Those columns in the structure that the user asked for."""
@@ -99,8 +106,8 @@ class TypedItems:
         filled = {}
         for key, part in structure.items():
             filled[key] = self._filled(part, columns)
-            if isinstance(part, str) and part in self._padded:
-                filled[f"{key}_length"] = columns.get(f"{part}_length")
+            for suffix in self._added[part] if isinstance(part, str) else ():
+                filled[f"{key}{suffix}"] = columns.get(part + suffix)
         return filled
 
     def _flat_result(self, row: Row) -> Row:
@@ -108,8 +115,8 @@ class TypedItems:
         if isinstance(result, list) and any(np.ndim(part) for part in result):
             result = tuple(result)  # `return [image, label]`
         if self._structure is None:
-            self._structure = _named(result)
-        return {name: self._to_numpy(value) for name, value in _leaves(result)}
+            self._structure = _named(result, self._nested)
+        return {name: self._to_numpy(value) for name, value in _leaves(result, self._nested)}
 
 
 def _parts(item: Any, path: str) -> Iterator[tuple[Any, str, Any]]:
@@ -118,19 +125,20 @@ def _parts(item: Any, path: str) -> Iterator[tuple[Any, str, Any]]:
         yield key, key if isinstance(key, str) and not path else f"{path or 'result'}[{key!r}]", part
 
 
-def _leaves(item: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    if isinstance(item, Mapping | tuple):
+def _leaves(item: Any, whole: Collection[str] = (), path: str = "") -> Iterator[tuple[str, Any]]:
+    """The values with a name in `whole` are leaves even if they are dicts, as those of a json component may be."""
+    if isinstance(item, Mapping | tuple) and path not in whole:
         for _, name, part in _parts(item, path):
-            yield from _leaves(part, name)
+            yield from _leaves(part, whole, name)
     else:
         yield path or "result", item
 
 
-def _named(item: Any, path: str = "") -> Any:
+def _named(item: Any, whole: Collection[str], path: str = "") -> Any:
     """The item with each value replaced by the name that `_leaves` gives it."""
-    if not isinstance(item, Mapping | tuple):
+    if not isinstance(item, Mapping | tuple) or path in whole:
         return path or "result"
-    named = {key: _named(part, name) for key, name, part in _parts(item, path)}
+    named = {key: _named(part, whole, name) for key, name, part in _parts(item, path)}
     return _like(item, list(named.values())) if isinstance(item, tuple) else named
 
 

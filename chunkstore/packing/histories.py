@@ -6,6 +6,7 @@ import numpy as np
 
 from chunkstore.arrays.dtypes import cast_exactly
 from chunkstore.arrays.types import DType, Ints, Values
+from chunkstore.columns.nulls import split_nulls
 from chunkstore.tables.source import Reading, Source
 from chunkstore.views.pieces import Pieces, read_pieces
 
@@ -30,7 +31,10 @@ def id_dtype(source: Source, name: str, is_list: bool) -> DType:
 
 
 def read_ids(source: Source, name: str, rows: Ints, reading: Reading) -> Values:
-    return _signed(source, name, source.read(rows, [name], reading)[name].reshape(-1))
+    ids, valid = split_nulls(source.read(rows, [name], reading)[name])
+    if valid is not None and not valid.all():
+        raise ValueError(f"Row {rows[valid.argmin()]} of {name!r} is null, so it has no id. filter() such rows out.")
+    return _signed(source, name, ids.reshape(-1))
 
 
 def read_lists(source: Source, name: str, rows: Ints, reading: Reading) -> Pieces:

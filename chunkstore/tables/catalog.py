@@ -10,10 +10,11 @@ from chunkstore.arrays.remote_reader import reader_for
 from chunkstore.arrays.shard_writer import ShardWriter
 from chunkstore.errors import CorruptionError, FormatError
 from chunkstore.support.threads import REMOTE_THREADS, Lock, run_all
+from chunkstore.tables.companions import companions_of
 from chunkstore.tables.component import Component, FixedComponent
-from chunkstore.tables.description import OWN, dims_of, field_from, part_shapes
+from chunkstore.tables.description import OWN, UnknownKindError, dims_of, field_from
 from chunkstore.tables.folder import METADATA, Folder
-from chunkstore.tables.info import Info
+from chunkstore.tables.info import UPGRADE, Info
 from chunkstore.tables.owner import ArrayOwner
 from chunkstore.tables.varying import VaryingComponent
 
@@ -81,7 +82,7 @@ class Catalog:
         check = partial(_check_current, folder, name, identity)
         attrs = dict(documents[""]["attributes"])
         field, arrays = field_from(attrs.pop(OWN)), {}
-        for part, (row_shape, dtype) in part_shapes(field).items():
+        for part, (row_shape, dtype) in field.handler.parts(field).items():
             layout = Layout.from_zarr(documents[part], fill_from_zarr(documents[part], dtype))
             if not layout or not layout.indexed or tuple(documents[part]["shape"][1:]) != row_shape:
                 raise ValueError("its shape or codecs are not those that chunkstore wrote")
@@ -89,7 +90,7 @@ class Catalog:
             reader = reader_for(folder.storage, folder.key(path, part), layout, complete=True, owner=owner)
             arrays[part] = ChunkedArray(reader, ShardWriter(reader), row_shape)
         component: Component
-        if field.kind == "fixed":
+        if field.handler.is_fixed:
             array = arrays[""]
             fill = array.reader.fill[()] if any(array.reader.fill.tobytes()) else None
             field = field.replace(chunks=array.chunk, shards=array.shard, fill=fill)
@@ -107,10 +108,18 @@ class Catalog:
             if own["id"] != info.ids[name]:
                 _check_current(self.folder, name, info.ids[name])
                 raise ValueError("it belongs to another dataset")
-            parts = [part for part in part_shapes(field_from(own)) if part]
+            field = field_from(own)
+            if not field.needs <= set(info.needs) or not companions_of(name, field).keys() <= info.paths.keys():
+                raise ValueError("info.json does not list all that it needs")
+            parts = [part for part in field.handler.parts(field) if part]
             self.build(info, name, documents | {part: self.read_metadata(info, name, part)[0] for part in parts})
         except FormatError:
             raise
+        except UnknownKindError as error:
+            raise FormatError(
+                f"The component {name!r} of {self.folder.url} is of the kind {error.args[0]!r:.80}, which this version "
+                f"of chunkstore does not know. {UPGRADE}"
+            ) from None
         except _MALFORMED as error:
             url = self.folder.storage.url(self.folder.key(info.paths[name], METADATA))
             problem = f"it lacks {error}" if isinstance(error, KeyError) else error

@@ -6,31 +6,23 @@ import numpy as np
 
 from chunkstore.arrays.codecs import Compressor, numcodecs_codec
 from chunkstore.arrays.documents import Document
-from chunkstore.arrays.dtypes import dtype_name
 from chunkstore.arrays.layout import Layout
-from chunkstore.arrays.types import DType, Shape
+from chunkstore.kinds.base import KINDS
 from chunkstore.kinds.field import Field
 from chunkstore.tables import design
 
 #: The key, in a node's attributes, of all that chunkstore keeps there.
 OWN = "chunkstore"
 ROW = "row"
+_OPTIONAL = ("nullable", "null_axes", "metadata", "options")  # keys that are left out while they are empty
+
+
+class UnknownKindError(Exception):
+    """A component is of a kind, the argument, that this version does not have."""
 
 
 def group_document(attributes: Document) -> Document:
     return {"zarr_format": 3, "node_type": "group", "attributes": attributes}
-
-
-def part_shapes(field: Field) -> dict[str, tuple[Shape, DType]]:
-    """The row shape and type of each Zarr array in a component, by its path there."""
-    if field.kind == "fixed":
-        return {"": (field.least_shape, field.dtype)}
-    int64 = np.dtype(np.int64)
-    parts: dict[str, tuple[Shape, DType]] = {
-        "index": ((1 + (len(field.shape) if field.kind == "ragged" else 1),), int64),
-        "values": ((), field.dtype if field.kind in ("ragged", "sparse") else np.dtype(np.uint8)),
-    }
-    return parts | ({"indices": ((len(field.shape),), int64)} if field.sparse else {})
 
 
 def describe(name: str, path: str, identity: str, field: Field, grids: design.Grids) -> dict[str, Document]:
@@ -39,14 +31,15 @@ def describe(name: str, path: str, identity: str, field: Field, grids: design.Gr
         "id": identity,
         "kind": field.kind,
         "shape": list(field.shape),
-        "dtype": dtype_name(field.dtype),
+        "dtype": field.type_name,
         "compress": field.compress.get_config() if hasattr(field.compress, "get_config") else field.compress,
         "compresslevel": field.compresslevel,
         "classes": field.classes,
         "dims": field.dims and list(field.dims),
     }
+    own |= {key: value for key in _OPTIONAL if (value := getattr(field, key))}
     documents = {"": group_document({OWN: own})}
-    for part, (row_shape, dtype) in part_shapes(field).items():
+    for part, (row_shape, dtype) in field.handler.parts(field).items():
         if part:
             row_bytes = dtype.itemsize * (row_shape[0] if row_shape else 1)
             rows = design.NARROW_ROWS // 4 if part == "index" else design.VALUES_CHUNK_BYTES // row_bytes
@@ -75,15 +68,24 @@ def dims_of(path: str, field: Field) -> tuple[str, ...]:
 def field_from(own: Any) -> Field:
     """The Field that a component's attributes describe, without the grid and the fill, which Zarr's own keys hold."""
     compress = own["compress"]
-    return Field(
+    if isinstance(own["kind"], str) and own["kind"] not in KINDS:
+        raise UnknownKindError(own["kind"])
+    field = Field(
         own["shape"],
         own["dtype"],
         compress=numcodecs_codec(compress) if isinstance(compress, dict) else compress,
         compresslevel=own["compresslevel"],
         classes=own["classes"],
         dims=own["dims"],
-        sparse=own["kind"] == "sparse",
+        sparse=KINDS[own["kind"]].is_sparse,
+        nullable=own.get("nullable", False),
+        null_axes=own.get("null_axes", 0),
+        metadata=own.get("metadata"),
+        **own.get("options", {}),
     )
+    if field.kind != own["kind"]:
+        raise ValueError(f"its kind is {own['kind']!r}, which does not suit {field}")
+    return field
 
 
 def check_fields(fields: Any) -> dict[str, Field]:
@@ -96,7 +98,9 @@ def check_fields(fields: Any) -> dict[str, Field]:
             raise ValueError(f"A component's name must be a str that is not empty, not {name!r}.")
         if not isinstance(field, Field):
             raise TypeError(f"The component {name!r} needs a Field, not {field!r:.80}.")
-        if field.kind == "fixed":
+        if field.dtype == object and field.shape:
+            raise ValueError(f"The component {name!r} holds one value in each row, so its shape must be ().")
+        if field.handler.is_fixed:
             for dim, length in zip(dims_of(name, field), (None, *field.shape), strict=True):
                 if lengths.setdefault(dim, (length, name))[0] != length:
                     raise ValueError(

@@ -53,7 +53,7 @@ def is_wide(fields: Mapping[str, Field]) -> bool:
 
 
 def _free_chunks(fields: Mapping[str, Field]) -> int:
-    arrays = sum(1 if field.kind == "fixed" else 2 for field in fields.values())
+    arrays = sum(1 if field.handler.is_fixed else 2 for field in fields.values())
     return max(_LEAST_CHUNKS_IN_A_SHARD, _FREE_INDEX_BYTES // _INDEX_ENTRY_BYTES // max(arrays, 1))
 
 
@@ -69,7 +69,7 @@ class Grids:
 
     def __init__(self, fields: Mapping[str, Field], extent: Extent | None = None) -> None:
         self.extent, self._free_chunks = extent or Extent(), _free_chunks(fields)
-        widths = [field.row_bytes for field in fields.values() if field.kind == "fixed"]
+        widths = [field.row_bytes for field in fields.values() if field.handler.is_fixed]
         self._count, self._row_bytes = len(widths), sum(widths)
         self._block = rows_in(BLOCK_BYTES, self._row_bytes)
         if len(widths) < len(fields):

@@ -7,13 +7,13 @@ import numpy as np
 
 from chunkstore.arrays.codecs import IMAGE_CODECS, check_compress
 from chunkstore.arrays.dtypes import BYTES, as_array
+from chunkstore.columns.nulls import has_mask, is_masked
 from chunkstore.columns.ragged import Ragged
 from chunkstore.kinds.base import KINDS
 from chunkstore.kinds.field import Field, inferred_field
-from chunkstore.kinds.numbers import common_shape, is_sparse
+from chunkstore.kinds.nulls import first_partly_masked, present_rows, valid_rows
+from chunkstore.kinds.numbers import is_sparse
 from chunkstore.tables.packed import frame_rows, is_frame, length_of
-
-__all__ = ["common_shape"]
 
 
 def field_of_column(name: str, column: Any) -> Field:
@@ -21,6 +21,8 @@ def field_of_column(name: str, column: Any) -> Field:
     if isinstance(known := getattr(column, "field", None), Field):
         return known.replace(chunks=None, shards=None)
     length_of(name, column)
+    if has_mask(column) and column.dtype != object:
+        return _field_of_masked(name, column)
     if isinstance(column, Ragged):
         shapes = column.shapes
         same = [int(axis[0]) if len(axis) and (axis == axis[0]).all() else None for axis in shapes.T]
@@ -36,16 +38,49 @@ def field_of_column(name: str, column: Any) -> Field:
         head = as_array(column[:1])  # a framework's tensor
         if head.dtype != object:
             return inferred_field(name, head.shape[1:], head.dtype)
-    return field_of_rows(name, list(column))
+    rows = list(column)
+    try:
+        return field_of_rows(name, rows)
+    except ValueError:
+        if (valid := valid_rows(column)) is None or not hasattr(column, "isna"):
+            raise
+    # pandas has NaN for the nulls among its text.
+    return field_of_rows(name, [row if is_valid else None for row, is_valid in zip(rows, valid, strict=True)])
+
+
+def _field_of_masked(name: str, column: Any) -> Field:
+    """A masked array with nothing masked is not nullable."""
+    if not is_masked(column):
+        return field_of_column(name, present_rows(column, column.valid)).replace(nullable=True)
+    field = field_of_column(name, column.data)
+    if first_partly_masked(column) is not None:
+        return _with_null_items(name, field)
+    return field.replace(nullable=bool(np.ma.is_masked(column)))
+
+
+def _with_null_items(name: str, field: Field) -> Field:
+    if not field.handler.is_fixed:
+        raise ValueError(
+            f"Rows of {name!r} are partly masked, which only rows of numbers of one shape can be. "
+            "Choose what to store with .filled(), or give them as lists with None, which are stored as JSON."
+        )
+    return field.replace(nullable=True, null_axes=len(field.shape))
 
 
 def field_of_rows(name: str, rows: Sequence[Any], first_row: int = 0) -> Field:
-    """The Field that holds all of `rows`, from the first kind that knows of one."""
+    """The Field that holds all of `rows`, from the first kind that knows of one. Nulls alone are JSON."""
     if not rows:
         raise ValueError(f"The type of {name!r} cannot be told from no rows. Give it a Field, or an array.")
-    numbers = range(first_row, first_row + len(rows))
+    numbers: Any = range(first_row, first_row + len(rows))
+    if (valid := valid_rows(rows)) is not None:
+        rows, numbers = present_rows(rows, valid), present_rows(list(numbers), valid)
+    if not rows:
+        return Field((), "json", nullable=True)
     kinds = sorted(KINDS.values(), key=lambda kind: kind.precedence)
-    return next(field for kind in kinds if (field := kind.infer(name, rows, numbers)))
+    field = next(field for kind in kinds if (field := kind.infer(name, rows, numbers)))
+    if field.handler.is_array and first_partly_masked(rows) is not None:
+        return _with_null_items(name, field)
+    return field if valid is None else field.replace(nullable=True)
 
 
 def compressed(fields: Mapping[str, Field], compress: Any, level: float | None = None) -> dict[str, Field]:

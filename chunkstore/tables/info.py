@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import secrets
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,17 +11,19 @@ import google_crc32c
 
 from chunkstore.arrays.documents import Document
 from chunkstore.errors import FormatError
+from chunkstore.kinds.field import field_needs
 from chunkstore.storage.base import checked_key
 
 FORMAT = 2
 INFO = "info.json"
-#: What this version understands of all that a dataset may need from its readers and writers.
+#: What a dataset may need of its readers and writers, beside what its Fields need, that this version understands.
 KNOWN_NEEDS: frozenset[str] = frozenset()
 #: The arrays of a component that have a row for each value. All others have one for each row of the dataset.
 FLAT_PARTS = ("values", "indices")
 UPGRADE = "Upgrade it: pip install --upgrade chunkstore"
 _OPTIONAL = ("removing", "needs", "shrinks", "checksum")  # keys that are left out while they are empty
 _SUMMED = ("id", "paths", "ids", "rows", "values", "block", "attrs", "needs", "shrinks")
+_BY_COMPONENT = ("paths", "ids", "rows", "values")
 _SHRINK = {"id": str, "next": str, "commit": int, "rows": int}
 _SHRINKS_KEPT = 16
 
@@ -66,6 +68,11 @@ class Info:
     def needing(self, needs: Iterable[str], instead_of: Iterable[str] = ()) -> "Info":
         """With those needs too. A dataset with any is in format 2, which versions that know none refuse to open."""
         return self.replace(needs=sorted(set(self.needs).difference(instead_of).union(needs)))
+
+    def without(self, names: Collection[str]) -> "Info":
+        """With none of those components."""
+        kept = {key: {k: v for k, v in getattr(self, key).items() if k not in names} for key in _BY_COMPONENT}
+        return self.replace(**kept, block=0)
 
     def shrunk(self, rows: int) -> "Info":
         """With only its first rows and a new id, and a note of that for the readers of the old one."""
@@ -146,7 +153,7 @@ def _check_needs(needs: Any, url: str) -> None:
             f"{url} is damaged: its 'needs' is no list of names. Restore it from a copy. "
             f"Or a later version of chunkstore than this one wrote it. {UPGRADE}"
         )
-    if unknown := [need for need in needs if need not in KNOWN_NEEDS]:
+    if unknown := [need for need in needs if need not in KNOWN_NEEDS | field_needs()]:
         raise FormatError(f"{url} needs {unknown!r:.200}, which this version of chunkstore does not know. {UPGRADE}")
 
 

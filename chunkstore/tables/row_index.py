@@ -1,5 +1,7 @@
 """Indexing whatever can only be read a whole row at a time."""
 
+import functools
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,6 +11,7 @@ from chunkstore.arrays.runs import distinct
 from chunkstore.arrays.selection import Selection
 from chunkstore.arrays.types import Ints
 from chunkstore.columns.batches import object_array
+from chunkstore.columns.nulls import is_masked, one_row_of, with_nulls
 from chunkstore.columns.ragged import Ragged
 from chunkstore.kinds.encoded import text_key
 from chunkstore.kinds.field import Field
@@ -50,12 +53,12 @@ def index_rows(field: Field, length: int, key: Any, read: Callable[[Ints], Any])
     """Index a component of `length` rows, of which `read` gives any as a column."""
     if not (field.varies or field.sparse or field.handler.holds_objects):
         selection = Selection(key, (length, *field.least_shape))
-        return selection.to_result(selection.from_rows(read))
+        return _dense(field, key, selection, read)
     rows, is_single, inside = split_key(key, length, max(1, len(field.shape)))
     if not inside:
         return read(rows)[0] if is_single else read(rows)
     if field.sparse:
-        return _inside_sparse(field, Selection(key, (length, *field.least_shape)), read)
+        return _inside_sparse(field, key, Selection(key, (length, *field.least_shape)), read)
     first = key[1] if key[0] is Ellipsis and inside[0] is not Ellipsis else key[0]
     rows, keys = _paired(rows, inside) if np.ndim(first) else (rows, [inside] * len(rows))
     parts = list(map(_inside, read(rows), keys))
@@ -63,14 +66,44 @@ def index_rows(field: Field, length: int, key: Any, read: Callable[[Ints], Any])
         return parts[0]
     if field.handler.holds_objects:
         return object_array(parts)
-    if parts and not np.ndim(parts[0]):
-        return np.array(parts, field.dtype)
-    return Ragged.from_rows(parts, field.dtype)
+    valid = np.array([part is not None for part in parts], bool)
+    model = next((part for part in parts if part is not None), np.zeros(0))
+    blank = np.zeros((0, *np.shape(model)[1:]) if np.ndim(model) else (), field.dtype)
+    parts = [blank if part is None else part for part in parts]
+    column = np.array(parts, field.dtype) if not np.ndim(model) else Ragged.from_rows(parts, field.dtype)
+    return with_nulls(column, valid) if field.nullable or not valid.all() else column
+
+
+def _dense(field: Field, key: Any, selection: Selection, read: Callable[[Ints], Any]) -> Any:
+    """The mask is indexed as the values are, from the same read."""
+    columns = []
+
+    def values(rows: Ints) -> Any:
+        columns.append(read(rows))
+        return columns[-1].data if is_masked(columns[-1]) else columns[-1]
+
+    result = selection.to_result(selection.from_rows(values))
+    if not field.nullable and not any(map(is_masked, columns)):
+        return result
+    valid = selection.from_rows(lambda rows: ~np.ma.getmaskarray(columns[0]))
+    return masked_part(field, key, result, selection.to_result(valid))
+
+
+def masked_part(field: Field, key: Any, values: Any, valid: Any) -> Any:
+    """What `key` picked, with a flag for each value. All or part of one row is as `each_row` gives it."""
+    masked = with_nulls(np.asarray(values), np.asarray(valid), field.fill)
+    first = key[0] if isinstance(key, tuple) and key else key
+    is_one_row = isinstance(first, int | np.integer) and not isinstance(first, bool)
+    return one_row_of(masked) if is_one_row or not masked.ndim else masked
 
 
 def _inside(row: Any, key: tuple[Any, ...]) -> Any:
+    if row is None:
+        return None
     if isinstance(row, str | bytes):
         return row[text_key(key)]
+    if not isinstance(row, np.ndarray):  # lists and dicts, with a key for each level
+        return functools.reduce(operator.getitem, key, row)
     part = row[key]
     return part.copy() if isinstance(part, np.ndarray) else part
 
@@ -94,11 +127,16 @@ def _paired(rows: Ints, inside: tuple[Any, ...]) -> tuple[Ints, list[tuple[Any, 
     return rows, list(zip(*columns, strict=True))
 
 
-def _inside_sparse(field: Field, selection: Selection, read: Callable[[Ints], Any]) -> Any:
+def _inside_sparse(field: Field, key: Any, selection: Selection, read: Callable[[Ints], Any]) -> Any:
     """What the dense array would give, with one row dense at a time."""
     numbers = distinct(selection.along(0))
     rows = dict(zip(numbers.tolist(), read(numbers), strict=True))
-    block = np.zeros(selection.block_shape, field.dtype)
+    block, mask = np.zeros(selection.block_shape, field.dtype), np.zeros(selection.block_shape, bool)
     for chunk, inside, outside in selection.pieces((1, *field.least_shape)):
-        block[outside] = rows[chunk[0]].to_dense()[None].transpose(selection.axes)[inside]
+        if rows[chunk[0]] is None:
+            mask[outside] = True
+        else:
+            block[outside] = rows[chunk[0]].to_dense()[None].transpose(selection.axes)[inside]
+    if field.nullable or any(row is None for row in rows.values()):
+        return masked_part(field, key, selection.to_result(block), selection.to_result(~mask))
     return selection.to_result(block)

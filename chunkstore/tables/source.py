@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from chunkstore.arrays.chunks import Spread
+from chunkstore.arrays.documents import Document
 from chunkstore.arrays.types import Allocate, Ints
 from chunkstore.columns.batches import Batch, Column, Row, lengths_of, rows_of
 from chunkstore.kinds.field import Field
 from chunkstore.tables.blocks import Blocks
+from chunkstore.tables.description import dims_of
 from chunkstore.tables.row_index import index_rows
 
 if TYPE_CHECKING:
@@ -34,13 +36,15 @@ class NotReadError(Exception):
 
 @dataclass(frozen=True)
 class Reading:
-    """How to read: the threads and the memory to use, and the image components to give as a Ragged of bytes."""
+    """How to read: the threads and the memory to use, and the encoded components to give as a Ragged of bytes."""
 
     spread: Spread | None = None
     allocate: Allocate = np.empty
     encoded: frozenset[str] = frozenset()
     #: Ragged components that will only be sliced and padded, so that their values need not be copied before that.
     padded: frozenset[str] = frozenset()
+    #: The columns must be just as their Fields say, so a map may not give a null where its trials met none.
+    typed: bool = False
     #: If given, tables read nothing: they tell it which rows they were asked for, and their stages cannot be gathered.
     note: Callable[["Component", Ints], None] | None = None
 
@@ -110,13 +114,30 @@ class Source(ABC):
         """Whether each row is a whole step of one rank, so that rows must be dealt to the ranks one by one."""
         return False
 
+    @abstractmethod
+    def attrs_of(self, name: str | None) -> Document:
+        """The user's attributes that still hold for a component, or with None those of the whole."""
+
+    def dims_of(self, name: str) -> tuple[str | None, ...] | None:
+        """A name for each of a component's axes, the rows' included."""
+        return dims_of(name, self.fields[name])
+
+    def field_with_dims(self, name: str) -> Field:
+        """A component's Field, with any names that another writer gave its axes."""
+        field = self.fields[name]
+        if field.dims or not field.handler.is_fixed or not all(table.catalog.is_foreign for table in self.tables()):
+            return field
+        dims = self.dims_of(name) or ()
+        are_names = all(isinstance(dim, str) and dim for dim in dims) and len(set(dims)) == len(field.shape) + 1
+        return field.replace(dims=dims) if are_names and dims != dims_of(name, field) else field
+
     def block_span(self, block_rows: int) -> int:
         """How many consecutive rows are best read together, if the tables' blocks have `block_rows`."""
         return block_rows
 
     def computes(self, names: Sequence[str]) -> bool:
         """Whether gathering those components decodes or transforms rows, rather than only copying them."""
-        return any(self.fields[name].kind == "image" for name in names)
+        return any(self.fields[name].handler.is_media for name in names)
 
     def at(self, seed: int, epoch: int, same_rows: bool = False) -> "Source":
         """This source as one epoch sees it: itself, unless something in it is random.
@@ -150,7 +171,7 @@ class Source(ABC):
         """Every row in order, with little in memory at a time."""
         names = self.names if names is None else names
         # Decoded rows may be far larger than stored ones, and short copies stay in the processor's cache.
-        images = any(field.kind == "image" for table in self.tables() for field in table.fields.values())
+        images = any(field.handler.is_media for table in self.tables() for field in table.fields.values())
         step = 1 if images else max(1, min(1024, int((1 << 20) / max(self.gathered_bytes, 1))))
         for rows in self.parts():
             stage = self.stage(rows, names, Reading())

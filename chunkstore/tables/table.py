@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from chunkstore.arrays.chunks import ShardDamageError
+from chunkstore.arrays.documents import Document
 from chunkstore.arrays.selection import Selection
 from chunkstore.arrays.types import Allocate, Ints
 from chunkstore.arrays.wanted import Wanted
@@ -17,9 +18,11 @@ from chunkstore.kinds.field import Field
 from chunkstore.tables import design
 from chunkstore.tables.blocks import Blocks, EvenBlocks
 from chunkstore.tables.catalog import Catalog
+from chunkstore.tables.companions import LENGTH, VALID, without_companions
 from chunkstore.tables.component import Component, FixedComponent
 from chunkstore.tables.info import Info
-from chunkstore.tables.row_index import split_key
+from chunkstore.tables.masking import flags_at, masked_gather
+from chunkstore.tables.row_index import masked_part, split_key
 from chunkstore.tables.source import BlockRows, Gather, NotReadError, Reading, Source, Stage
 from chunkstore.tables.varying import VaryingComponent
 
@@ -48,7 +51,11 @@ class Table(Source):
 
     @property
     def names(self) -> list[str]:
-        return list(self.info.paths)
+        return list(self._names)
+
+    @cached_property
+    def _names(self) -> list[str]:
+        return without_companions(self.info.paths, self.info.needs)
 
     @cached_property
     def fields(self) -> Mapping[str, Field]:
@@ -56,7 +63,19 @@ class Table(Source):
 
     def components(self, names: Sequence[str] | None = None) -> dict[str, Component]:
         self.check_names(names or ())
-        return self.catalog.components(self.info, names)
+        return self.catalog.components(self.info, self.names if names is None else names)
+
+    def _stored(self, names: Sequence[str]) -> dict[str, Component]:
+        """Those components, after the null flags of any that have them."""
+        components = self.components(names)
+        flags = [name + VALID for name, component in components.items() if component.field.nullable]
+        return self.catalog.components(self.info, flags) | components if flags else components
+
+    def attrs_of(self, name: str | None) -> Document:
+        return self.info.attrs if name is None else self.component(name).attrs
+
+    def dims_of(self, name: str) -> tuple[str | None, ...] | None:
+        return self.component(name).dims
 
     def component(self, name: str) -> Component:
         if name not in self.info.paths:
@@ -96,7 +115,8 @@ class Table(Source):
     @cached_property
     def _widths(self) -> list[tuple[float, int | None]]:
         rows, values = self.info.rows, self.info.values
-        return [component.width(rows[name], values.get(name, 0)) for name, component in self.components().items()]
+        stored = self.catalog.components(self.info)
+        return [component.width(rows[name], values.get(name, 0)) for name, component in stored.items()]
 
     @property
     def row_bytes(self) -> float:
@@ -123,15 +143,18 @@ class Table(Source):
 
     def stage(self, rows: Ints, names: Sequence[str], reading: Reading) -> Stage:
         if reading.note:
-            for component in self.components(names).values() if self.folder.storage.cache else ():
+            for component in self._stored(names).values() if self.folder.storage.cache else ():
                 reading.note(component, rows)
             return _NotedStage()
         gathers, wanted = {}, Wanted(rows)
-        for name, component in self.components(names).items():
+        for name, component in self._stored(names).items():
             try:
                 gathers[name] = component.stage(wanted, reading)
             except ShardDamageError as damage:
                 raise component.explain(damage, self.info.rows[name], self.check_current) from None
+            if component.field.nullable:
+                flags = gathers.pop(name + VALID)
+                gathers[name] = masked_gather(component.field, flags, gathers[name], name in reading.encoded)
         self._check_still_there(rows)
         return TableStage(gathers)
 
@@ -139,10 +162,14 @@ class Table(Source):
         component = self.component(name)
         if not isinstance(component, VaryingComponent):
             return super().lengths(name, rows)
-        with component.explained(len(self), self.check_current):
-            lengths = component.lengths(rows)
-        self._check_still_there(rows)
-        return lengths
+        valid = self.index(name + VALID, rows) if component.field.nullable else None
+        if component.field.handler.keeps_lengths:
+            lengths: Ints = self.index(name + LENGTH, rows)
+        else:
+            with component.explained(len(self), self.check_current):
+                lengths = component.lengths(rows)
+            self._check_still_there(rows)
+        return lengths if valid is None else lengths * valid
 
     @contextmanager
     def reading_from(self, name: str, rows: Ints) -> Iterator[Component]:
@@ -153,7 +180,22 @@ class Table(Source):
         self._check_still_there(rows)
 
     def index(self, name: str, key: Any) -> Any:
-        component, length = self.component(name), self.info.rows[name]
+        component = self.component(name)
+        if not (field := component.field).nullable:
+            return self._index_values(component, key)
+        length, flags = self.info.rows[name], partial(self.index, name + VALID)
+        if isinstance(component, FixedComponent):
+            valid = flags_at(field, length, key, flags)
+            if type(valid) is np.bool_:
+                return self._index_values(component, key) if valid else None
+            return masked_part(field, key, self._index_values(component, key), valid)
+        found = split_key(key, length, max(1, len(field.shape))) if field.handler.reads_inside else None
+        is_null = found and found.is_single and found.inside and not flags(found.rows)[0]
+        return None if is_null else self._index_values(component, key)
+
+    def _index_values(self, component: Component, key: Any) -> Any:
+        """Null flags are heeded only where whole rows are staged."""
+        name, length = component.name, self.info.rows[component.name]
         with component.explained(length, self.check_current):
             if isinstance(component, FixedComponent):
                 row = key[0] if type(key) is tuple and len(key) == 1 else key
@@ -166,7 +208,7 @@ class Table(Source):
                 if self._rows_left() is not None:
                     self._check_still_there(selection.along(0))
                 return result
-            if isinstance(component, VaryingComponent) and component.field.kind in ("ragged", "bytes", "str"):
+            if isinstance(component, VaryingComponent) and component.field.handler.reads_inside:
                 rows, is_single, inside = split_key(key, length, max(1, len(component.field.shape)))
                 if is_single and inside:
                     try:
@@ -178,7 +220,7 @@ class Table(Source):
     def problems(self) -> list[str]:
         """Read every chunk anew, and describe the damage found."""
         found = [] if self.catalog.is_foreign else self.folder.problems()
-        for name in self.names:
+        for name in self.info.paths:
             try:
                 catalog = self.catalog if self.catalog.is_foreign else Catalog(self.folder.without_cache())
                 component = catalog.components(self.info, [name])[name]

@@ -1,11 +1,10 @@
 """Components whose rows vary in size: flat `values`, and an `index` with each row's start and shape."""
 
-import codecs
-import itertools
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,18 +14,15 @@ from chunkstore.arrays.runs import joined_runs, offsets_of
 from chunkstore.arrays.selection import Selection
 from chunkstore.arrays.types import Allocate, Ints, Shape, Values
 from chunkstore.arrays.wanted import Wanted
-from chunkstore.columns.batches import Column, lengths_of, object_array
+from chunkstore.columns.batches import Column, lengths_of
 from chunkstore.columns.ragged import Ragged
 from chunkstore.columns.sparse import Sparse
 from chunkstore.columns.unread import UnreadRagged
 from chunkstore.errors import CorruptionError
 from chunkstore.kernel.table import ChunkTable
-from chunkstore.kinds import images
-from chunkstore.kinds.field import Field
-from chunkstore.kinds.stacking import stack_rows
+from chunkstore.kinds.encoded import EncodedKind
 from chunkstore.tables.component import Component
 from chunkstore.tables.packed import Packed
-from chunkstore.tables.row_index import text_key
 from chunkstore.tables.source import Gather, Reading
 
 _INDEX_SCAN = 1 << 20
@@ -74,7 +70,7 @@ class VaryingComponent(Component):
             self.write_held()
         table = self.arrays["index"].read_rows(Wanted(rows), reading.spread)
         starts, shapes = table[:, 0], table[:, 1:]
-        for axis, size in enumerate(self.field.shape if self.field.kind == "ragged" else ()):
+        for axis, size in enumerate(self.field.shape if self.field.handler.is_array else ()):
             if size is not None:  # an entry that was never written is all zeros
                 shapes[:, axis] = size
         axes = list(shapes.T)  # NumPy is slow to multiply along a short axis
@@ -91,8 +87,8 @@ class VaryingComponent(Component):
         rows = wanted.starts
         starts, shapes, counts = self.entries(rows, reading)
         staged = [self._stage_flat(part, rows, starts, counts, reading) for part in self.flat_parts]
-        as_stored = self.field.kind == "ragged" or self.name in reading.encoded
-        if self.name in reading.padded and self.field.kind == "ragged":
+        handler = self.field.handler
+        if self.name in reading.padded and handler.is_array:
             table, firsts = staged[0]
             return lambda picks, allocate: UnreadRagged(table, firsts[picks], shapes[picks])
 
@@ -100,21 +96,16 @@ class VaryingComponent(Component):
             values, *indices = (table.take_runs(firsts[picks], counts[picks]) for table, firsts in staged)
             if indices:
                 return Sparse.from_rows(counts[picks], indices[0], values, self.field.least_shape)
-            offsets = offsets_of(counts[picks])
-            if as_stored:
-                return Ragged.trusted(values, offsets, shapes[picks])
-            data = values.tobytes()
-            items = [data[start:stop] for start, stop in itertools.pairwise(offsets.tolist())]
-            if self.field.kind == "image":
-                decoded = [decode_row(self.name, self.field, *pair) for pair in zip(items, rows[picks], strict=True)]
-                return stack_rows(self.field, decoded, allocate)
-            return object_array(list(map(bytes.decode, items)) if self.field.kind == "str" else items)
+            stored = Ragged.trusted(values, offsets_of(counts[picks]), shapes[picks])
+            if isinstance(handler, EncodedKind) and self.name not in reading.encoded:
+                return handler.decode(self.name, self.field, stored, rows[picks], allocate)
+            return stored
 
         return gather
 
     def lengths(self, rows: Ints) -> Ints:
         """Text counts its bytes here."""
-        if self.field.kind == "image":
+        if self.field.handler.is_media:
             return lengths_of(self.stage(Wanted(rows), Reading())(np.arange(len(rows)), None))
         return self.entries(rows, Reading()).shapes[:, 0].copy()
 
@@ -135,16 +126,7 @@ class VaryingComponent(Component):
         """Index inside one row of numbers, bytes or text, reading only the chunks that the index needs."""
         entries = self.entries(np.array([row]), Reading())
         start, shape = int(entries.starts[0]), tuple(entries.shapes[0].tolist())
-        if self.field.kind == "ragged":
-            part = self._read_touched(row, start, shape, key)[key]
-            return part.copy() if isinstance(part, np.ndarray) else part
-        item = text_key(key)
-        if self.field.kind == "bytes":
-            part = self._read_touched(row, start, shape, key)[item]
-            return part.tobytes() if isinstance(item, slice) else int(part)
-        # Where a character lies depends on all that come before it, each of up to 4 bytes.
-        data = self._read_touched(row, start, shape, (slice(needed := _bytes_needed(item)),))[:needed]
-        return codecs.utf_8_decode(data.data)[0][item]
+        return self.field.handler.read_inside(partial(self._read_touched, row, start, shape), key)
 
     def problems(self, rows: int, values: int, check_id: Callable[[], None]) -> Iterator[str]:
         found = list(super().problems(rows, values, check_id))
@@ -201,20 +183,3 @@ def _blamed_on(rows: Ints, starts: Ints, counts: Ints) -> Iterator[None]:
 
 def _distinct(selection: Selection, axis: int) -> Ints:
     return selection.along(axis) if axis in selection.ranges else np.unique(selection.along(axis))
-
-
-def _bytes_needed(item: int | slice) -> int | None:
-    """How many bytes of UTF-8 are sure to hold those characters. None where they are counted from the end."""
-    start, stop, step = (item.start, item.stop, item.step) if isinstance(item, slice) else (item, item + 1, 1)
-    return None if stop is None or min(start or 0, stop, step or 1) < 0 else 4 * int(stop)
-
-
-def decode_row(name: str, field: Field, data: bytes, row: int, least: tuple[int, int] = (0, 0)) -> Values:
-    """One row of an image component. With `least`, it may come out smaller, down to that height and width."""
-    if not data:
-        return np.zeros(field.least_shape, np.uint8)
-    try:
-        image = images.decode(data, field.shape[2] if len(field.shape) == 3 else 1, least)
-    except ValueError as error:
-        raise CorruptionError(f"Row {row} of {name!r} cannot be decoded: {error}. Replace that row.") from None
-    return image if len(field.shape) == 3 else image[..., 0]

@@ -10,8 +10,10 @@ from chunkstore.arrays.noise import key_of, permutation
 from chunkstore.arrays.runs import offsets_of
 from chunkstore.arrays.selection import Selection
 from chunkstore.arrays.types import Ints, Values
-from chunkstore.columns.batches import Row, rows_of
+from chunkstore.columns.batches import Row, join_columns, object_array, rows_of
+from chunkstore.columns.nulls import is_masked, split_nulls
 from chunkstore.support.arguments import whole_number
+from chunkstore.support.warn import warn
 from chunkstore.tables.design import rows_in
 from chunkstore.tables.source import Source
 from chunkstore.views.mapped import call_on_row
@@ -35,19 +37,67 @@ def rows_taken(rows: Any, length: int) -> range | Ints:
 
 
 def rows_kept(source: Source, fn: Callable[[Any], Any], on: str | Sequence[str] | None, batched: bool) -> Ints:
-    names = source.names if on is None else [on] if isinstance(on, str) else list(on)
+    names = source.names if on is None else names_under(source, [on] if isinstance(on, str) else list(on))
     source.check_names(names)
     if not names:
         raise ValueError("on must name at least one component.")
     if not callable(fn):
         raise TypeError(f"Expected a function, not {fn!r:.80}.")
+    labels = [name for name in names if source.fields[name].classes]
+    watched = _Watched(fn) if labels else None
+    kept = _kept(source, watched or fn, names, batched)
+    if watched and not len(kept) and (read := [name for name in labels if name in watched.read]):
+        warn(
+            f"The filter kept no rows. {read[0]!r} has classes, which read as their numbers, not as their names. "
+            f"To find a name's number, use ds[{read[0]!r}].classes.index(name)."
+        )
+    return kept
+
+
+def names_under(source: Source, names: Sequence[str]) -> list[str]:
+    """Those names, with each `a` that is no component standing for all that are called `a.*`."""
+    known = source.names
+    exact = set(known)
+    groups = ([one for one in known if one.startswith(f"{name}.")] if name not in exact else [] for name in names)
+    return list(dict.fromkeys(one for name, group in zip(names, groups, strict=True) for one in group or [name]))
+
+
+class _Watched:
+    """A filter's function, and the components that it read at its first call."""
+
+    def __init__(self, fn: Callable[[Any], Any]) -> None:
+        self._fn, self._is_first = fn, True
+        self.read: set[str] = set()
+
+    def __call__(self, given: Row) -> Any:
+        if self._is_first:
+            given, self._is_first = _NotingDict(given, self.read), False
+        return self._fn(given)
+
+
+class _NotingDict(dict[str, Any]):
+    def __init__(self, given: Row, read: set[str]) -> None:
+        super().__init__(given)
+        self.read = read
+
+    def __getitem__(self, name: str) -> Any:
+        self.read.add(name)
+        return super().__getitem__(name)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        self.read.add(name)
+        return super().get(name, default)
+
+
+def _kept(source: Source, fn: Callable[[Any], Any], names: Sequence[str], batched: bool) -> Ints:
     if not batched:
         each = source.iterate(names) if source.computes(names) else _plain_rows(source, names)
         verdicts = (call_on_row(lambda row: bool(fn(row)), number, row) for number, row in enumerate(each))
         return np.flatnonzero(np.fromiter(verdicts, bool, len(source)))
     kept = [np.zeros(0, np.int64)]
     for rows in _parts(source, names):
-        mask = np.asarray(fn(source.read(rows, names)))
+        result = fn(source.read(rows, names))
+        mask = np.asarray(result.filled(False) if is_masked(result) else result)
         if mask.dtype != bool or mask.shape != rows.shape:
             raise ValueError(
                 f"A batched filter must return one bool for each of the {len(rows)} rows, "
@@ -123,6 +173,14 @@ def _codes(source: Source, option: str, name: str) -> Ints:
         raise ValueError(
             f"{option} needs one value in each row, but {name!r} has the shape {source.fields[name].shape}."
         )
+    field = source.fields[name]
     columns = [source.read(rows, [name])[name].reshape(-1) for rows in _parts(source, [name])]
-    _, firsts, codes = np.unique(np.concatenate(columns or [np.zeros(0)]), return_index=True, return_inverse=True)
+    values, valid = split_nulls(join_columns(columns or [np.zeros(0)]))
+    if field.dtype == object:  # lists and dicts cannot be sorted, but their text can
+        values = object_array([field.handler.as_text(field, value) for value in values])
+    if valid is not None and not valid.all():  # the nulls are one more value
+        numbers = np.full(len(values), -1)
+        numbers[valid] = np.unique(values[valid], return_inverse=True)[1]
+        values = numbers
+    _, firsts, codes = np.unique(values, return_index=True, return_inverse=True)
     return np.argsort(np.argsort(firsts))[codes]

@@ -7,12 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.arrays.dtypes import dtype_name
+from chunkstore.arrays.documents import Document
 from chunkstore.arrays.runs import offsets_of
-from chunkstore.arrays.types import Ints
+from chunkstore.arrays.types import Allocate, Ints
+from chunkstore.columns.batches import Batch
+from chunkstore.columns.nulls import has_mask, with_nulls
 from chunkstore.kinds.field import Field
+from chunkstore.kinds.nulls import flags_for
+from chunkstore.kinds.numbers import common_shape
 from chunkstore.tables.blocks import Blocks, JoinedBlocks, by_part
-from chunkstore.tables.inference import common_shape
 from chunkstore.tables.row_index import one_row
 from chunkstore.tables.source import BlockRows, Reading, Source, Stage
 from chunkstore.tables.table import Table
@@ -105,6 +108,12 @@ class Concat(Source):
         view._parts = view.sources = parts
         return view
 
+    def attrs_of(self, name: str | None) -> Document:
+        return _uncontradicted([part.attrs_of(name) for part in self.sources])
+
+    def dims_of(self, name: str) -> tuple[str | None, ...] | None:
+        return super().dims_of(name) if self._fields[name].dims else self.sources[0].dims_of(name)
+
     def lengths(self, name: str, rows: Ints) -> Ints:
         lengths = np.empty(len(rows), np.int64)
         for part, places, own in by_part(self.offsets, rows):
@@ -114,7 +123,7 @@ class Concat(Source):
     def index(self, name: str, key: object) -> object:
         if found := one_row(key, len(self)):
             ((part, _, own),) = by_part(self.offsets, found.rows)
-            if self.sources[part].fields[name].kind == self._fields[name].kind:
+            if self.sources[part].fields[name].handler is self._fields[name].handler:
                 return self.sources[part].index(name, (int(own[0]), *found.inside))
         return super().index(name, key)
 
@@ -127,7 +136,9 @@ class Concat(Source):
             all_own.append(own)
         ragged = [name for name in names if self._fields[name].varies and name not in reading.encoded]
         stages = [origin.stage(np.concatenate(own), names, reading) for origin, _, own in lots.values()]
-        return joined_stage(stages, [np.concatenate(places) for _, places, _ in lots.values()], ragged)
+        stage = joined_stage(stages, [np.concatenate(places) for _, places, _ in lots.values()], ragged)
+        nullable = {name: self._fields[name] for name in names if self._fields[name].nullable}
+        return _FlaggedStage(stage, nullable) if nullable else stage
 
     def _picked(self, rows: Ints) -> Iterator[tuple[Source, Ints, Ints]]:
         """For each part, the source under its picks, the places in `rows` that it serves, and its numbers for them."""
@@ -142,25 +153,57 @@ def _common_field(name: str, fields: list[Field]) -> Field:
     def described(field: Field) -> str:
         shape = field.shape if field.sparse else f"{len(field.shape)} axes"
         classes = f" with the classes {field.classes!r:.200}" if field.classes else ""
-        return f"{'sparse ' * field.sparse}{dtype_name(field.dtype)} of {shape}{classes}"
+        options = f" with {field.options!r:.200}" if field.options else ""
+        return f"{'sparse ' * field.sparse}{field.type_name}{options} of {shape}{classes}"
 
     first = fields[0]
     for number, field in enumerate(fields):
         if field is first:
             continue
-        if described(field) != described(first) or field.classes != first.classes:
+        if described(field) != described(first) or (field.classes, field.options) != (first.classes, first.options):
             raise ValueError(
                 f"The component {name!r} is {described(first)} in dataset 0, but {described(field)} in dataset "
                 f"{number}. Make them agree with map(), or leave it out with select()."
             )
         for axis, (ours, theirs) in enumerate(zip(first.shape, field.shape, strict=True)):
-            if ours != theirs and not (first.varies or field.varies or field.kind == first.kind == "image"):
+            if ours != theirs and not (
+                first.varies or field.varies or (field.handler.is_media and first.handler.is_media)
+            ):
                 raise ValueError(
                     f"The component {name!r} has rows of shape {first.shape} in dataset 0, but {field.shape} in "
                     f"dataset {number} (axis {axis}). Make them agree with map(), or leave it out with select()."
                 )
     shape = common_shape(field.shape for field in fields)
     # Encoded rows can be passed on only where all are images that decode alike.
-    mixes_images = len({field.shape[2:] if field.kind == "image" else None for field in fields}) > 1
-    changes = {"chunks": None, "shards": None, "fill": None} if None in shape else {}
-    return first.replace(shape=shape, compress=None if mixes_images else first.compress, **changes)
+    mixes_images = len({field.shape[2:] if field.handler.is_media else None for field in fields}) > 1
+    try:
+        return first.replace(
+            shape=shape,
+            compress=None if mixes_images else first.compress,
+            nullable=any(field.nullable for field in fields),
+            null_axes=max(field.null_axes for field in fields),
+            dims=next((field.dims for field in fields if field.dims), None),
+            metadata=first.metadata if all(field.metadata == first.metadata for field in fields) else None,
+            **({"chunks": None, "shards": None, "fill": None} if None in shape else {}),
+        )
+    except ValueError as error:
+        raise ValueError(f"Cannot join the components {name!r}: {error} Make them agree with map().") from None
+
+
+def _uncontradicted(documents: list[Document]) -> Document:
+    merged = {key: value for document in documents[::-1] for key, value in document.items()}
+    return {key: value for key, value in merged.items() if all(one.get(key, value) == value for one in documents)}
+
+
+class _FlaggedStage(Stage):
+    """Gives nullable components in one form, also for rows from a dataset in which they are not nullable."""
+
+    def __init__(self, inner: Stage, fields: Mapping[str, Field]) -> None:
+        self._inner, self._fields = inner, fields
+
+    def gather(self, picks: Ints, allocate: Allocate | None = None) -> Batch:
+        batch = self._inner.gather(picks, allocate)
+        for name, field in self._fields.items():
+            if not has_mask(batch[name]):
+                batch[name] = with_nulls(batch[name], flags_for(field, batch[name]), field.fill)
+        return batch

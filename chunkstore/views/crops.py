@@ -7,6 +7,7 @@ import numpy as np
 
 from chunkstore.arrays.runs import equal_runs
 from chunkstore.arrays.types import Allocate, Ints, Values
+from chunkstore.columns.nulls import has_mask, is_masked, with_nulls
 from chunkstore.columns.ragged import Ragged
 from chunkstore.kinds.field import Field
 from chunkstore.support.arguments import whole_number
@@ -34,7 +35,8 @@ class Crop:
             )
         self._name, self.axes = name, [axis for axis, n in enumerate(given) if n]
         self.sizes = tuple(n for n in given if n)
-        self.field = Field(box, field.dtype, compress=field.decoded().compress, classes=field.classes)
+        nulls = {"nullable": True, "null_axes": field.null_axes, "fill": field.fill} if field.nullable else {}
+        self.field = Field(box, field.dtype, compress=field.decoded().compress, classes=field.classes, **nulls)
 
     def empty(self, count: int, allocate: Allocate = np.empty) -> Values:
         return allocate((count, *self.field.least_shape), self.field.dtype)
@@ -50,8 +52,22 @@ class Crop:
             )
         return extents
 
-    def cut(self, column: Ragged, rows: Ints, corners: Ints) -> Values:
-        """A box from each of those rows of a column, copied a line at a time."""
+    def cut(self, column: Any, rows: Ints, corners: Ints) -> Values:
+        """A box from each of those rows of a column. That of a null row is masked."""
+        if not has_mask(column):
+            return self._boxes(as_ragged(column), rows, corners)
+        if is_masked(column):
+            mask = self._boxes(Ragged.from_array(np.ma.getmaskarray(column)), rows, corners)
+            boxes, valid = self._boxes(Ragged.from_array(column.data), rows, corners), ~mask
+        else:
+            boxes, valid = np.zeros((len(rows), *self.field.least_shape), self.field.dtype), column.valid[rows]
+            if valid.any():
+                boxes[valid] = self._boxes(column, rows[valid], corners[valid])
+        masked: Values = with_nulls(boxes, valid, self.field.fill)
+        return masked
+
+    def _boxes(self, column: Ragged, rows: Ints, corners: Ints) -> Values:
+        """They are copied a line at a time."""
         box, last, shapes = self.field.least_shape, self.axes[-1], column.shapes[rows]
         strides = np.ones_like(shapes)
         strides[:, :-1] = shapes[:, :0:-1].cumprod(axis=1)[:, ::-1]
@@ -70,3 +86,7 @@ class Crop:
     def _slices(self, starts: Ints, stops: Ints) -> tuple[slice, ...]:
         cuts = dict(zip(self.axes, map(slice, starts.tolist(), stops.tolist()), strict=True))
         return tuple(cuts.get(axis, slice(None)) for axis in range(self.axes[-1] + 1))
+
+
+def as_ragged(column: Values | Ragged) -> Ragged:
+    return column if isinstance(column, Ragged) else Ragged.from_array(column)

@@ -8,6 +8,7 @@ from typing import Self
 
 import numpy as np
 
+from chunkstore.arrays.documents import Document
 from chunkstore.arrays.types import Allocate, Ints
 from chunkstore.columns.batches import Batch
 from chunkstore.kinds.field import Field
@@ -53,6 +54,14 @@ class Derived(Source):
     @property
     def holds_steps(self) -> bool:
         return self.parent.holds_steps
+
+    def attrs_of(self, name: str | None) -> Document:
+        return self.parent.attrs_of(name) if name is None or name in self.parent.fields else {}
+
+    def dims_of(self, name: str) -> tuple[str | None, ...] | None:
+        """Another writer's names are not in the Field, so they are asked for while it is the same."""
+        is_same = self.parent.fields.get(name) is self.fields[name]
+        return self.parent.dims_of(name) if is_same else super().dims_of(name)
 
     def block_span(self, block_rows: int) -> int:
         return self.parent.block_span(block_rows)

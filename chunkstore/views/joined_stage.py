@@ -6,7 +6,7 @@ from chunkstore.arrays.reading import StagedRows
 from chunkstore.arrays.runs import offsets_of
 from chunkstore.arrays.types import Allocate, Ints
 from chunkstore.columns.batches import Batch, join_columns
-from chunkstore.columns.ragged import Ragged
+from chunkstore.columns.nulls import ragged_of
 from chunkstore.kernel.table import ChunkTable
 from chunkstore.tables.blocks import by_part
 from chunkstore.tables.source import Gather, Stage
@@ -82,14 +82,14 @@ class _PartsStage(Stage):
         for batch in batches:
             for name in self._ragged:
                 if isinstance(batch[name], np.ndarray):
-                    batch[name] = Ragged.from_array(batch[name])
+                    batch[name] = ragged_of(batch[name])
         if len(batches) == 1:
             return batches[0]
         order = np.empty(len(picks), np.int64)
         order[np.concatenate([places for _, places, _ in groups])] = np.arange(len(picks))
         joined = {}
         for name, first in batches[0].items():
-            if isinstance(first, np.ndarray) and first.dtype != object:
+            if all(type(batch[name]) is np.ndarray for batch in batches) and first.dtype != object:
                 joined[name] = (allocate or np.empty)((len(picks), *first.shape[1:]), first.dtype)
                 for (_, places, _), batch in zip(groups, batches, strict=True):
                     joined[name][places] = batch[name]

@@ -1,5 +1,6 @@
 """Views whose rows are computed by a user's function."""
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -7,19 +8,23 @@ from typing import Any
 
 import numpy as np
 
+from chunkstore.arrays.documents import Document
 from chunkstore.arrays.noise import key_of
 from chunkstore.arrays.types import Allocate, Ints
 from chunkstore.columns.batches import Batch, Row, rows_of
+from chunkstore.columns.nulls import split_nulls
 from chunkstore.columns.sparse import Sparse
 from chunkstore.kinds.field import Field
-from chunkstore.kinds.stacking import stack_rows
-from chunkstore.tables.packed import is_sparse, length_of
+from chunkstore.kinds.nulls import flags_for, is_null
+from chunkstore.kinds.numbers import is_sparse
+from chunkstore.tables.packed import length_of, stored_column
 from chunkstore.tables.source import Reading, Source, Stage
 from chunkstore.views.concat import Concat
 from chunkstore.views.derived import Derived
 from chunkstore.views.results import Results, Trial, is_untyped, passed_on
 
 _FIRST_TRIALS = 4
+_MOST_TRIALS = 1024
 _SPREAD_TRIALS = 16
 
 
@@ -88,12 +93,18 @@ class Map(Derived):
     def fields(self) -> Mapping[str, Field]:
         return self.results.fields
 
+    def attrs_of(self, name: str | None) -> Document:
+        """New values under an old name may well be in other units."""
+        if name is not None and name in self.results.passed:
+            return self.parent.attrs_of(self.results.passed[name])
+        return super().attrs_of(name) if name is None or self.fields[name] == self.parent.fields.get(name) else {}
+
     def computes(self, names: Sequence[str]) -> bool:
         return bool(names)
 
     def stage(self, rows: Ints, names: Sequence[str], reading: Reading) -> Stage:
         inner = self.parent.stage(rows, self.parent.names if names else [], reading.decoded())
-        return _MapStage(self, inner, rows, names)
+        return _MapStage(self, inner, rows, names, reading)
 
     def on_row(self, row: Row, number: int) -> Row:
         """The unchecked result. The function gets a dict of its own, which it may change."""
@@ -120,16 +131,31 @@ class Map(Derived):
         if not length:
             return []
         trials = self._tried(np.arange(min(length, size)))
-        may_vary = any(
-            field.varies or field.kind in ("str", "bytes", "sparse") for field in self.parent.fields.values()
-        )
-        if may_vary or any(map(is_untyped, trials[0].result.values())):
+        fields, first = self.parent.fields.values(), trials[0].result.values()
+        may_vary = any(one.varies or one.sparse or one.nullable or one.handler.holds_objects for one in fields)
+        if may_vary or any(is_untyped(value) or is_null(value) for value in first):
             spread = np.linspace(0, length - 1, _SPREAD_TRIALS).astype(np.int64)
-            numbers = np.union1d(np.arange(min(length, _FIRST_TRIALS)), spread)[size:]
-            for start in range(0, len(numbers), size):
-                with suppress(Exception):  # it is raised when that row is read
-                    trials += self._tried(numbers[start : start + size])
+            numbers = np.concatenate([np.arange(min(length, _FIRST_TRIALS)), spread, self._rows_by_nulls()])
+            trials += self._each_tried(np.unique(numbers)[size:], size)
+        for name in trials[0].result.keys() - self._declared.keys():
+            if all(is_null(trial.result.get(name)) for trial in trials):  # which says nothing of its type
+                more = self._each_tried(np.unique(np.linspace(0, length - 1, _MOST_TRIALS).astype(np.int64)), size)
+                trials += itertools.islice((trial for trial in more if not is_null(trial.result.get(name))), 8)
         return trials
+
+    def _rows_by_nulls(self) -> Ints:
+        """For each nullable input, the first of its early rows that is null, and the first that is not."""
+        parent, found = self.parent, []
+        names = [name for name, field in parent.fields.items() if field.nullable and not parent.computes([name])]
+        for name, column in parent.read(next(parent.parts())[:_MOST_TRIALS], names).items() if names else ():
+            valid = flags_for(parent.fields[name], column, split_nulls(column)[1])
+            found += [valid.argmin(), valid.argmax()]
+        return np.array(found, np.int64)
+
+    def _each_tried(self, numbers: Ints, size: int) -> Iterator[Trial]:
+        for start in range(0, len(numbers), size):
+            with suppress(Exception):  # it is raised when that row is read
+                yield from self._tried(numbers[start : start + size])
 
     def _tried(self, numbers: Ints) -> list[Trial]:
         batch = self.parent.read(numbers)
@@ -149,9 +175,10 @@ class RandomMap(Map, Seeded):
 
 
 class _MapStage(Stage):
-    def __init__(self, view: Map, inner: Stage, rows: Ints, names: Sequence[str]) -> None:
+    def __init__(self, view: Map, inner: Stage, rows: Ints, names: Sequence[str], reading: Reading) -> None:
         self._view, self._inner, self._rows, self._names = view, inner, rows, names
-        self._decodes = any(field.kind == "image" for field in view.parent.fields.values())
+        self._typed, self._encoded = reading.typed, reading.encoded.intersection(names)
+        self._decodes = any(field.handler.is_media for field in view.parent.fields.values())
 
     def rows(self, picks: Ints) -> Iterator[Row]:
         if self._view.batched:
@@ -161,9 +188,15 @@ class _MapStage(Stage):
         # A batch of decoded photographs can be a thousand times the size of its results.
         for part in picks[:, None] if self._decodes else [picks]:
             for row, number in zip(self._inner.rows(part), self._rows[part].tolist(), strict=True):
-                yield checked(row, on_row(row, number), number, self._names)
+                yield checked(row, on_row(row, number), number, self._names, self._typed)
 
     def gather(self, picks: Ints, allocate: Allocate | None = None) -> Batch:
+        batch, fields = self._decoded(picks, allocate), self._view.fields
+        for name in self._encoded:
+            batch[name] = stored_column(name, fields[name], batch[name], self._rows[picks].tolist())
+        return batch
+
+    def _decoded(self, picks: Ints, allocate: Allocate | None) -> Batch:
         results, names = self._view.results, self._names
         if not names or not len(picks):
             rows = []
@@ -173,10 +206,10 @@ class _MapStage(Stage):
             if batch := results.batch(given, result, names):
                 return batch
             each = zip(rows_of(given), rows_of(result), numbers.tolist(), strict=True)
-            rows = [results.row(*row, names) for row in each]
+            rows = [results.row(*row, names, self._typed) for row in each]
         else:
             rows = list(self.rows(picks))
-        return {name: stack_rows(results.fields[name], [row[name] for row in rows], allocate) for name in names}
+        return {name: results.column(name, [row[name] for row in rows], allocate) for name in names}
 
 
 def _as_dict(result: Any, number: int) -> Row:

@@ -11,7 +11,7 @@ from chunkstore.arrays.noise import noise_below
 from chunkstore.arrays.runs import bounds_of_equal, expand
 from chunkstore.arrays.types import Ints, Shape, Values
 from chunkstore.columns.batches import Batch, join_batches
-from chunkstore.columns.ragged import Ragged
+from chunkstore.columns.nulls import NullableRagged
 from chunkstore.kinds.field import Field
 from chunkstore.support.arguments import whole_number
 from chunkstore.support.threads import run_all, usable_cores
@@ -20,7 +20,7 @@ from chunkstore.tables.design import rows_in
 from chunkstore.tables.source import BlockRows, Reading, Source, Stage
 from chunkstore.tables.table import Table
 from chunkstore.tables.varying import VaryingComponent
-from chunkstore.views.crops import Crop
+from chunkstore.views.crops import Crop, as_ragged
 from chunkstore.views.derived import digest
 from chunkstore.views.mapped import Seeded
 from chunkstore.views.regrouped import StageOf, origins
@@ -54,7 +54,7 @@ class Patches(Seeded):
         self._patch_bytes = sum(crop.field.row_bytes for crop in self._crops.values())
         rows_are_blocks = parent.block_span(max(table.block_rows for table in self.tables())) == 1
         is_large = any(one.row_bytes >= _LARGE_ROW_BYTES or (one.varies and rows_are_blocks) for one in fields.values())
-        self._in_place = is_large and not parent.computes(names)
+        self._in_place = is_large and not parent.computes(names) and not any(one.nullable for one in fields.values())
         together = min(self._per_row, rows_in(_MOST_BLOCK_BYTES, self._patch_bytes))
         self._block = 1 if all(map(_is_tiled, fields.values())) else together
 
@@ -137,14 +137,26 @@ class Patches(Seeded):
         while at < len(bounds) - 1:
             edges = bounds[at : at + step + 1]
             batch, mine = stage.gather(places[order[edges[:-1]]]), rows[order[edges[0] : edges[-1]]]
-            wholes = {name: _as_ragged(batch[name]) for name in cropped}
+            wholes = {name: batch[name] for name in cropped}
             which = np.arange(len(edges) - 1).repeat(np.diff(edges))
-            corners = self._corners(mine, {name: column.shapes[which] for name, column in wholes.items()})
+            corners = self._corners(mine, {name: one[which] for name, one in self._whole_shapes(wholes).items()})
             cut = {name: self._crops[name].cut(column, which, corners) for name, column in wholes.items()}
             parts.append({name: cut[name] if name in cut else column[which] for name, column in batch.items()})
             at, step = at + step, rows_in(_DECODED_BYTES, sum(column.nbytes for column in wholes.values()) / step)
         inverse = order.argsort()
         return {name: column[inverse] for name, column in join_batches(parts).items()}
+
+    def _whole_shapes(self, wholes: Batch) -> dict[str, Ints]:
+        """A null row has no shape. It takes the extents of another component's row, or else those of a patch."""
+        shapes = {name: as_ragged(column).shapes.copy() for name, column in wholes.items()}
+        nulls = {name: ~column.valid for name, column in wholes.items() if isinstance(column, NullableRagged)}
+        extents = np.tile(self._lead.sizes, (len(next(iter(shapes.values()))), 1))
+        for name, own in shapes.items() if nulls else ():
+            known = ~nulls[name] if name in nulls else slice(None)
+            extents[known] = own[known][:, self._crops[name].axes]
+        for name, is_null in nulls.items():
+            shapes[name][np.ix_(is_null, np.array(self._crops[name].axes))] = extents[is_null]
+        return shapes
 
     def _read(self, rows: Ints, names: Sequence[str], reading: Reading) -> dict[str, Values]:
         pools = {name: self._crops[name].empty(len(rows), reading.allocate) for name in names}
@@ -177,10 +189,6 @@ class _RepeatedBlocks(Blocks):
 
     def find(self, rows: Ints) -> Ints:
         return self._inner.find(rows // self._times)
-
-
-def _as_ragged(column: Values | Ragged) -> Ragged:
-    return column if isinstance(column, Ragged) else Ragged.from_array(column)
 
 
 def _is_tiled(field: Field) -> bool:

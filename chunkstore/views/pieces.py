@@ -8,9 +8,11 @@ import numpy as np
 
 from chunkstore.arrays.runs import bounds_of_equal, offsets_of, take_runs
 from chunkstore.arrays.types import Ints, Values
+from chunkstore.columns.nulls import ragged_of
 from chunkstore.columns.ragged import Ragged
 from chunkstore.errors import ConflictError
 from chunkstore.kinds.field import Field
+from chunkstore.kinds.nulls import filled
 from chunkstore.tables.source import Reading, Source
 from chunkstore.tables.table import Table
 from chunkstore.tables.varying import VaryingComponent
@@ -33,18 +35,29 @@ def item_field(source: Source, name: str) -> Field:
     """The Field of one item of a component that holds sequences."""
     source.check_names([name])
     field = source.fields[name]
-    if field.kind not in ("fixed", "ragged") or not field.shape or None in field.shape[1:] or 0 in field.shape[1:]:
+    if not field.handler.is_array or not field.shape or None in field.shape[1:] or 0 in field.shape[1:]:
         raise ValueError(
             f"{name!r} must hold sequences: arrays whose first axis alone may vary, such as "
             f'Field((None,), "int32"). It is {field}; make arrays of it with map().'
         )
+    if field.null_axes:
+        raise ValueError(f"Single items of {name!r} may be null, which a stream cannot hold. Fill them with map().")
     return Field(field.shape[1:], field.dtype, classes=field.classes)
 
 
 def sequence_lengths(source: Source, name: str, rows: Ints) -> Ints:
-    """A single number counts as a sequence of one."""
+    """A single number counts as a sequence of one, and a null as an empty one."""
     field = source.fields[name]
-    return source.lengths(name, rows) if field.varies else np.full(len(rows), math.prod(field.least_shape[:1]))
+    if field.varies:
+        return source.lengths(name, rows)
+    lengths = np.full(len(rows), math.prod(field.least_shape[:1]))
+    if field.nullable:
+        lengths *= np.concatenate([np.zeros(0, bool), *(_valid(source, name, part) for part in source.parts(rows))])
+    return lengths
+
+
+def _valid(source: Source, name: str, rows: Ints) -> Values:
+    return filled(source.fields[name], source.read(rows, [name])[name])[1]
 
 
 def read_pieces(source: Source, name: str, rows: Ints, reading: Reading, cuts: Cuts = None) -> Pieces:
@@ -86,11 +99,12 @@ def _from_origin(source: Source, name: str, rows: Ints, reading: Reading, cuts: 
     """The pieces, in one or several lots, each with its places in `rows`."""
     field, everything = source.fields[name], np.arange(len(rows))
     shape = (-1, *field.least_shape[1:])
-    if isinstance(source, Table) and field.varies:
+    is_direct = isinstance(source, Table) and not field.nullable
+    if isinstance(source, Table) and is_direct and field.varies:
         with source.reading_from(name, rows) as component:
             values, lengths = cast(VaryingComponent, component).read_pieces(rows, cuts, reading)
         yield everything, Pieces(values.reshape(shape), lengths)
-    elif isinstance(source, Table) and cuts and field.row_bytes >= _LONG_ROW_BYTES:
+    elif is_direct and cuts and field.row_bytes >= _LONG_ROW_BYTES:
         spans = zip(rows.tolist(), cuts[0].tolist(), (cuts[0] + cuts[1]).tolist(), strict=True)
         parts = [source.index(name, (row, slice(start, stop))) for row, start, stop in spans]
         yield everything, Pieces(np.concatenate(parts), sequence_lengths(source, name, rows))
@@ -101,7 +115,7 @@ def _from_origin(source: Source, name: str, rows: Ints, reading: Reading, cuts: 
             places = order[rising.searchsorted(part[0]) : rising.searchsorted(part[-1], "right")]
             column = source.read(part, [name], reading)[name]
             if not isinstance(column, Ragged):
-                column = Ragged.from_array(column if column.ndim > 1 else column[:, None])
+                column = ragged_of(column if column.ndim > 1 else column[:, None])
             picks, own = part.searchsorted(rows[places]), _among(cuts, places)
             starts, lengths = offsets_of(column.lengths)[picks] + (own[0] if own else 0), column.lengths[picks]
             yield places, Pieces(take_runs(column.values.reshape(shape), starts, _counts(lengths, own)), lengths)

@@ -9,6 +9,7 @@ import numpy as np
 from chunkstore.arrays.noise import noise
 from chunkstore.arrays.types import Allocate, Ints, Values
 from chunkstore.columns.batches import Batch
+from chunkstore.columns.nulls import split_nulls, with_nulls
 from chunkstore.kinds import images
 from chunkstore.kinds.field import Field
 from chunkstore.kinds.image import decode_row
@@ -40,6 +41,8 @@ class Resized(Seeded):
                 f"Cannot resize {name!r}, which is {field}. Images are uint8, uint16 or float32, of shape "
                 '(height, width) or (height, width, 1 to 4 channels). Store encoded ones with compress="jpeg".'
             )
+        if field.null_axes:
+            raise ValueError(f"Single pixels of {name!r} may be null, so it cannot be resized. Fill them with map().")
         images.library("cv2")
         super().__init__(parent)
         self._name, self._crop, self._stored = name, crop, field
@@ -50,7 +53,9 @@ class Resized(Seeded):
 
     @cached_property
     def fields(self) -> Mapping[str, Field]:
-        return {**self.parent.fields, self._name: Field((*self._size, *self._stored.shape[2:]), self._stored.dtype)}
+        stored = self._stored
+        resized = Field((*self._size, *stored.shape[2:]), stored.dtype, nullable=stored.nullable)
+        return {**self.parent.fields, self._name: resized}
 
     def computes(self, names: Sequence[str]) -> bool:
         return self._name in names or self.parent.computes(names)
@@ -68,11 +73,12 @@ class Resized(Seeded):
     def resize(self, batch: Batch, numbers: Ints, allocate: Allocate | None) -> Batch:
         field = self.fields[self._name]
         out = (allocate or np.empty)((len(numbers), *field.least_shape), field.dtype)
-        for slot, image, number in zip(out, batch[self._name], numbers.tolist(), strict=True):
+        column, valid = split_nulls(batch[self._name])
+        for slot, image, number in zip(out, column, numbers.tolist(), strict=True):
             if self._stored.has_image_codec:
                 image = decode_row(self._name, self._stored, image.tobytes(), number, self._least)
             slot[...] = self._resized(image, number).reshape(slot.shape) if image.size else 0
-        return batch | {self._name: out}
+        return batch | {self._name: out if valid is None else with_nulls(out, valid)}
 
     def _resized(self, image: Values, number: int) -> Values:
         top, left, height, width = self._box(image.shape[0], image.shape[1], number)

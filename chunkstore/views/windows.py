@@ -1,5 +1,6 @@
 """Rows made of consecutive rows, and the warnings about splits that leak through them."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 
@@ -12,6 +13,7 @@ from chunkstore.kinds.field import Field
 from chunkstore.support.arguments import whole_number
 from chunkstore.support.warn import warn
 from chunkstore.tables.blocks import Blocks, EvenBlocks
+from chunkstore.tables.description import ROW
 from chunkstore.tables.design import rows_in
 from chunkstore.tables.source import BlockRows, Reading, Source, Stage
 from chunkstore.views.concat import Concat
@@ -35,7 +37,7 @@ class Windows(Regrouped):
         super().__init__(parent)
         self.size, self.stride = whole_number("size", size, 1), whole_number("stride", stride, 1)
         self._length = max(0, (len(parent) - self.size) // self.stride + 1)
-        self._fields = {name: _stacked(name, field, self.size) for name, field in parent.fields.items()}
+        self._fields = {name: _stacked(name, parent.field_with_dims(name), self.size) for name in parent.names}
         self._block = self._windows_in_a_block()
         if self.size > 1 and any(isinstance(view, Take) and view.scattered for view in _same_rows(parent)):
             warn(
@@ -83,16 +85,17 @@ class Windows(Regrouped):
             return parent.stage(expand(starts, counts), names, reading)
         if counts.sum() * parent.row_bytes > max(_MOST_STAGED_BYTES, 2 * len(rows) * self.row_bytes):
             # A thin sample of windows shares fewer rows than the buffer was sized for, and is read as it is needed.
-            return StageOf(lambda picks: self._read_now(*_covering(rows[picks] * self.stride, self.size), names))
+            return StageOf(lambda picks: self._read_now(rows[picks], names, Reading(typed=reading.typed)))
         return self._staged(starts, counts, places, names, reading)
 
-    def _read_now(self, starts: Ints, counts: Ints, places: Ints, names: Sequence[str]) -> Batch:
-        return self._staged(starts, counts, places, names, Reading()).gather(np.arange(len(places)))
+    def _read_now(self, rows: Ints, names: Sequence[str], reading: Reading) -> Batch:
+        return self._staged(*_covering(rows * self.stride, self.size), names, reading).gather(np.arange(len(rows)))
 
     def _staged(self, starts: Ints, counts: Ints, places: Ints, names: Sequence[str], reading: Reading) -> Stage:
         parent, size = self.parent, self.size
-        computes, has_text = parent.computes(names), any(self.fields[name].kind != "fixed" for name in names)
-        if isinstance(parent, Flatten) or not (computes or has_text or parent.gathered_bytes >= _NARROW_BYTES):
+        computes = parent.computes(names)
+        is_plain = all(self.fields[name].handler.is_fixed and not self.fields[name].nullable for name in names)
+        if isinstance(parent, Flatten) or (is_plain and not computes and parent.gathered_bytes < _NARROW_BYTES):
             pools = self._pools(starts, counts, names, reading)
             return StageOf(lambda picks: {name: equal_runs(pool, places[picks], size) for name, pool in pools.items()})
         inner = parent.stage(expand(starts, counts), names, reading)
@@ -158,5 +161,17 @@ def _stacked(name: str, field: Field, size: int) -> Field:
             f"windows() stacks rows of one shape, but {name!r} is {field}. Leave it out with select(), or for windows "
             f"of its items use flatten({name!r}) first."
         )
-    compress = None if field.kind == "image" else field.compress
-    return Field((size, *field.shape), field.dtype, compress=compress, classes=field.classes)
+    null_axes = 1 + field.null_axes if field.nullable else 0
+    unchunked = {"chunks": None, "shards": None, "fill": field.fill if field.nullable else None}
+    return field.decoded().replace(
+        shape=(size, *field.shape), dims=_stacked_dims(field), null_axes=null_axes, **unchunked
+    )
+
+
+def _stacked_dims(field: Field) -> tuple[str, ...] | None:
+    """A window runs along what was the axis of rows, and takes over its name if it had one."""
+    dims = field.dims
+    if dims is None or (len(dims) > len(field.shape) and dims[0] != ROW):
+        return dims
+    own = dims[len(dims) - len(field.shape) :]
+    return (next(name for n in itertools.count() if (name := "step" + "_" * n) not in own), *own)

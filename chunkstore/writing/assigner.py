@@ -12,12 +12,14 @@ from chunkstore.arrays.selection import Selection
 from chunkstore.arrays.types import Ints, Values
 from chunkstore.columns.sparse import Sparse
 from chunkstore.support.threads import Lock
+from chunkstore.tables.companions import VALID
 from chunkstore.tables.component import Component, FixedComponent
-from chunkstore.tables.packed import Packed, cast_values, length_of, pack
+from chunkstore.tables.packed import Packed, cast_values, pack, warn_of_unnamed
 from chunkstore.tables.row_index import split_key
 from chunkstore.tables.table import Table
 from chunkstore.tables.varying import VaryingComponent
 from chunkstore.writing import mirror
+from chunkstore.writing.null_assignment import column_for, stored_assignments, unpacked
 from chunkstore.writing.store import Store
 
 _HELD_BYTES = 256 << 20
@@ -40,7 +42,8 @@ class Assigner:
         """Write `values[name]` at `key` in each component. All are checked before any is written."""
         self._store.check_writable()
         table = self._store.table
-        writes = [self._prepare(table, table.component(name), key, value) for name, value in values.items()]
+        parts = [part for name, value in values.items() for part in stored_assignments(table, name, key, value)]
+        writes = [self._prepare(table, table.component(part.name), part.key, part.value) for part in parts]
         if not self._depth:
             self._check_untouched(table, list(values))
         size = sum(write() for write in writes)
@@ -69,12 +72,15 @@ class Assigner:
         """Write out all that is held. Each component is tried, even after another has failed."""
         with self._lock:
             holding, self._holding, self._held_row_bytes = self._holding, {}, 0
-            with ExitStack() as writes:
-                for component, table in holding.items():
-                    writes.callback(self._flush_component, table, component)
+            unwritten = {component.name for component in holding}
+            with ExitStack() as writes:  # which runs backwards, so that null flags follow their values
+                for component in sorted(holding, key=lambda one: not one.name.endswith(VALID)):
+                    writes.callback(self._flush_component, holding[component], component, unwritten)
 
-    def _flush_component(self, table: Table, component: Component) -> None:
+    def _flush_component(self, table: Table, component: Component, unwritten: set[str]) -> None:
         try:
+            if component.name not in table.names and component.name.removesuffix(VALID) in unwritten - {component.name}:
+                return  # the flags would vouch for values that failed
             self._check_untouched(table, [component.name])
             if isinstance(component, FixedComponent):
                 with component.explained(table.info.rows[component.name], table.check_current):
@@ -82,6 +88,7 @@ class Assigner:
             elif isinstance(component, VaryingComponent):
                 held = component.held
                 self._replace(table, component, np.array(list(held)), Packed.join(list(held.values())))
+            unwritten.discard(component.name)
         finally:
             component.drop_held()
             table.catalog.forget()
@@ -96,7 +103,7 @@ class Assigner:
         name, field, length = component.name, component.field, table.info.rows[component.name]
         if isinstance(component, FixedComponent):
             selection = Selection(key, component.shape(length))
-            given = value.to_dense() if isinstance(value, Sparse) else value
+            given = value.to_dense() if isinstance(value, Sparse) else unpacked(value)
             array = cast_values(name, field, given, dtype=component.dtype)
             try:
                 block = selection.to_block(array)
@@ -104,6 +111,7 @@ class Assigner:
                 raise ValueError(
                     f"Cannot assign values of shape {array.shape} to a part of {name!r} of shape {selection.shape}."
                 ) from None
+            warn_of_unnamed(name, field, array)
             return partial(self._write_fixed, table, component, selection, block)
         assert isinstance(component, VaryingComponent)
         rows, is_single, inside = split_key(key, length, max(1, len(field.shape)))
@@ -113,10 +121,10 @@ class Assigner:
             row = table.index(name, int(rows[0]))
             row[inside] = cast_values(name, field, value)
             value = row
-        column = [value] * len(rows) if is_single or isinstance(value, str | bytes) else value
-        if (count := length_of(name, column)) != len(rows):
-            raise ValueError(f"Cannot assign {count} rows to {len(rows)} rows of {name!r}.")
-        return partial(self._write_varying, table, component, rows, pack(name, field, column, rows.tolist()))
+        if not isinstance(value, Packed):
+            value = pack(name, field, column_for(name, value, len(rows), is_single), rows.tolist())
+        warn_of_unnamed(name, field, value.values)
+        return partial(self._write_varying, table, component, rows, value)
 
     def _write_fixed(self, table: Table, component: FixedComponent, selection: Selection, block: Values) -> int:
         with self._lock:

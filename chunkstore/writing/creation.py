@@ -13,16 +13,19 @@ from chunkstore.storage.base import Storage
 from chunkstore.support.arguments import flag
 from chunkstore.support.progress import Progress, reporting
 from chunkstore.tables.catalog import Catalog
+from chunkstore.tables.companions import check_no_clash, needs_of
 from chunkstore.tables.description import check_fields, describe, group_document
 from chunkstore.tables.design import Extent, Grids, is_wide
 from chunkstore.tables.folder import METADATA, Folder
 from chunkstore.tables.info import INFO, Info
 from chunkstore.tables.packed import Packed
-from chunkstore.writing.appender import packed_slabs
+from chunkstore.writing.appender import packed_batches
 from chunkstore.writing.lease import Lease
+from chunkstore.writing.refitting import refit
 from chunkstore.writing.removal import announced, is_scratch, remove_component, remove_unlisted
 from chunkstore.writing.store import Store
 from chunkstore.writing.transaction import Transaction
+from chunkstore.writing.widening import ChangedSlab, Widening
 
 _CLUTTER = (".DS_Store", "Thumbs.db", "lost+found")
 _EVERYTHING = ["."]
@@ -43,6 +46,7 @@ def write_table(
     total: int | None = None,
     progress: Progress = False,
     unwritten_rows: int = 0,
+    widening: Widening | None = None,
 ) -> Store:
     """Stream batches into a new dataset, in bounded memory and one commit. A failure leaves nothing behind.
 
@@ -50,7 +54,7 @@ def write_table(
     """
     fields, folder = check_fields(fields), Folder(storage)
     check_destination(folder, overwrite)
-    slabs = _packed(fields, batches)
+    slabs = _packed(fields, batches, widening)
     slabs, extent = _looked_into(slabs, _LOOKED_AT_BYTES if is_wide(fields) else 0, unwritten_rows or total)
     with (
         new_table(
@@ -60,6 +64,8 @@ def write_table(
         reporting(progress, total) as report,
     ):
         for slab, done in slabs:
+            if isinstance(slab, ChangedSlab):
+                refit(transaction, appender, slab.change)
             appender.add(slab)
             report(done)
         appender.add_unwritten(unwritten_rows)
@@ -83,6 +89,7 @@ def new_table(
     """
     attrs = as_attrs(attrs or {})
     component_attrs = {name: as_attrs(given) for name, given in (component_attrs or {}).items()}
+    check_no_clash(fields, needs_of(fields.values()))
     grids = Grids(fields, extent)
     for name, field in fields.items():
         describe(name, name, "", field, grids)
@@ -140,12 +147,11 @@ def check_destination(folder: Folder, overwrite: bool) -> None:
         raise _not_a_dataset(folder)
 
 
-def _packed(fields: dict[str, Field], batches: Iterable[Mapping[str, Any]]) -> Iterator[_Slab]:
+def _packed(fields: dict[str, Field], batches: Iterable[Any], widening: Widening | None) -> Iterator[_Slab]:
     done = 0
-    for batch in batches:
-        for slab in packed_slabs(fields, batch, done):
-            done += next(iter(slab.values())).rows
-            yield slab, done
+    for slab in packed_batches(fields, batches, 0, widening):
+        done += next(iter(slab.values())).rows
+        yield slab, done
 
 
 def _looked_into(slabs: Iterator[_Slab], most_bytes: int, total: int | None) -> tuple[Iterator[_Slab], Extent]:
@@ -159,7 +165,7 @@ def _looked_into(slabs: Iterator[_Slab], most_bytes: int, total: int | None) -> 
             return itertools.chain((ahead.popleft() for _ in range(len(ahead))), slabs), Extent(total)
     if not ahead:
         return slabs, Extent(total)
-    values = {name: max(1, sum(len(slab[name].values) for slab, _ in ahead)) for name in ahead[0][0]}
+    values = {name: max(1, sum(len(slab[name].values) for slab, _ in ahead if name in slab)) for name in ahead[0][0]}
     return iter(ahead), Extent(ahead[-1][1], values)
 
 

@@ -27,6 +27,7 @@ from chunkstore.arrays.types import Values
 from chunkstore.errors import ConflictError, CorruptionError
 from chunkstore.support.threads import REMOTE_THREADS, run_all
 from chunkstore.tables.catalog import Catalog
+from chunkstore.tables.companions import without_companions
 from chunkstore.tables.component import Component
 from chunkstore.tables.info import FLAT_PARTS, Info
 from chunkstore.tables.packed import Packed
@@ -91,7 +92,7 @@ class Job:
         """Store the batches that `read` gives. `rows` are their numbers in the dataset, if those are known."""
         self.fence()
         attempt, components = secrets.token_hex(8), self._components()
-        fields = {name: component.field for name, component in components.items()}
+        fields = {name: components[name].field for name in without_companions(components, self.info.needs)}
         placed = {name: _whole_shards(one, rows, is_last) for name, one in components.items()}
         parts = {
             name: dataclasses.replace(one, arrays={part: self._part(attempt, a) for part, a in one.arrays.items()})

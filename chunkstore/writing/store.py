@@ -1,18 +1,20 @@
 """An open dataset: its current commit, and every change to its counts and components."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
 from chunkstore.arrays.documents import Document, as_attrs, read_document
 from chunkstore.errors import ConflictError, FormatError, ReadOnlyError
-from chunkstore.kinds.field import Field
+from chunkstore.kinds.field import Field, field_needs
 from chunkstore.support.threads import Lock
 from chunkstore.support.warn import warn
 from chunkstore.tables.catalog import Catalog
-from chunkstore.tables.description import OWN, check_fields
+from chunkstore.tables.companions import check_no_clash, needs_of, suffixes_for
+from chunkstore.tables.component import Component
+from chunkstore.tables.description import OWN, check_fields, field_from
 from chunkstore.tables.design import Extent
 from chunkstore.tables.folder import METADATA, Folder
 from chunkstore.tables.foreign import LONE_ARRAY, open_foreign, open_unlisted
@@ -20,7 +22,7 @@ from chunkstore.tables.info import INFO, Info, checked_paths
 from chunkstore.tables.packed import length_of
 from chunkstore.tables.table import Table
 from chunkstore.writing import mirror
-from chunkstore.writing.appender import packed_slabs
+from chunkstore.writing.appender import Batches, packed_batches, packed_slabs
 from chunkstore.writing.lease import Lease
 from chunkstore.writing.removal import remove_component, remove_uncommitted, remove_unlisted
 from chunkstore.writing.transaction import Transaction
@@ -46,7 +48,7 @@ class Store:
         catalog = self.table.catalog
         table = _open(self.folder, Catalog(self.folder) if catalog.is_foreign else catalog)
         for name, component in catalog.loaded_in(table.info).items():
-            component.attrs = _users_attrs(catalog.read_metadata(table.info, name)[0])
+            _update(component, catalog.read_metadata(table.info, name)[0])
         catalog.forget()
         self.table = table
 
@@ -99,11 +101,11 @@ class Store:
             if transaction and not transaction.is_committed:
                 mirror.grow(catalog, lease.info, quiet=True)  # earlier writers left this to the lease's holder
 
-    def extend(self, columns: Any) -> None:
+    def extend(self, batches: Batches) -> None:
         size = 0
         with self.transaction() as transaction, transaction.appender() as appender:
             fields = Table(transaction.catalog, transaction.info).fields
-            for slab in packed_slabs(fields, columns, transaction.info.length):
+            for slab in packed_batches(fields, batches(fields), transaction.info.length):
                 appender.add(slab)
                 size += sum(packed.nbytes for packed in slab.values())
             transaction.commit(appender.finish())
@@ -126,7 +128,9 @@ class Store:
             info = transaction.info
             if name in info.paths:
                 raise ValueError(f"There is already a component {name!r}. Assign to it, or drop() it first.")
-            check_fields({**Table(transaction.catalog, info).fields, name: field})
+            check_no_clash(
+                check_fields({**Table(transaction.catalog, info).fields, name: field}), {*info.needs, *field.needs}
+            )
             if values is not None and (count := length_of(name, values)) != info.length:
                 raise ValueError(f"The component {name!r} needs the dataset's {info.length} rows, but has {count}.")
             extent = Extent(info.length)
@@ -142,32 +146,43 @@ class Store:
     def drop(self, name: str) -> None:
         with self.transaction() as transaction:
             info = transaction.info
-            Table(transaction.catalog, info).check_names([name])
-            if len(info.paths) == 1:
+            table = Table(transaction.catalog, info)
+            table.check_names([name])
+            if len(table.names) == 1:
                 raise ValueError(f"{name!r} is the only component. Use chunkstore.delete() to remove the dataset.")
-            kept = {key: {k: v for k, v in getattr(info, key).items() if k != name} for key in _BY_COMPONENT}
+            gone = [name, *(name + suffix for suffix in suffixes_for(info.needs) if name + suffix in info.paths)]
+            kept = info.without(gone)
+            if info.needs:
+                kept = kept.needing(needs_of(Table(transaction.catalog, kept).fields.values()), field_needs())
             # The lease is kept while the files go, so that nobody adds a component of this name meanwhile.
-            after = transaction.lease.commit(info.replace(**kept, block=0), keep=True)
+            after = transaction.lease.commit(kept, keep=True)
             self._adopt(after)
             with suppress(ConflictError):  # the drop stands even if the lease is lost, and `cleanup` ends it
-                remove_component(transaction.fence, info.paths[name])
+                for one in gone:
+                    remove_component(transaction.fence, info.paths[one])
                 transaction.commit(after)
 
     def change_attrs(self, change: Callable[[Document], object], name: str | None = None) -> None:
         """Apply `change` to the newest attributes of the dataset, or of one component."""
         with self.transaction() as transaction:
-            info, catalog = transaction.info, transaction.catalog
+            info = transaction.info
             if name is None:
                 attrs = dict(info.attrs)
                 change(attrs)
                 transaction.commit(info.replace(attrs=as_attrs(attrs)))
-                return
-            component = Table(catalog, info).component(name)
-            key = self.folder.key(info.paths[name], METADATA)
-            document = transaction.fence.update(key, partial(_with_changed_attrs, change))
-            component.attrs = _users_attrs(document)
-            with suppress(ConflictError):  # that put stored the change, whatever becomes of the lease
-                transaction.commit()
+            else:
+                self._change_metadata(transaction, name, partial(_with_changed_attrs, change))
+
+    def add_classes(self, name: str, classes: Sequence[str]) -> None:
+        """Put those that are new after the newest classes of a component."""
+        with self.transaction() as transaction:
+            self._change_metadata(transaction, name, partial(_with_classes, name, classes))
+
+    def _change_metadata(self, transaction: Transaction, name: str, change: Callable[[Document], Document]) -> None:
+        component = Table(transaction.catalog, transaction.info).component(name)
+        _update(component, transaction.fence.update(self.folder.key(transaction.info.paths[name], METADATA), change))
+        with suppress(ConflictError):  # that put stored the change, whatever becomes of the lease
+            transaction.commit()
 
     def cleanup(self) -> list[str]:
         with self.transaction() as transaction:
@@ -183,7 +198,22 @@ class Store:
                 self.table = Table(self.table.catalog, info)
 
 
-_BY_COMPONENT = ("paths", "ids", "rows", "values")
+def _update(component: Component, document: Document) -> None:
+    """Take in the parts of its metadata that can change."""
+    component.attrs = _users_attrs(document)
+    if (classes := document["attributes"][OWN]["classes"]) != component.field.classes:
+        component.field = component.field.replace(classes=classes)
+
+
+def _with_classes(name: str, classes: Sequence[str], document: Document) -> Document:
+    own = document["attributes"][OWN]
+    try:
+        field = field_from(own)
+        added = field.replace(classes=classes).classes or []
+        joined = field.replace(classes=list(dict.fromkeys([*(field.classes or []), *added]))).classes
+    except ValueError as error:
+        raise ValueError(f"Cannot add classes to {name!r}: {error}") from None
+    return document | {"attributes": document["attributes"] | {OWN: own | {"classes": joined or own["classes"]}}}
 
 
 def _users_attrs(document: Document) -> Document:

@@ -8,6 +8,7 @@ from chunkstore.errors import ChunkstoreError, FormatError
 from chunkstore.kinds.field import Field
 from chunkstore.tables import design
 from chunkstore.tables.catalog import Catalog
+from chunkstore.tables.companions import folder_name, needs_of, with_companions
 from chunkstore.tables.component import Component
 from chunkstore.tables.description import OWN, describe
 from chunkstore.tables.folder import METADATA
@@ -37,9 +38,14 @@ class Transaction:
     def new_components(
         self, fields: Mapping[str, Field], extent: design.Extent, attrs: Mapping[str, Document] | None = None
     ) -> Iterator[dict[str, Component]]:
-        """Add components of no rows. If the block fails, their files are removed; commit only after it."""
+        """Add components of no rows, and their companions.
+
+        If the block fails, their files are removed; commit only after it.
+        """
         folder, components = self.catalog.folder, {}
-        grids = design.Grids({**Table(self.catalog, self.info).fields, **fields}, extent)
+        fields = with_companions(fields)
+        grids = design.Grids(with_companions(Table(self.catalog, self.info).fields) | fields, extent)
+        self.info = self.info.needing(needs_of(fields.values()))
         try:
             for name, field in fields.items():
                 path, identity, info = self._free_path(name, field), new_id(), self.info
@@ -57,7 +63,7 @@ class Transaction:
                     self.fence.put(folder.key(path, part, METADATA), document)
             yield components
         except BaseException:
-            paths = [self.info.paths[name] for name in components]
+            paths = [self.info.paths[name] for name in components if name in self.info.paths]
             with suppress(OSError, ChunkstoreError), announced(self.lease, paths):
                 for path in paths:
                     remove_component(self.fence, path)
@@ -81,7 +87,7 @@ class Transaction:
         """A folder that is empty, or holds only what a killed writer left of a component with the same file names."""
         folder, taken = self.catalog.folder, [*self.info.paths.values(), *self.info.removing]
         while True:
-            path = design.folder_for(name, taken)
+            path = design.folder_for(folder_name(name, self.info.needs), taken)
             try:
                 own = read_document(folder.storage, folder.key(path, METADATA))[0]["attributes"][OWN]
                 if (own["kind"], len(own["shape"])) == (field.kind, len(field.shape)):

@@ -1,15 +1,15 @@
 """Appending many rows in bounded memory."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from types import TracebackType
 from typing import Any
 
 from chunkstore.kinds.field import Field
-from chunkstore.tables.packed import Packed, pack
+from chunkstore.tables.packed import Packed
 from chunkstore.tables.table import Table
-from chunkstore.writing.appender import Appender, check_names, packed_slabs
+from chunkstore.writing.appender import Appender, check_names, packed_batches, packed_slab
 from chunkstore.writing.store import Store
 from chunkstore.writing.transaction import Transaction
 
@@ -25,9 +25,9 @@ class Writer:
     to the commit, so other writers wait for that long. Rows are copied, so their memory may be reused at once.
     """
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, batches_for: Callable[[Any, Mapping[str, Field]], Iterable[Any]]) -> None:
         store.check_growable()
-        self._store = store
+        self._store, self._batches_for = store, batches_for
         self._open: ExitStack | None = None
         self._work: tuple[Transaction, Appender] | None = None
         self._fields: Mapping[str, Field] = {}
@@ -52,12 +52,13 @@ class Writer:
         self._begin()
         check_names(self._fields, row, "The row")
         numbers = [self._next_row]
-        self._take({name: pack(name, field, [row[name]], numbers) for name, field in self._fields.items()})
+        self._take(packed_slab(self._fields, {name: [row.get(name)] for name in self._fields}, numbers))
 
-    def extend(self, columns: Mapping[str, Any]) -> None:
-        """Add a dict of columns. If they are refused, none of their rows is ever committed."""
+    def extend(self, columns: Any) -> None:
+        """Add a dict of columns, a dataset or a view. If they are refused, none of their rows is ever committed."""
         self._begin()
-        slabs, checked, size = packed_slabs(self._fields, columns, self._next_row), [], 0
+        slabs = packed_batches(self._fields, self._batches_for(columns, self._fields), self._next_row)
+        checked, size = [], 0
         for slab in slabs:
             checked.append(slab)
             if (size := size + sum(packed.nbytes for packed in slab.values())) > _CHECKED_BYTES:
@@ -96,7 +97,7 @@ class Writer:
     def _hand_over(self) -> None:
         slabs, self._gathered, self._gathered_bytes = self._gathered, [], 0
         if slabs and self._work:
-            joined = {name: Packed.join([slab[name] for slab in slabs]) for name in self._fields} if slabs[1:] else None
+            joined = {name: Packed.join([slab[name] for slab in slabs]) for name in slabs[0]} if slabs[1:] else None
             self._work[1].add(joined or slabs[0])
 
     @contextmanager

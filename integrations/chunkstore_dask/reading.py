@@ -28,7 +28,12 @@ class _Reader:
 
     def __getitem__(self, key: Any) -> Any:
         values = self.array[key]
-        return values.to_dense() if isinstance(values, Sparse) else values
+        values = values.to_dense() if isinstance(values, Sparse) else values
+        if self.dtype == object or not self.array.field.nullable:
+            return values
+        # Dask may pick one row, which would read as None.
+        shape = np.broadcast_to(False, self.shape)[key].shape
+        return np.ma.MaskedArray(np.zeros(shape, self.dtype), True) if values is None else np.ma.asarray(values)
 
 
 def to_dask(array: ViewArray, chunks: Any = None) -> Any:
@@ -50,6 +55,7 @@ def to_dask(array: ViewArray, chunks: Any = None) -> Any:
     _readers[name] = reader
     chunks = _default_chunks(reader) if chunks is None else chunks
     meta = np.empty((0,) * reader.ndim, reader.dtype)
+    meta = np.ma.asarray(meta) if array.field.nullable and not is_text else meta
     return dask_array.from_array(reader, chunks, name=name, fancy=False, asarray=False, meta=meta)
 
 

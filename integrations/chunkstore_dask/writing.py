@@ -81,7 +81,7 @@ def _blocks(fields: Mapping[str, Field], columns: Mapping[str, Any]) -> Iterator
     row_bytes = sum(field.row_bytes for field in fields.values())
     least, most = rows_in(SHARD_BYTES, row_bytes), rows_in(_LARGEST_BLOCK_BYTES, row_bytes)
     widest = max((one for one in columns.values() if dask.is_dask_collection(one)), key=lambda array: array.nbytes)
-    if any(field.kind != "fixed" for field in fields.values()):
+    if any(not field.handler.is_fixed for field in fields.values()):
         least = 1  # how large such rows are is not known
     start = 0
     for stop in itertools.accumulate(widest.chunks[0]):

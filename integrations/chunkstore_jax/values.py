@@ -9,7 +9,6 @@ from chunkstore.arrays.dtypes import cast_exactly
 from chunkstore.arrays.runs import offsets_of
 from chunkstore.arrays.types import Shape, Values
 from chunkstore.columns.batches import Batch
-from chunkstore.columns.ragged import Ragged
 from chunkstore.columns.sparse import Sparse
 from chunkstore.loading.adapting import times_as_counts
 from chunkstore.support.warn import warn
@@ -33,11 +32,11 @@ class Converter:
         self._warned: set[str] = set()
 
     def __call__(self, step: Batch) -> Batch:
-        """Arrays and `Entries` are for a device. Text and `Ragged` columns stay on the host."""
+        """Arrays and `Entries` are for a device. Python values and `Ragged` columns stay on the host."""
         return {name: self._converted(name, column) for name, column in step.items()}
 
     def _converted(self, name: str, column: Any) -> Any:
-        if isinstance(column, Ragged | str | bytes):
+        if not isinstance(column, np.ndarray | np.generic | Sparse):
             return column
         if isinstance(column, Sparse):
             values, indices = self._narrowed(name, column.values), self._narrowed(name, column.indices)

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from chunkstore.arrays.runs import offsets_of
 from chunkstore.arrays.types import Values
+from chunkstore.columns.batches import object_array
 from chunkstore.columns.ragged import Ragged
 from chunkstore.columns.sparse import Sparse
 from chunkstore.kinds.field import Field
@@ -53,6 +54,15 @@ class DenseCarrier(Carrier):
 
     def unpack(self, parts: Sequence[Any], lead: Sequence[Any]) -> Any:
         return parts[0]
+
+
+class NestedCarrier(DenseCarrier):
+    """Lists and dicts, as JSON text."""
+
+    def pack(self, column: Values, lead: tuple[int, ...]) -> list[Values]:
+        field = self._field
+        texts = object_array([field.handler.as_text(field, value) for value in column.flat])
+        return super().pack(texts.reshape(column.shape), lead)
 
 
 class SparseCarrier(Carrier):
@@ -121,6 +131,8 @@ class ReshapingCarrier(Carrier):
 def carrier_of(field: Field, batch: tuple[int | None, ...], is_padded: bool) -> Carrier:
     if field.sparse:
         return SparseCarrier(field, batch)
+    if field.dtype == object:
+        return NestedCarrier(field, batch)
     if not field.varies:
         return DenseCarrier(field, batch)
     return RaggedCarrier(field, batch) if batch and not is_padded else ReshapingCarrier(field, batch)

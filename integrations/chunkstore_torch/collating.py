@@ -1,6 +1,6 @@
 """One batch from what a transform returned for each of its rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ import torch
 
 from chunkstore.arrays.dtypes import cast_exactly
 from chunkstore.columns.sparse import Sparse
+from chunkstore.kinds.field import Field
 from chunkstore_torch.tensors import converted, jagged_of, mapping_like, sequence_like
 
 _NUMBERS = (int, float, complex, np.number, np.bool_)
@@ -16,10 +17,12 @@ _NUMBERS = (int, float, complex, np.number, np.bool_)
 class Collator:
     """Stacks what agrees in shape, and gives the rest the forms that stored ragged components have.
 
-    `pad` is the loader's option, which here applies to the results. As one value, it is for the names in `ragged`.
+    `pad` is the loader's option, which here applies to the results. As one value, it is for the ragged `fields`.
     """
 
-    def __init__(self, pad: Any, ragged: Sequence[str]) -> None:
+    def __init__(self, pad: Any, fields: Mapping[str, Field]) -> None:
+        ragged = [name for name, field in fields.items() if field.varies]
+        self._nested = {repr(name) for name, field in fields.items() if field.dtype == object}
         self._pads, self._are_named = pad is not None, isinstance(pad, dict)
         self._values: dict[str, Any] = pad if self._are_named else dict.fromkeys(ragged if self._pads else (), pad)
 
@@ -52,6 +55,14 @@ class Collator:
         first = values[0]
         if all(isinstance(value, list) and all(isinstance(one, str | bytes) for one in value) for value in values):
             return values
+        if what in self._nested and not isinstance(first, np.ndarray | np.generic | torch.Tensor):
+            return values  # as the component's batches are with no transform
+        if any(value is None for value in values) and any(map(_is_numeric, values)):
+            row = numbers[next(at for at, value in enumerate(values) if value is None)]
+            raise ValueError(
+                f"The transform made {what} None for row {row}, which no tensor can hold. Return a number and a flag, "
+                "or use map() with a nullable Field, which adds the flag."
+            )
         if isinstance(first, Mapping):
             _check_alike(values, numbers, what)
             columns = {name: self._joined([value[name] for value in values], numbers, repr(name)) for name in first}

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import random
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing
 from typing import Any
 
@@ -15,6 +15,7 @@ from chunkstore.arrays.types import Allocate
 from chunkstore.columns.batches import Batch, rows_of
 from chunkstore.loading.adapting import Arrangement, RowTransform
 from chunkstore.loading.engine import Group, read_groups
+from chunkstore.loading.filling import Filling
 from chunkstore.loading.options import Options
 from chunkstore.loading.padding import Padding
 from chunkstore.loading.plan import Plan
@@ -22,7 +23,7 @@ from chunkstore.tables.source import Source
 from chunkstore.views.derived import Select
 from chunkstore_torch.collating import Collator
 from chunkstore_torch.devices import CudaCopier, on_device
-from chunkstore_torch.tensors import column_converter, converted, map_leaves, tensor_of
+from chunkstore_torch.tensors import column_converter, converted, map_leaves, mapping_like, tensor_of
 
 Steps = Generator[Any, None, None]
 
@@ -33,9 +34,10 @@ class Reader:
     def __init__(self, source: Source, options: Options, transform: Any, as_tuple: Any) -> None:
         self._transform = None if transform is None else RowTransform(source, transform)
         self.options = dataclasses.replace(options, pad=None) if self._transform else options
-        self._padding = Padding(source.fields, self.options.pad)
+        self._filling = Filling(source.fields)
+        self._padding = Padding(self._filling.fields, self.options.pad)
         self._arranged = Arrangement(as_tuple, None if self._transform else list(self._padding.fields))
-        self._collator = Collator(options.pad, [name for name, field in source.fields.items() if field.varies])
+        self._collator = Collator(options.pad, source.fields)
         self.source = self._transform.source if self._transform else self._narrowed(source)
         self._pads = options.pad is not None
         self._collate_fn: Callable[[list[Any]], Any] | None = None
@@ -53,6 +55,7 @@ class Reader:
         if self._arranged.names is None:
             return source
         used = {*self._arranged.names, *self._padding.values, self.options.bucket_by}
+        used |= {name for name in self._filling.nullable if f"{name}_valid" in used}
         return Select(source, [name for name in source.names if name in used])
 
     def batches(self, plan: Plan, stride: int = 1, device: torch.device | None = None) -> Steps:
@@ -75,8 +78,14 @@ class Reader:
 
     def _rows_of(self, batch: Batch) -> Iterator[Any]:
         if self._transform:
-            return (self._arranged(map_leaves(converted, result)) for result in self._transform(batch))
-        return map(self._arranged, rows_of({name: _row_values(column) for name, column in batch.items()}))
+            return (self._arranged(map_leaves(converted, self._filled(result))) for result in self._transform(batch))
+        return map(self._arranged, rows_of({name: _row_values(one) for name, one in self._filling(batch).items()}))
+
+    def _filled(self, result: Any) -> Any:
+        """A transform sees None for a null. What it returns under a nullable component's name gets its flag."""
+        if not self._filling.nullable or not isinstance(result, Mapping):
+            return result
+        return mapping_like(result, self._filling.row(result))
 
     def _converters(self) -> dict[str, Callable[[Any], Any]]:
         padding, names = self._padding, self.source.names
@@ -89,6 +98,7 @@ class Reader:
         padding, arranged, converters = self._padding, self._arranged, self._converters()
 
         def tensors(group: Group) -> Iterator[Any]:
+            group = Group(self._filling(group.columns), group.sizes)
             edges = itertools.pairwise(itertools.accumulate(group.sizes, initial=0))
             if padding.values or len(group.sizes) == 1:
                 batches = map(padding, group.batches())
@@ -112,7 +122,8 @@ class Reader:
                 if self._collate_fn:
                     yield self._collate_fn(list(self._rows_of(batch)))
                 elif self._transform:
-                    yield self._arranged(self._collator(list(self._transform(batch)), self._transform.numbers(batch)))
+                    results = list(map(self._filled, self._transform(batch)))
+                    yield self._arranged(self._collator(results, self._transform.numbers(batch)))
 
     def _numpy_batches(self, plan: Plan, stride: int) -> Steps:
         return _flattened(plan, stride, Group.batches)

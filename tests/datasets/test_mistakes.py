@@ -36,8 +36,16 @@ MISTAKES = {
     "text for a flag": (lambda ds: cs.from_arrays("data", {"x": [1]}, overwrite="False"), TypeError, "True or False"),
     "compare to a number": (lambda ds: operator.setitem(ds, ("label", ds["label"] != 3), 0), TypeError, r"'\]\[:\]"),
     "compare two components": (lambda ds: ds["label"] == ds.take(10)["label"], TypeError, r"filter\(\)"),
-    "masked column": (lambda ds: cs.from_arrays("new", {"x": MASKED}), ValueError, r"row 3 .*'x'.*filled\(\)"),
-    "masked row": (lambda ds: cs.from_rows("new", [{"x": MASKED}]), ValueError, r"row 0 .*'x'.*filled\(\)"),
+    "masked column": (
+        lambda ds: cs.from_arrays("new", {"x": MASKED}, fields={"x": cs.Field()}),
+        ValueError,
+        r"Row 3 .*'x'.*filled\(\)",
+    ),
+    "masked row": (
+        lambda ds: cs.from_rows("new", [{"x": MASKED}], fields={"x": cs.Field(10)}),
+        ValueError,
+        r"Row 0 .*'x'.*filled\(\)",
+    ),
     "masked assignment": (lambda ds: operator.setitem(ds, "label", MASKED + 1), ValueError, r"'label'.*filled\(\)"),
     "values for a name": (lambda ds: ds.split({"a": 0.5, "b": 0.5}, stratify=LABELS), KeyError, r"\['label'\]"),
     "del": (lambda ds: operator.delitem(ds, "label"), TypeError, r"drop\(\)"),

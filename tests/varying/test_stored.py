@@ -290,7 +290,7 @@ def test_a_sparse_row_too_wide_to_be_dense_is_stored_and_loaded(tmp_path):
         ("tokens", [[1], [1, 2]], "Cannot use"),
         ("tokens", None, "None"),
         ("text", b"bytes", "holds str"),
-        ("text", None, "holds str"),
+        ("text", None, "not nullable"),
         ("text", "\ud800", "Unicode"),
         ("blob", "text", "holds bytes"),
         ("counts", cs.Sparse([1], [1], 50), r"shape \(50,\)"),

@@ -10,6 +10,7 @@ from chunkstore.api.summary.text import class_name
 from chunkstore.arrays.dtypes import is_bfloat16
 from chunkstore.arrays.types import Values
 from chunkstore.columns.batches import Column
+from chunkstore.columns.nulls import split_nulls
 from chunkstore.kinds.field import Field
 
 _BINS = 32
@@ -38,6 +39,13 @@ class Histogram:
 
 def distributions(column: Column, field: Field) -> list[Counts | Histogram]:
     """What there is to say of a column: of its values, and of its rows' lengths where those vary."""
+    if (valid := split_nulls(column, field.null_axes)[1]) is not None and (field.nullable or not valid.all()):
+        nulls = Counts("nulls", [("null", int((~valid).sum())), ("not null", int(valid.sum()))])
+        return [*_of_present(split_nulls(column[valid])[0], field), nulls] if valid.any() else [nulls]
+    return _of_present(split_nulls(column)[0], field)
+
+
+def _of_present(column: Column, field: Field) -> list[Counts | Histogram]:
     if isinstance(column, np.ndarray):
         return _of_values(column.reshape(-1), field)
     return _of_numbers(*field.handler.sizes(field, column)) + _of_values(column.values, field)

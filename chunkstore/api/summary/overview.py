@@ -9,6 +9,7 @@ import numpy as np
 from chunkstore.api.summary.sampling import LARGEST_ROW
 from chunkstore.api.summary.text import Unread, counted, shape_text, value_text
 from chunkstore.arrays.types import Ints
+from chunkstore.columns.nulls import each_row
 from chunkstore.kinds.field import Field
 from chunkstore.tables.source import Reading, Source
 from chunkstore.tables.table import Table
@@ -63,6 +64,7 @@ class Overview:
             name: {
                 "rows": self.length(name),
                 "kind": field.kind,
+                "nullable": field.nullable,
                 "shape": field.shape,
                 "dtype": field.type_name,
                 "compress": getattr(field.compress, "codec_id", field.compress),
@@ -83,7 +85,7 @@ class Overview:
                 "component": name,
                 "rows": "none" if about["rows"] is None else f"{about['rows']:,}" if is_unequal else "",
                 "row shape": shape_text(about["shape"]),
-                "dtype": self.fields[name].handler.type_text(self.fields[name]),
+                "dtype": self.fields[name].handler.type_text(self.fields[name]) + ", nullable" * about["nullable"],
                 "compress": str(about["compress"] or ""),
                 "chunks": shape_text(about["chunks"]) if about["chunks"] else "",
                 "shards": shape_text(about["shards"]) if about["shards"] else "",
@@ -99,7 +101,7 @@ class Overview:
         source, field = self.sources[name], self.fields[name]
         if field.row_bytes > LARGEST_ROW:
             return [Unread(field.least_shape, field.dtype)] * len(rows)
-        return list(source.read(rows, [name], reading)[name]) if len(rows) else []
+        return list(each_row(source.read(rows, [name], reading)[name])) if len(rows) else []
 
     def first_rows(self, count: int) -> list[dict[str, Any]]:
         """A row lacks the components that end before it."""

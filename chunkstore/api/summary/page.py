@@ -93,7 +93,8 @@ def _captions(overview: Overview, rows: Ints, total: int) -> list[str]:
     name = next((name for name, field in singles.items() if field.classes), "label")
     if name not in singles:
         return [""] * len(rows)
-    return [printable(class_name(value, singles[name]) or str(value), 80) for value in overview.values(name, rows)]
+    values = overview.values(name, rows)
+    return ["" if one is None else printable(class_name(one, singles[name]) or str(one), 80) for one in values]
 
 
 def _charts(overview: Overview, names: Sequence[str]) -> Content:

@@ -53,4 +53,6 @@ def _mean_bytes(source: Source, name: str) -> float:
 
 def bytes_in(column: Any) -> int:
     """A column's size, with a byte for each character of text."""
-    return sum(map(len, column.flat)) if column.dtype == object else int(column.nbytes)
+    if column.dtype != object:
+        return int(column.nbytes)
+    return sum(len(item if isinstance(item, str | bytes) else str(item)) for item in column.flat)

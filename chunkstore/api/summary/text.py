@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.arrays.dtypes import dtype_name
 from chunkstore.arrays.types import DType, Shape
+from chunkstore.columns.nulls import each_row
 from chunkstore.columns.sparse import Sparse
 from chunkstore.kinds.field import Field
 
@@ -67,17 +67,26 @@ def class_name(value: Any, field: Field) -> str | None:
 
 def value_text(value: Any, field: Field) -> str:
     """One row of a component, in a few words."""
-    if isinstance(value, str):
-        return printable(value, 80)
+    if value is None:
+        return "null"
+    if (
+        not (field.shape and isinstance(value, np.ndarray))
+        and (text := field.handler.as_text(field, value)) is not None
+    ):
+        return printable(text, 80)
     if isinstance(value, bytes):
         return repr(bytes(value)) if len(value) <= 20 else f"{bytes(value[:8])!r}… ({size_text(len(value))})"
     if isinstance(value, Sparse):
         return f"{len(value.values):,} set in {shape_text(value.shape)}"
     if isinstance(value, Unread) or np.ndim(value) > 1:
-        return f"{shape_text(value.shape)} {dtype_name(field.dtype)}"
+        return f"{shape_text(value.shape)} {field.type_name}"
     if (name := class_name(value, field)) is not None:
         return f"{printable(name, 60)} ({value})"
     if np.ndim(value) == 0:
         return printable(str(value), 80)
-    items = ", ".join(f"{item:.4g}" if value.dtype.kind == "f" else str(item) for item in value[:_SHOWN_ITEMS])
+    items = ", ".join(_item_text(item, value.dtype) for item in each_row(value[:_SHOWN_ITEMS]))
     return printable(f"[{items}]" if len(value) <= _SHOWN_ITEMS else f"[{items}, …] ({len(value):,})", 200)
+
+
+def _item_text(item: Any, dtype: DType) -> str:
+    return "null" if item is None else f"{item:.4g}" if dtype.kind == "f" else str(item)

@@ -27,13 +27,15 @@ def may_hold_images(field: Field) -> bool:
 
 def thumbnail(value: Any, field: Field) -> str | None:
     """One row as a data URL, or None where it is no picture. Images come encoded, to be decoded at a small scale."""
+    if value is None:
+        return None
     if field.handler.is_encoded:
         try:
             pixels = field.handler.picture(field, bytes(value), _SIDE)
         except ValueError:
             return None
     else:
-        pixels = np.atleast_3d(value.transpose(_axes(field.shape) or range(value.ndim)))
+        pixels = np.atleast_3d(np.asarray(value).transpose(_axes(field.shape) or range(value.ndim)))
     if not pixels.size or pixels.shape[2] not in _CHANNELS:
         return None
     step = max(1, max(pixels.shape[:2]) // (4 * _SIDE))
