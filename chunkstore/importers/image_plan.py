@@ -86,7 +86,7 @@ class ImagePlan:
         all_pages = self.has_pages or (self.exact and fit.header.lacks_pages)
         for number, row in enumerate(fit.rows(all_pages, self.recode)):
             if isinstance(row, bytes):
-                images.check_encoded(row)
+                images.check_encoded(row, fit.header.jpeg if row == fit.data else None)
             palette = _palette(fit, number) if self.has_palettes else None
             yield {"image": CheckedImage(row) if isinstance(row, bytes) else row, "page": number, "palette": palette}
 

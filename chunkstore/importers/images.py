@@ -116,15 +116,16 @@ class _ImageReader:
         return [loss.told_of(f"The image {image.path!r}, and perhaps others,", not self.plan.exact) for loss in new]
 
     def _rows(self, image: _Image, data: bytes) -> Iterator[dict[str, Any]]:
-        plan, url = self.plan, image.file.url
+        plan = self.plan
         try:
             fit = ImageFit.of(data, plan.image, plan.exact)
             forms = self.forms | forms_in(data, fit.header) if plan.exact else self.forms
             if forms != self.forms and ImagePlan.of(forms, self.codec, self.request) != plan:
-                raise WrongGuessError(url)
+                raise WrongGuessError(image.file.url)
             if not plan.image.handler.is_media:
                 sizes = [page.nbytes for page in fit.header.pages]
-                self.request.limits.check_row(sum(sizes) if fit.is_stack else max(sizes), url, "Leave the file out")
+                size = sum(sizes) if fit.is_stack else max(sizes)
+                self.request.limits.check_row(size, image.file.url, "Leave the file out")
             for row in plan.rows(fit):
                 yield row | {"label": image.label, "path": image.path}
             for note in self._new_losses(image, fit):
@@ -133,7 +134,7 @@ class _ImageReader:
             raise
         except ValueError as error:
             way_out = " Pass skip_damaged=True to leave out such files." if _is_damaged(data, self.request) else ""
-            raise FormatError(f"Cannot read {url}: {error}.{way_out}") from None
+            raise FormatError(f"Cannot read {image.file.url}: {error}.{way_out}") from None
 
     def batches(self, images: Sequence[_Image]) -> Iterator[Batch]:
         rows, size = [], 0
@@ -219,6 +220,8 @@ def _is_damaged(data: bytes, request: Request) -> bool:
     given = request.fields.get("image")
     try:
         header = header_of(data)
+        if max(page.nbytes for page in header.pages) > request.limits.max_row_bytes:
+            return False  # which is refused by name, when it is converted
         is_deep = not header.pages[0].is_plain and (request.exact or (given and given.dtype != np.uint8))
         if is_deep or (request.exact and len(header.pages) > 1):
             for _ in pages_of(data, header):

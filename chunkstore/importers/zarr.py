@@ -1,5 +1,6 @@
 """Zarr groups and arrays from any writer, and chunkstore's own datasets."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -21,7 +22,7 @@ from chunkstore.kinds.field import Field
 from chunkstore.storage.base import join
 from chunkstore.tables.design import rows_in
 from chunkstore.tables.folder import METADATA, Folder
-from chunkstore.tables.foreign_nodes import ZarrNodes
+from chunkstore.tables.foreign_nodes import ZarrNodes, is_array
 from chunkstore.tables.info import INFO
 from chunkstore.tables.source import Reading
 from chunkstore.tables.table import Table
@@ -55,6 +56,7 @@ def stores_holding(files: Sequence[File]) -> list[File]:
 
 def open_source(files: Sequence[File], request: Request) -> Source:
     """Here each of `files` is the folder of a store."""
+    _check_width(files[0], request)
     tables = [Store(Folder(file.storage, file.key), writable=False).table for file in files]
     notes: list[str] = []
     if any(table.catalog.is_foreign for table in tables):
@@ -75,6 +77,15 @@ def open_source(files: Sequence[File], request: Request) -> Source:
     attributes = joined_attributes(described, names, notes)
     parts = [part for table in tables for part in _parts(table, names)]
     return Source(dict(fields), parts, notes, *attributes.split(fields))
+
+
+def _check_width(place: File, request: Request) -> None:
+    """Opening an array takes far longer than finding it, except where each step is a request."""
+    nodes, most = ZarrNodes(place.storage), request.limits.max_columns
+    root = None if place.storage.remote or place.storage.exists(join(place.key, INFO)) else nodes.at(place.key)
+    if root and not is_array(root):
+        wanted = filter(request.wants, nodes.walk(place.key))
+        request.limits.check_columns(sum(1 for _ in itertools.islice(wanted, most + 1)), place.url)
 
 
 def _attributes(table: Table, request: Request, notes: list[str]) -> Attributes:

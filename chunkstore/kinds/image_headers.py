@@ -1,6 +1,7 @@
 """What an image file holds, told from its header: its pages, and the channels and type of each."""
 
 import io
+import operator
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,10 +15,12 @@ from chunkstore.kinds import images
 _UINT8, _UINT16 = np.dtype(np.uint8), np.dtype(np.uint16)
 _TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PNG_CHANNELS = {0: 1, 2: 3, 4: 4, 6: 4}  # by colour type; grey with alpha reads as RGBA
+_SIMPLE_PNG = re.compile(rb"(?s)\x89PNG.{8}IHDR(?P<width>....)(?P<height>....)\x08(?P<colours>[\0\2\4\6])")
+_PNG_EXTRAS = (b"acTL", b"tRNS")  # frames, and a transparent colour
 _PNM_TOP = re.compile(rb"P[2356](?:(?:\s|#[^\n]*\n)+(\d+)){3}")
 #: The channels of a TIFF's colours, by its photometric interpretation.
 _TIFF_COLOURS = {0: 1, 1: 1, 2: 3, 3: 1, 5: 4, 6: 3, 8: 3}
-_HEAD = 1 << 20
+_LEAST_FRAME_BYTES = 12
 
 
 class Page(NamedTuple):
@@ -48,14 +51,20 @@ class Header(NamedTuple):
     ignored_turn: int | None = None
     #: Whether there are further pages, which cannot be reached.
     lacks_pages: bool = False
+    jpeg: images.JpegHeader | None = None
 
 
 def header_of(data: bytes) -> Header:
     """Raises a ValueError if the bytes are no image."""
     if jpeg := images.jpeg_header(data):
-        is_hinted = jpeg.orientation == 1 and any(data.find(mark, 0, _HEAD) >= 0 for mark in _marks(jpeg))
+        metadata = b"" if jpeg.has_exif else _jpeg_metadata(data)
+        is_hinted = b"tiff:Orientation" in metadata or b"Exif\0\0" in metadata
         turn = images.orientation_of(images.opened(data)) if is_hinted else None
-        return Header((Page(jpeg.height, jpeg.width, jpeg.channels),), ignored_turn=turn)
+        return Header((Page(jpeg.height, jpeg.width, jpeg.channels),), ignored_turn=turn, jpeg=jpeg)
+    if (png := _SIMPLE_PNG.match(data)) and all(data.find(name, 0, data.find(b"IDAT")) < 0 for name in _PNG_EXTRAS):
+        height, width = int.from_bytes(png["height"]), int.from_bytes(png["width"])  # Pillow takes far longer to say
+        images.check_pixels(height, width)
+        return Header((Page(height, width, _PNG_CHANNELS[png["colours"][0]]),))
     if data.startswith(_TIFF):
         with suppress(_UnreadableTiffError):  # Pillow may forgive it, and otherwise explains
             return _tiff_header(data)
@@ -63,13 +72,19 @@ def header_of(data: bytes) -> Header:
     with images.as_damage():
         frames = 1 if picture.format == "MPO" else getattr(picture, "n_frames", 1)  # a photograph and its previews
     page = _first_page(picture, data)
+    if frames > len(data) // _LEAST_FRAME_BYTES + 1:
+        return Header((page,), lacks_pages=True)
     if frames > 1 and page.has_palette:  # each frame may have a palette of its own, and is drawn over the last
         page = page._replace(has_palette=False)
     return Header(tuple(page._replace(place=place) for place in range(frames)))
 
 
-def _marks(jpeg: images.JpegHeader) -> tuple[bytes, ...]:
-    return () if jpeg.has_exif else (b"tiff:Orientation", b"Exif\0\0")
+def _jpeg_metadata(data: bytes) -> bytes:
+    """The segments before the first scan."""
+    at = 2
+    while data[at : at + 1] == b"\xff" and data[at + 1 : at + 2] != b"\xda":
+        at += 2 + int.from_bytes(data[at + 2 : at + 4])
+    return data[:at]
 
 
 def _first_page(picture: Any, data: bytes) -> Page:
@@ -105,6 +120,8 @@ def _tiff_header(data: bytes) -> Header:
     with tiff_file(data) as tiff:
         found = [(place, page.aspage()) for place, page in enumerate(tiff.pages)]
         pages = [_tiff_page(page, place) for place, page in found if not place or not (page.is_reduced or page.is_mask)]
+        if not pages:
+            raise ValueError("it has no page")
         link = tiff.pages.next_page_offset
         is_cut = data[link : link + tiff.tiff.offsetsize] != bytes(tiff.tiff.offsetsize)
         # ImageJ writes the planes of a large stack end to end, and describes only the first.
@@ -115,11 +132,12 @@ def _tiff_header(data: bytes) -> Header:
 
 
 def _tiff_page(page: Any, place: int) -> Page:
-    colours, samples = _TIFF_COLOURS.get(page.photometric, 0), page.samplesperpixel
+    height, width, samples = map(operator.index, (page.imagelength, page.imagewidth, page.samplesperpixel))
+    colours = _TIFF_COLOURS.get(page.photometric, 0)
     has_alpha = samples == colours + 1 and tuple(page.extrasamples) != (0,)  # 0 is a band of some other kind
     bits = int(np.max(page.bitspersample))
     if bits > 8 or page.sampleformat != 1 or not (samples == colours or has_alpha):
-        return Page(page.imagelength, page.imagewidth, samples, page.dtype.newbyteorder("="), False, place=place)
+        return Page(height, width, samples, page.dtype.newbyteorder("="), False, place=place)
     has_palette = page.photometric == 3
     channels = 4 if has_alpha else 3 if has_palette or colours > 1 else 1
-    return Page(page.imagelength, page.imagewidth, channels, _UINT8, True, has_palette, 2**bits - 1, place)
+    return Page(height, width, channels, _UINT8, True, has_palette, 2**bits - 1, place)

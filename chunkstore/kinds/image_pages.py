@@ -1,5 +1,6 @@
 """Decoding any page of an image file upright, with the file's own numbers."""
 
+import math
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
@@ -50,6 +51,8 @@ def _deep_pages(data: bytes, header: Header) -> Iterator[Values]:
 
 def _by_tifffile(page: Any) -> Values | None:
     """None if it lacks the codec, as it does that for LZW without imagecodecs."""
+    if min(len(page.dataoffsets), len(page.databytecounts)) < math.prod(page.chunked):  # the rest would read as zeros
+        raise ValueError("it lists too few strips or tiles for its size")
     try:
         samples = page.asarray(squeeze=False, maxworkers=1)
     except (ValueError, ImportError, NotImplementedError) as error:

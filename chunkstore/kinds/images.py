@@ -21,7 +21,7 @@ ORIENTATION = 0x0112
 _TURNS = {2: "FLIP_LEFT_RIGHT", 3: "ROTATE_180", 4: "FLIP_TOP_BOTTOM"}
 _QUARTER_TURNS = {5: "TRANSPOSE", 6: "ROTATE_270", 7: "TRANSVERSE", 8: "ROTATE_90"}
 _PILLOW_ERRORS = (OSError, SyntaxError, ValueError, EOFError, IndexError, struct.error)
-_PNG_ORIENTATIONS = (b"eXIf", b"XML:com.adobe.xmp", b"Raw profile type exif")
+_PNG_ORIENTATIONS = (b"eXIf", b"XML:com.adobe.xmp", b"Raw profile type exif")  # a chunk's type, and keys of text
 _OTHER_FORMATS = {
     "AVIF": rb"....ftypavi[fs]",
     "HEIC": rb"....ftyp(he[iv][cx]|m[is]f1)",
@@ -48,18 +48,25 @@ def library(name: str) -> Any:
     return require(name, "images")
 
 
-def check_encoded(data: bytes) -> tuple[int, int]:
+def check_encoded(data: bytes, known: JpegHeader | None = None) -> tuple[int, int]:
     """Return an image's height and width. Raises a ValueError if it is no image, cut short or too large."""
-    if header := jpeg_header(data):
+    if header := known or jpeg_header(data):
         if data.endswith(b"\xff\xd9") or 0 < data.rfind(b"\xff\xda") < data.rfind(b"\xff\xd9"):
             return (header.width, header.height) if header.orientation in _QUARTER_TURNS else header[:2]
-    elif (
-        data.startswith(b"\x89PNG") and data.endswith(b"IEND\xaeB`\x82") and not any(map(data.count, _PNG_ORIENTATIONS))
-    ):
+    elif data.startswith(b"\x89PNG") and data.endswith(b"IEND\xaeB`\x82") and not _may_be_turned(data):
         width, height = opened(data).size
         return height, width
     height, width, _ = decode(data, 3).shape
     return height, width
+
+
+def _may_be_turned(png: bytes) -> bool:
+    at = 8
+    while at < len(png):
+        if png.startswith(_PNG_ORIENTATIONS[0], at + 4) or png.startswith(_PNG_ORIENTATIONS[1:], at + 8):
+            return True
+        at += 12 + int.from_bytes(png[at : at + 4])
+    return False
 
 
 def decode(data: bytes, channels: int | None, least: tuple[int, int] = (0, 0)) -> Values:

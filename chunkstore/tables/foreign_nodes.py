@@ -63,9 +63,10 @@ class ZarrNodes:
                 raise FormatError(f"The consolidated metadata of {url} is damaged: {error}") from None
             if names:
                 return sorted(names)
-        return list(self._walk(path, ""))
+        return list(self.walk(path))
 
-    def _walk(self, root: str, below: str) -> Iterator[str]:
+    def walk(self, root: str, below: str = "") -> Iterator[str]:
+        """The paths of the arrays below a group, by listing it."""
         url = self.storage.url(root)
         if below.count("/") > _MAX_DEPTH:
             raise FormatError(f"The groups in {url} are nested over {_MAX_DEPTH} deep. Does a link loop?")
@@ -80,7 +81,7 @@ class ZarrNodes:
             name = join(below, child)
             node = None if child.startswith(".") or child == METADATA else self.at(join(root, name))
             if node is not None:
-                yield from [name] if is_array(node) else self._walk(root, name)
+                yield from [name] if is_array(node) else self.walk(root, name)
 
     def _optional(self, key: str) -> Document | None:
         try:

@@ -12,6 +12,7 @@ from PIL import Image, ImageOps, PngImagePlugin
 
 import chunkstore as cs
 from chunkstore.errors import ChunkstoreWarning
+from tests.convert.capped import convert_capped
 
 DEEP = np.array([[3, 200, 4000], [0, 63, 65535]], np.uint16)
 COLOUR = np.stack([DEEP, DEEP // 2, DEEP // 3], axis=-1)
@@ -275,3 +276,19 @@ def test_a_format_that_is_not_read_and_an_image_past_the_limit_are_named(saved, 
         convert(saved("in/a.jpg", b"\0\0\0\x18ftypheic" + bytes(40)).parent)
     with pytest.raises(cs.FormatError, match="max_row_bytes"):
         convert(saved("b.png", by_pillow(DEEP)), exact=True, max_row_bytes=11)
+
+
+def test_a_tiff_that_lacks_strips_is_not_filled_with_zeros(saved, convert):
+    path = saved("a.tif", by_tifffile(DEEP, compression="zlib", rowsperstrip=1))
+    with tifffile.TiffFile(path, mode="r+b") as tiff:
+        tiff.pages[0].tags["ImageLength"].overwrite(9)
+    with pytest.raises(cs.FormatError, match="too few strips"):
+        convert(path, exact=True)
+
+
+def test_a_claim_of_countless_frames_takes_no_memory(saved):
+    data = bytearray(many_pages("PNG"))
+    at = data.index(b"acTL")
+    data[at + 4 : at + 8] = struct.pack(">I", 2**31 - 1)
+    data[at + 12 : at + 16] = struct.pack(">I", zlib.crc32(data[at : at + 12]))
+    assert "cut short" in convert_capped(saved("a.png", bytes(data)), imports=["PIL.Image"], exact=True)

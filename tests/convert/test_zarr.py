@@ -119,3 +119,14 @@ def test_a_dataset_is_never_converted_onto_itself(original, tmp_path):
         with pytest.raises(ValueError, match="one holds the other"):
             cs.convert(tmp_path / "original", tmp_path / target, overwrite=True)
     assert cs.open(tmp_path / "original").verify() == []
+
+
+def test_a_store_past_the_limits_is_refused(tmp_path, convert):
+    group = zarr.open_group(tmp_path)
+    for name in "abc":
+        group.create_array(name, shape=(1, 1 << 32) if name == "c" else (1,), chunks="auto", dtype="u1")
+    with pytest.raises(cs.FormatError, match="max_columns"):
+        convert(tmp_path, max_columns=2)
+    with pytest.raises(cs.FormatError, match=r"'c'.*4 GiB"):
+        convert(tmp_path)
+    assert convert(tmp_path, max_columns=2, select=["a", "b"]).names == ["a", "b"]
