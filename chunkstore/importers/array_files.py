@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from chunkstore.arrays.dtypes import storable_dtype
+from chunkstore.arrays.dtypes import STR, storable_dtype
 from chunkstore.arrays.types import DType, Shape, Values
 from chunkstore.importers.attributes import Attributes
-from chunkstore.importers.base import BINARY, WrongGuessError
+from chunkstore.importers.base import BINARY, TEXT, WrongGuessError
 from chunkstore.importers.jsontext import to_json
 from chunkstore.kinds.field import Field
 
@@ -53,7 +53,9 @@ class Member:
     array: str
     path: tuple[str, ...]
     field: Field
+    #: Whether a row holds several items of `field`, which no array can, and so becomes JSON text or nested lists.
     as_json: bool = False
+    as_lists: bool = False
     #: The number in the dataset of each of this file's classes, where that is not its own.
     class_numbers: Values | None = None
 
@@ -61,20 +63,24 @@ class Member:
     def name(self) -> str:
         return ".".join((self.array, *self.path))
 
+    @property
+    def stored_as(self) -> Field:
+        return Field((), "json") if self.as_lists else TEXT if self.as_json else self.field
+
     def column(self, values: Values) -> Any:
         for key in self.path:
             values = values[key]
         if self.class_numbers is not None:
             return self._renumbered(values, self.class_numbers)
-        if self.field.kind == "fixed":
+        if self.field.handler.is_fixed:
             return values
-        if self.field.kind == "ragged":
+        if self.field.handler.is_array and not self.as_json:
             return list(values)
         try:
-            items = _decoded(values.tolist()) if self.field.kind == "str" else values.tolist()
+            items = _decoded(values.tolist()) if self.field.dtype == STR else values.tolist()
         except UnicodeDecodeError as error:
             raise WrongGuessError(self.array) from error
-        return list(map(to_json, items)) if self.as_json else items
+        return list(map(to_json, items)) if self.as_json and not self.as_lists else items
 
     def _renumbered(self, values: Values, numbers: Values) -> Values:
         if (strays := values[(values < 0) | (values >= len(numbers))]).size:
@@ -109,7 +115,7 @@ def members_of(
     elif (item := field_of(dtype)) is None:
         kind = "references or other objects" if dtype.hasobject else f"the type {dtype}"
         notes.append(f"{'.'.join((array, *path))!r} is left out: a dataset cannot hold {kind}.")
-    elif item.kind == "fixed":
+    elif item.handler.is_fixed:
         yield Member(array, path, item.replace(shape=shape))
     else:
         yield Member(array, path, item, as_json=bool(shape))

@@ -63,7 +63,7 @@ def joined_members(files: Sequence[ArrayFile], members: Sequence[Member], given:
 
 def _form(member: Member) -> tuple[object, ...]:
     field = member.field
-    return field.kind, field.shape, field.classes is None, member.as_json
+    return field.handler, field.shape, field.classes is None, member.as_json
 
 
 def _described(member: Member) -> str:

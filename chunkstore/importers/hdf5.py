@@ -176,7 +176,7 @@ def _field_of(dtype: DType) -> Field | None:
         return TEXT
     if (item := h5py.check_vlen_dtype(dtype)) is not None:
         field = numpy_field(item)
-        return field.replace(shape=(None,)) if field and field.kind == "fixed" and not item.names else None
+        return field.replace(shape=(None,)) if field and field.handler.is_fixed and not item.names else None
     field = numpy_field(dtype)
     return field.replace(classes=_classes(dtype)) if field else None
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from chunkstore.columns.nulls import with_nulls
 from chunkstore.errors import FormatError
 from chunkstore.importers.base import (
     BATCH_BYTES,
@@ -67,11 +68,13 @@ def open_source(files: Sequence[File], request: Request, *, skip_damaged: bool =
     reader = _ImageReader.after_survey(images, codec, request, notes)
     fields = reader.plan.fields
     if classes:
-        has_gaps = "" in folders
-        fields["label"] = Field((), "int64", classes=classes)
-        if has_gaps or "label_valid" in request.fields:
+        has_gaps, given = "" in folders, request.fields.get("label")
+        is_nullable = given.nullable if given else has_gaps and request.exact
+        fields["label"] = Field((), "int64", classes=classes, nullable=is_nullable)
+        if (has_gaps and not is_nullable) or "label_valid" in request.fields:
             fields["label_valid"] = FLAG
-            notes += null_note(["label"] if has_gaps else [])
+            notes += null_note(["label"] if has_gaps and not is_nullable else [])
+        reader.masks_labels = is_nullable
     fields["path"] = TEXT
     runs = [images[at : at + _IMAGES_IN_A_PART] for at in range(0, len(images), _IMAGES_IN_A_PART)]
     parts = [Part(partial(reader.batches, run), None if reader.plan.has_pages else len(run)) for run in runs]
@@ -87,6 +90,7 @@ class _ImageReader:
     forms: set[PageForm]
     plan: ImagePlan
     named: set[Loss] = field(default_factory=set)
+    masks_labels: bool = False
 
     @classmethod
     def after_survey(cls, images: Sequence[_Image], codec: str, request: Request, notes: list[str]) -> "_ImageReader":
@@ -142,16 +146,17 @@ class _ImageReader:
             rows.append(row)
             size += len(row["image"]) if isinstance(row["image"], bytes) else row["image"].nbytes
             if size >= BATCH_BYTES:
-                yield _batch_of(rows)
+                yield self._batch_of(rows)
                 rows, size = [], 0
         if rows:
-            yield _batch_of(rows)
+            yield self._batch_of(rows)
 
-
-def _batch_of(rows: list[dict[str, Any]]) -> Batch:
-    columns = {name: [row[name] for row in rows] for name in rows[0]}
-    labels, pages = (np.array(columns[name], np.int64) for name in ("label", "page"))
-    return {**columns, "label": labels.clip(0), "label_valid": labels != _UNLABELLED, "page": pages}
+    def _batch_of(self, rows: list[dict[str, Any]]) -> Batch:
+        columns = {name: [row[name] for row in rows] for name in rows[0]}
+        labels, pages = (np.array(columns[name], np.int64) for name in ("label", "page"))
+        valid, labels = labels != _UNLABELLED, labels.clip(0)
+        masked = with_nulls(labels, valid) if self.masks_labels else labels
+        return {**columns, "label": masked, "label_valid": valid, "page": pages}
 
 
 def _paths(files: Sequence[File]) -> list[str]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from chunkstore.arrays.dtypes import STR
 from chunkstore.errors import FormatError
 from chunkstore.importers.array_conventions import convention_notes
 from chunkstore.importers.array_files import ArrayFile, FieldOf, Member, members_of, numpy_field
@@ -13,7 +14,6 @@ from chunkstore.importers.array_joins import check_same_names, is_class_list, jo
 from chunkstore.importers.base import (
     BINARY,
     PART_BYTES,
-    TEXT,
     Batch,
     Part,
     Request,
@@ -59,16 +59,21 @@ def source_of(
         _check_readable(file, members, request)
     for name in named[0]:
         joined = joined_members(files, [members[name] for members in named], request.fields.get(name))
-        if request.thorough and joined[0].field.kind == "str" and not all(map(_is_utf8, files, joined)):
+        if request.thorough and joined[0].field.dtype == STR and not all(map(_is_utf8, files, joined)):
             notes.append(f"The text of {name!r} is not UTF-8, so it is stored as bytes.")
             joined = [replace(member, field=BINARY) for member in joined]
         for members, member in zip(named, joined, strict=True):
-            members[name] = member
+            is_text = member.field.dtype == STR and name not in request.fields
+            members[name] = replace(member, as_lists=request.exact and member.as_json and is_text)
     kept = list(dict.fromkeys(member.array for member in named[0].values()))
     attributes = joined_attributes(files, kept, notes)
     parts = [part for file, members in zip(files, named, strict=True) if members for part in _parts(file, members)]
-    fields = {name: TEXT if member.as_json else member.field for name, member in named[0].items()}
-    notes += json_note([name for name, member in named[0].items() if member.as_json and name not in request.fields])
+    fields = {name: member.stored_as for name, member in named[0].items()}
+    texts = [name for name, one in named[0].items() if one.as_json and not one.as_lists and name not in request.fields]
+    if texts and request.exact:
+        notes.append(f"Each row of {listed(texts)} is stored as JSON text, with any bytes in base64.")
+    else:
+        notes += json_note(texts)
     notes += convention_notes(kept, attributes)
     return Source(fields, parts, notes, *attributes.split(fields))
 
@@ -157,7 +162,7 @@ def _parts(file: ArrayFile, members: dict[str, Member]) -> Iterator[Part]:
 
 def _batches(opened: Any, members: dict[str, Member], start: int, stop: int, most_rows: int) -> Iterator[Batch]:
     """Where items vary in size, each batch's length follows from the size of the one before."""
-    varying = [name for name, member in members.items() if member.field.kind != "fixed"]
+    varying = [name for name, member in members.items() if not member.field.handler.is_fixed]
     rows = min(most_rows, _FIRST_VARYING_ROWS) if varying else most_rows
     with opened() as array_called:
         arrays = {member.array: array_called(member.array) for member in members.values()}

@@ -202,3 +202,13 @@ def test_groups_past_the_limits_are_refused(tmp_path, convert):
         with pytest.raises(FormatError, match="max_columns"):
             convert(path, max_columns=50)
     assert convert(wide, max_columns=50, select="x7")["x7"] == [7]
+
+
+def test_several_texts_or_lists_in_a_row_are_nested_values_or_json(tmp_path, convert):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["words"] = [["a", "é"], ["", "d"]]
+        file.create_dataset("runs", (2, 1), h5py.vlen_dtype("i4"))[0, 0] = [1, 2]
+    result = convert(tmp_path / "a.h5", exact=True)
+    assert (result["words"], result["runs"]) == ([["a", "é"], ["", "d"]], ["[[1, 2]]", "[[]]"])
+    assert (len(result.warnings), result.warned("'runs'", "JSON")) == (1, True)
+    assert convert(tmp_path / "a.h5")["words"] == ['["a", "é"]', '["", "d"]']

@@ -86,6 +86,8 @@ def test_an_image_beside_the_class_folders_has_no_label(photos, saved, convert):
     result = convert(photos)
     assert result["label_valid"] == [True, True, True, False]
     assert result.warned("'label'")
+    result = convert(photos, exact=True)
+    assert (result.names, result["label"], result.warnings) == (["image", "label", "path"], [0, 0, 1, None], [])
 
 
 def test_folders_of_splits_are_not_silently_taken_for_classes(saved, tmp_path, convert):
