@@ -10,6 +10,7 @@ import numpy as np
 
 from chunkstore.arrays.dtypes import unwrap_bfloat16
 from chunkstore.kinds.field import Field
+from chunkstore.kinds.image_rows import note_pages
 from chunkstore.kinds.images import is_picture
 from chunkstore.kinds.json import MAX_DEPTH
 from chunkstore.kinds.nulls import is_null
@@ -169,6 +170,7 @@ def _kept(value: Any, depth: int = 0) -> Any:
     if isinstance(value, datetime.datetime) and value.tzinfo:
         return value.astimezone(datetime.UTC).replace(tzinfo=None)
     if is_picture(value):
+        note_pages(value)  # which its copy lacks
         return value.copy()
     if hasattr(value, "__array__"):
         return np.asanyarray(unwrap_bfloat16(value)).copy()  # a mask stays

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from chunkstore.arrays.documents import read_document
+from chunkstore.arrays.dtypes import BYTES, STR
 from chunkstore.arrays.types import Values
 from chunkstore.errors import FormatError
 from chunkstore.importers.array_files import ArrayFile, Stored
@@ -29,7 +30,7 @@ from chunkstore.tables.table import Table
 from chunkstore.writing.store import Store
 
 # NumPy's types for text and bytes of no set length take no room, so these stand in for them.
-_STAND_INS = {"str": np.dtype("U16"), "bytes": np.dtype("S64")}
+_STAND_INS = {STR: np.dtype("U16"), BYTES: np.dtype("S64")}
 
 
 def is_store(place: File) -> bool:
@@ -108,7 +109,7 @@ def _of_groups(table: Table, arrays: list[str]) -> dict[str, Any]:
 
 
 def _meaning(table: Table) -> dict[str, Any]:
-    return {name: (field.kind, field.shape, field.dtype, field.classes) for name, field in table.fields.items()}
+    return {name: (f.handler, f.options, f.shape, f.dtype, f.classes) for name, f in table.fields.items()}
 
 
 def _parts(table: Table, names: list[str]) -> Iterator[Part]:
@@ -119,7 +120,7 @@ def _parts(table: Table, names: list[str]) -> Iterator[Part]:
 
 
 def _batches(table: Table, names: list[str], start: int, stop: int) -> Iterator[Batch]:
-    reading = Reading().with_encoded([name for name in names if table.fields[name].kind == "image"])
+    reading = Reading().with_encoded([name for name in names if table.fields[name].handler.is_media])
     for rows in table.parts(np.arange(start, stop)):
         yield table.read(rows, names, reading)
 
@@ -148,7 +149,7 @@ def _describe(table: Table, request: Request, notes: list[str]) -> ArrayFile:
                 f"Cannot join the dataset {table.folder.url} to other writers' stores. Convert those first."
             )
         if shape := table.shape_of(name):
-            dtype = _STAND_INS.get(field.kind, field.dtype)
+            dtype = _STAND_INS.get(field.dtype, field.dtype)
             arrays[name] = Stored((shape[0] or 0, *field.least_shape), dtype, component.chunk[0] or 1, component.dims)
         elif attributes.keep("", name, partial(table.index, name, ())):
             notes.append(f"{name!r} is a single value with no rows, so it is kept in attrs.")
@@ -163,4 +164,4 @@ def _as_stored(table: Table, name: str, field: Field) -> Field:
     are_names = all(isinstance(dim, str) and dim for dim in dims) and len(set(dims)) == len(field.shape) + 1 == len(
         dims
     )
-    return field.replace(dims=dims) if are_names and field.kind == "fixed" else field
+    return field.replace(dims=dims) if are_names and field.handler.is_fixed else field

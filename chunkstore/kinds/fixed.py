@@ -13,7 +13,7 @@ from chunkstore.kinds.base import Packed
 from chunkstore.kinds.field import Field, inferred_field
 from chunkstore.kinds.numbers import ArrayKind, cast_values, checked_row, common_shape, is_sparse, row_as_array
 
-_PLAIN_MODES = ("1", "L", "RGB", "RGBA", "I;16", "I", "F")  # Pillow images that are arrays as they stand
+_PLAIN_MODES = ("1", "L", "RGB", "RGBA", "I;16", "I;16B", "I", "F")  # Pillow images that are arrays as they stand
 
 
 class FixedKind(ArrayKind):

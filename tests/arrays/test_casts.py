@@ -67,3 +67,8 @@ def test_a_value_that_is_rounded_to_zero_is_named(dtype, tiny):
     ds.append({"loss": [0, -0.0, 0.1]})
     with pytest.warns(ChunkstoreWarning, match=f"'loss' are too small for {storable_dtype(dtype)}"):
         ds.append({"loss": [1, 0, tiny]})
+
+
+def test_the_nanoseconds_of_pandas_are_inferred():
+    ds = cs.from_rows(cs.MemoryStorage(), [{"at": pd.Timestamp(5), "took": pd.Timedelta(7)}])
+    assert ds[0] == {"at": np.datetime64(5, "ns"), "took": np.timedelta64(7, "ns")}

@@ -254,6 +254,10 @@ def test_pillow_images_keep_their_numbers_or_are_named():
             stored(picture, (2, 3, 3), "uint8")
     with pytest.warns(ChunkstoreWarning, match="several pages"):
         stored(Image.open(io.BytesIO(many_pages("TIFF"))), (4, 5), "uint8")
+    with pytest.warns(ChunkstoreWarning, match="several pages"):
+        cs.from_rows(cs.MemoryStorage(), [{"x": Image.open(io.BytesIO(many_pages("TIFF")))}])
+    big_endian = Image.open(io.BytesIO(NUMBERS["big-endian.tif"][1]))
+    assert cs.from_rows(cs.MemoryStorage(), [{"x": big_endian}])["x", 0].tolist() == DEEP.tolist()
 
 
 @pytest.mark.parametrize("folders", [("train", "test"), ("seg_train", "seg_test"), ("val2017",), ("images", "masks")])
