@@ -117,7 +117,7 @@ class Dataset(Rows):
 
         The classes of a dataset or a view are matched by name, and its encoded images are copied as they are.
         """
-        self._store.extend(partial(batches_for, columns))
+        self._store.extend(partial(batches_for, self._store, columns))
 
     def resize(self, rows: int) -> None:
         """Grow, with rows that read as `fill` or are null, or shrink. Shrinking gives the dataset a new id."""
@@ -127,7 +127,7 @@ class Dataset(Rows):
 
     def writer(self) -> Writer:
         """Use as `with ds.writer() as w:`, to append many rows in bounded memory."""
-        return Writer(self._store, batches_for)
+        return Writer(self._store, partial(batches_for, self._store))
 
     def buffered(self) -> AbstractContextManager[None]:
         """Gather assignments, up to 256 MiB, so that a loop writes each shard about once. Any exit writes them."""

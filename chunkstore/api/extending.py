@@ -16,12 +16,16 @@ from chunkstore.columns.ragged import Ragged
 from chunkstore.columns.sparse import Sparse
 from chunkstore.kinds.field import Field
 from chunkstore.tables.source import Source
+from chunkstore.views.concat import common_units
 from chunkstore.writing.appender import check_names
+from chunkstore.writing.store import Store
 
 
-def batches_for(given: Any, fields: Mapping[str, Field]) -> Iterator[Mapping[str, Any]]:
-    """What `extend` was given, as batches for a dataset of those `fields`."""
+def batches_for(store: Store, given: Any, fields: Mapping[str, Field]) -> Iterator[Mapping[str, Any]]:
+    """What `extend` was given, as batches for a dataset whose newest Fields are `fields`."""
     if isinstance(given, Indexing):
+        for name in set(given.keys()).intersection(store.table.names):
+            common_units(name, [source.attrs_of(name).get("units") for source in (store.table, given.source)])
         yield from _batches_of(given.source, fields)
     elif isinstance(given, Mapping):
         yield {
@@ -37,6 +41,11 @@ def batches_for(given: Any, fields: Mapping[str, Field]) -> Iterator[Mapping[str
 def _batches_of(source: Source, fields: Mapping[str, Field]) -> Iterator[Mapping[str, Any]]:
     old = source.fields
     check_names(fields, old, "The dataset to add")
+    for name, field in old.items():
+        if field.handler.is_media and field.handler is fields[name].handler and field.options != fields[name].options:
+            raise ValueError(
+                f"{name!r} has {field.options} in the rows to add, but {fields[name].options} here. Use map()."
+            )
     # What is said to keep its Field is passed on as it is stored.
     kept = {name: field if _reads_alike(field, fields[name]) else field.decoded() for name, field in old.items()}
     with closing(batches_to_save(source, kept)) as batches:
@@ -47,7 +56,7 @@ def _batches_of(source: Source, fields: Mapping[str, Field]) -> Iterator[Mapping
 def _reads_alike(old: Field, new: Field) -> bool:
     """Whether stored rows would decode to the same values. Each file says for itself whether it is JPEG or PNG."""
     has_same_channels = len(old.shape) == len(new.shape) and old.shape[2:] == new.shape[2:]
-    return old.handler is new.handler and old.options == new.options and has_same_channels
+    return old.handler is new.handler and has_same_channels
 
 
 def _has_other_classes(column: Any, field: Field | None) -> bool:

@@ -62,12 +62,18 @@ class ObjectKind(EncodedKind):
 
 
 class MediaKind(EncodedKind):
-    """An array in each row, stored as a file would hold it."""
+    """An array in each row, stored as a file would hold it. `encode` takes a file's bytes as well as an array."""
 
     is_media = True
 
     @abstractmethod
     def decode_row(self, name: str, field: Field, data: bytes, row: int) -> Values: ...
+
+    def pack(self, name: str, field: Field, column: Any, numbers: Sequence[int]) -> Packed:
+        if not is_raw(column):
+            return super().pack(name, field, column, numbers)
+        pairs = zip(bytes_of_rows(column), numbers, strict=True)
+        return packed_bytes([data and self.encode(name, field, data, row) for data, row in pairs])
 
     def decode(self, name: str, field: Field, stored: Ragged, rows: Ints, allocate: Allocate | None) -> Column:
         pairs = zip(bytes_of_rows(stored), rows.tolist(), strict=True)

@@ -63,6 +63,11 @@ class TypedItems:
             self.source, fields = self._mapping[0].source, self._mapping[1].fields
         if self._structure is None:
             self._structure = {name: name for name in fields}
+        if flagless := [name for name in _unnamed(self._structure) if fields[name].nullable]:
+            raise ValueError(
+                f"The transform makes {flagless[0]} None in some rows, and only a dict has a place for its flag. "
+                "Return a dict, or a value in the place of None."
+            )
         filling = Filling(fields)
         padding = Padding(filling.fields, options.pad)
         #: The suffixes of the columns that are added beside each.
@@ -140,6 +145,15 @@ def _named(item: Any, whole: Collection[str], path: str = "") -> Any:
         return path or "result"
     named = {key: _named(part, whole, name) for key, name, part in _parts(item, path)}
     return _like(item, list(named.values())) if isinstance(item, tuple) else named
+
+
+def _unnamed(structure: Any) -> Iterator[str]:
+    """The leaves that are not values of a dict."""
+    if isinstance(structure, str):
+        yield structure
+    else:
+        for part in structure if isinstance(structure, tuple) else structure.values():
+            yield from () if isinstance(part, str) and isinstance(structure, dict) else _unnamed(part)
 
 
 def _like(model: tuple[Any, ...], parts: list[Any]) -> tuple[Any, ...]:

@@ -14,6 +14,7 @@ from chunkstore.arrays.types import DType, Shape
 from chunkstore.arrays.wanted import Wanted
 from chunkstore.errors import CorruptionError
 from chunkstore.kinds.field import Field
+from chunkstore.tables.description import OWN
 from chunkstore.tables.source import Gather, Reading
 
 
@@ -48,6 +49,12 @@ class Component(ABC):
 
     @abstractmethod
     def stage(self, rows: Wanted, reading: Reading) -> Gather: ...
+
+    def learn_classes(self, document: Document) -> None:
+        """Take in any that its zarr.json has gained since it was loaded."""
+        known, classes = self.field.classes or [], document.get("attributes", {}).get(OWN, {}).get("classes") or []
+        if len(classes) > len(known) and classes[: len(known)] == known and self.dtype.kind in "iu":
+            self.field = self.field.replace(classes=classes)
 
     def drop_held(self) -> None:
         """Forget the assignments that are being held in memory."""

@@ -15,6 +15,7 @@ from chunkstore.columns.nulls import has_mask, with_nulls
 from chunkstore.kinds.field import Field
 from chunkstore.kinds.nulls import flags_for
 from chunkstore.kinds.numbers import common_shape
+from chunkstore.support.warn import warn
 from chunkstore.tables.blocks import Blocks, JoinedBlocks, by_part
 from chunkstore.tables.row_index import one_row
 from chunkstore.tables.source import BlockRows, Reading, Source, Stage
@@ -41,6 +42,7 @@ class Concat(Source):
                     f"{names} and {part.names}. Use select() to give them the same ones."
                 )
         self._fields = {name: _common_field(name, [part.fields[name] for part in parts]) for name in names}
+        self._units = {name: common_units(name, [_units_of(part, name) for part in parts]) for name in names}
 
     @cached_property
     def sources(self) -> list[Source]:
@@ -188,6 +190,21 @@ def _common_field(name: str, fields: list[Field]) -> Field:
         )
     except ValueError as error:
         raise ValueError(f"Cannot join the components {name!r}: {error} Make them agree with map().") from None
+
+
+def _units_of(source: Source, name: str) -> Any:
+    return source._units[name] if isinstance(source, Concat) else source.attrs_of(name).get("units")
+
+
+def common_units(name: str, units: Sequence[Any]) -> Any:
+    """The first that is known, with a warning if another differs."""
+    first, *others = [one for one in units if one is not None] or [None]
+    if differing := [one for one in others if one != first]:
+        warn(
+            f"{name!r} has the units {first!r:.60} in one dataset and {differing[0]!r:.60} in another, and the values "
+            "are joined as they are. Convert one with map()."
+        )
+    return first
 
 
 def _uncontradicted(documents: list[Document]) -> Document:

@@ -42,6 +42,7 @@ def check_untouched(catalog: Catalog, info: Info, names: list[str] | None = None
             'Remove "consolidated_metadata" from its zarr.json, or save() the dataset to a new place.'
         )
     for node in nodes[1:]:
+        _learn_classes(catalog, info, node)
         length = node.document["shape"][0]
         if length <= node.count(info):
             continue
@@ -51,6 +52,15 @@ def check_untouched(catalog: Catalog, info: Info, names: list[str] | None = None
                 f"{folder.storage.url(node.key)} has {length} rows, but the dataset has committed {node.count(now)}: "
                 "another tool has written to it. Resize that array back, or save() the dataset to a new place."
             )
+
+
+def _learn_classes(catalog: Catalog, info: Info, node: _Node) -> None:
+    """Another writer may have added some. A fixed component's are in the file that was read anyway."""
+    component = catalog.component(info, node.name)
+    if not node.part:
+        component.learn_classes(node.document)
+    elif node.part == "index" and component.field.classes:
+        component.learn_classes(catalog.read_metadata(info, node.name)[0])
 
 
 def shrink(catalog: Catalog, info: Info, rows: int, fence: Fence) -> None:

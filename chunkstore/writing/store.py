@@ -201,8 +201,7 @@ class Store:
 def _update(component: Component, document: Document) -> None:
     """Take in the parts of its metadata that can change."""
     component.attrs = _users_attrs(document)
-    if (classes := document["attributes"][OWN]["classes"]) != component.field.classes:
-        component.field = component.field.replace(classes=classes)
+    component.learn_classes(document)
 
 
 def _with_classes(name: str, classes: Sequence[str], document: Document) -> Document:
