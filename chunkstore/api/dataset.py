@@ -5,6 +5,8 @@ from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from chunkstore.api.array import Array, checked_storage, is_writable
 from chunkstore.api.attrs import Attrs
 from chunkstore.api.extending import batches_for
@@ -78,8 +80,11 @@ class Dataset(Rows):
     def _array(self, name: str) -> Array:
         return Array._of(self._store, self._assigner, name)
 
-    def _computes_rows(self) -> bool:
-        return False
+    def _reads_together(self, item: Any) -> bool:
+        return isinstance(item, list | np.ndarray) and np.ndim(item) == 1 and self._has_rows()
+
+    def _has_rows(self) -> bool:
+        return not self._store.table.catalog.is_foreign
 
     def _selectable(self, names: Sequence[str]) -> Source:
         return self.source.aligned_with(names)

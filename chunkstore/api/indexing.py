@@ -1,6 +1,7 @@
 """Describing, indexing and iterating a dataset or a view."""
 
 import itertools
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -10,7 +11,9 @@ import numpy as np
 from chunkstore.api.array import ViewArray
 from chunkstore.arrays.types import DType
 from chunkstore.columns.batches import Row, rows_of
+from chunkstore.columns.nulls import each_row
 from chunkstore.kinds.field import Field
+from chunkstore.support.extras import require
 from chunkstore.tables.row_index import split_key
 from chunkstore.tables.source import Source
 
@@ -69,8 +72,8 @@ class Indexing(ABC):
         if name is not None:
             return self._array(name) if index is None else self._array(name)[index]
         source = self.source
-        if self._computes_rows() and len(index) == 1 and np.ndim(index[0]) <= 1 and index[0] is not None:
-            rows, is_single, _ = split_key(index, len(source), 1)  # one call of a map serves all components
+        if len(index) == 1 and self._reads_together(index[0]):
+            rows, is_single, _ = split_key(index, len(source), 1)
             batch = source.read(rows)
             return next(rows_of(batch)) if is_single else batch
         return {name: source.index(name, index) for name in source.names}
@@ -78,15 +81,30 @@ class Indexing(ABC):
     def __getitems__(self, rows: Sequence[int]) -> list[Row]:
         """Several rows in one read, which is how PyTorch's DataLoader asks a map-style dataset for a batch."""
         source = self.source
-        return list(rows_of(source.read(split_key((rows,), len(source), 1).rows)))
+        batch = source.read(split_key((rows,), len(source), 1).rows)
+        values, found = {name: list(each_row(column)) for name, column in batch.items()}, []
+        for name, column in values.items():  # by columns, which takes a third of the time that `rows_of` does
+            found = found or [{} for _ in column]
+            for row, value in zip(found, column, strict=True):
+                row[name] = value
+        if "torch.utils.data" in sys.modules:
+            found = require("chunkstore_torch.sampled", "torch").linked_rows(batch, values, found)
+        return found
 
-    def _computes_rows(self) -> bool:
+    def _reads_together(self, item: Any) -> bool:
+        """Whether one read of those rows is to serve all components, as one call of a map must."""
+        return item is not None and np.ndim(item) <= 1
+
+    def _has_rows(self) -> bool:
+        """Whether all components are known to have the same rows."""
         return True
 
     def _split(self, key: Any) -> tuple[str | None, Any]:
         """The component that a key names, if any, and the rest of it."""
         if isinstance(key, str):
             return key, None
+        if (type(key) is int or getattr(key, "ndim", None) in (0, 1)) and self._has_rows():
+            return None, (key,)
         if isinstance(key, tuple | list) and key and isinstance(key[0], str):
             if any(isinstance(item, str) for item in key[1:]):
                 raise IndexError(f"An index names one component, not {key!r}. For several, use select().")
@@ -95,7 +113,7 @@ class Indexing(ABC):
         used = sum(
             np.ndim(i) if getattr(i, "dtype", None) == np.bool_ else i is not None and i is not ... for i in index
         )
-        if (used > 1 or not self._computes_rows()) and used > len(self.shape):
+        if (used > 1 or not self._has_rows()) and used > len(self.shape):
             raise IndexError(
                 f"Too many indices: {used} were given, but the components share only the shape {self.shape}. "
                 f"Their shapes are {self.shapes}; index one by name."

@@ -1,6 +1,6 @@
 """One version of a shard, and what is remembered of it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -12,6 +12,7 @@ from chunkstore.arrays.shard_format import EMPTY
 from chunkstore.arrays.stamp import Stamp
 from chunkstore.arrays.types import Ints, Values
 from chunkstore.kernel.memory import address_of, memory_at
+from chunkstore.storage.base import Storage
 
 _FILES_APART = 1 << 40  # so far that no range of bytes spans two
 
@@ -32,6 +33,7 @@ class OpenShard:
     #: What the owner's `layering` was when it was opened.
     layering: str = ""
     copy: ShardCopy | None = None
+    quick_check: Callable[[], bool] | None = None
     #: Of each mapped chunk that has passed its check. It is 0 until then, and EMPTY for one that was never written.
     addresses: Ints = field(init=False)
 
@@ -42,7 +44,9 @@ class OpenShard:
     def of(cls, files: Sequence[ShardFile], generation: int, layering: str = "") -> "OpenShard":
         if not layering:
             [file] = files
-            return cls(file.index, file.data, generation, [(file.key, file.version)], file.stamp)
+            return cls(
+                file.index, file.data, generation, [(file.key, file.version)], file.stamp, quick_check=file.is_current
+            )
         index, holders = overlaid(files)
         is_filled = index[:, 0] != EMPTY
         used, numbers = np.unique(holders[is_filled], return_inverse=True)
@@ -59,6 +63,12 @@ class OpenShard:
     @cached_property
     def address(self) -> int:
         return 0 if self.data is None else self.data.ctypes.data
+
+    def is_current(self, storage: Storage) -> bool:
+        """Whether this is one file, and the storage still holds this version of it."""
+        if self.quick_check:
+            return self.quick_check()
+        return bool(self.files) and storage.stat(self.files[0][0]).version == self.files[0][1]
 
     def source(self, start: int, stop: int) -> tuple[str, int, int, str]:
         """Where to fetch a range of a shard that is not mapped: a key, the range there, and the version."""

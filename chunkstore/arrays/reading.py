@@ -64,9 +64,8 @@ class ReadableArray:
 
     def read_row(self, row: int) -> Any:
         """As `read_rows` of one row, with no planning if its chunk is at hand."""
-        number = row // self.chunk[0]
-        if self._whole_rows and not self._held and (found := self.reader.locate_one(number)):
-            return row_at(found[0] + (row - number * self.chunk[0]) * self.row_bytes, self.row_shape, self.dtype)
+        if self._whole_rows and not self._held and (found := self.reader.locate_one(row // self.chunk[0])):
+            return row_at(found[0] + row % self.chunk[0] * self.row_bytes, self.row_shape, self.dtype)
         return self.read_rows(Wanted(np.array([row])))[0]
 
     def read(self, selection: Selection) -> Values:

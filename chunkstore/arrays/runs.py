@@ -5,6 +5,8 @@ import numpy as np
 from chunkstore.arrays.types import Ints, Values
 from chunkstore.kernel.table import ChunkTable
 
+_STEPS = np.arange(1 << 15)
+
 
 def offsets_of(counts: Ints) -> Ints:
     """Where each run starts when they are laid end to end, and then where the last one ends."""
@@ -17,7 +19,9 @@ def expand(starts: Ints, counts: Ints) -> Ints:
     """Every number of every run, in order."""
     offsets = offsets_of(counts)
     numbers = np.repeat(starts - offsets[:-1], counts)
-    numbers += np.arange(offsets[-1])
+    for at in range(0, len(numbers), len(_STEPS)):  # a long `arange` would go through main memory twice
+        part = numbers[at : at + len(_STEPS)]
+        part += _STEPS[: len(part)] + at
     return numbers
 
 
@@ -33,6 +37,24 @@ def distinct(numbers: Ints) -> Ints:
     """`np.unique`, which takes several times as long and first imports `numpy.ma`."""
     numbers = np.sort(numbers)
     return numbers[bounds_of_equal(numbers)[:-1]]
+
+
+def runs_in(numbers: Ints) -> tuple[Ints, Ints]:
+    """The starts and counts that `expand` turns back into these numbers."""
+    is_edge = np.ones(len(numbers) + 1, bool)
+    np.not_equal(numbers[1:] - numbers[:-1], 1, out=is_edge[1:-1])
+    edges = is_edge.nonzero()[0]
+    return numbers[edges[:-1]], edges[1:] - edges[:-1]
+
+
+def cut_runs(starts: Ints, counts: Ints, edges: Ints) -> tuple[Ints, Ints, Ints]:
+    """Cut runs, none empty, at rising `edges` that enclose them. Return each piece's interval, start and count."""
+    stops = starts + counts
+    firsts = edges.searchsorted(starts, "right") - 1
+    met = edges.searchsorted(stops) - firsts
+    intervals = expand(firsts, met)
+    lows = np.maximum(starts.repeat(met), edges[intervals])
+    return intervals, lows, np.minimum(stops.repeat(met), edges[intervals + 1]) - lows
 
 
 def joined_runs(starts: Ints, counts: Ints) -> tuple[Ints, Ints]:

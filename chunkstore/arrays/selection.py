@@ -59,7 +59,8 @@ class Selection:
                 axis += _axes_used(item)
         self._point_shape = _broadcast(point_shapes)
         for axis, points in self.points.items():
-            self.points[axis] = np.broadcast_to(points, self._point_shape).reshape(-1)
+            fits = points.shape == self._point_shape
+            self.points[axis] = (points if fits else np.broadcast_to(points, self._point_shape)).reshape(-1)
         # NumPy leaves the points' axes in place if their indices are adjacent, and otherwise puts them first.
         adjacent = point_places and point_places[-1][0] - point_places[0][0] == len(point_places) - 1
         self._at = point_places[0][1] if adjacent else 0
@@ -70,11 +71,11 @@ class Selection:
 
     def _add_points(self, item: Values, axis: int, shape: Shape) -> Shape:
         if item.dtype != bool:
+            self.points[axis] = points = item.astype(np.int64)
             if item.size:
-                _check_bounds(int(item.min()), int(item.max()), axis, shape[axis])
-            points = item.astype(np.int64)
-            points[points < 0] += shape[axis]
-            self.points[axis] = points
+                _check_bounds(low := int(item.min()), int(item.max()), axis, shape[axis])
+                if low < 0:
+                    points[points < 0] += shape[axis]
             return item.shape
         if item.shape != shape[axis : axis + item.ndim]:
             raise IndexError(f"A mask of shape {item.shape} does not match {shape} from axis {axis}.")
@@ -180,7 +181,7 @@ def _check_bounds(low: int, high: int, axis: int, size: int) -> None:
 
 def _broadcast(shapes: list[Shape]) -> Shape:
     try:
-        return np.broadcast_shapes(*shapes) if shapes else ()
+        return np.broadcast_shapes(*shapes) if shapes[1:] else next(iter(shapes), ())
     except ValueError:
         raise IndexError(f"Index arrays of the shapes {shapes} cannot be broadcast together.") from None
 

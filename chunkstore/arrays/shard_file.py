@@ -1,7 +1,7 @@
 """One version of a file in the shard format, and several such files laid over one another."""
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +28,7 @@ class ShardFile(NamedTuple):
     index: Ints
     stamp: Stamp | None
     data: Values | None
+    is_current: Callable[[], bool] | None = None
 
     @classmethod
     def read(cls, storage: Storage, layout: Layout, key: str) -> "ShardFile":
@@ -37,7 +38,7 @@ class ShardFile(NamedTuple):
             data, size = mapped.data, len(mapped.data)
             # A plain fault would read megabytes around the index.
             mapping.start_reading(data.ctypes.data + max(0, size - wanted), min(size, wanted))
-            return cls(key, mapped.version, b"", *shard_format.parse_tail(layout, data, size), data)
+            return cls(key, mapped.version, b"", *shard_format.parse_tail(layout, data, size), data, mapped.is_current)
         return cls.of_tail(layout, key, storage.get(key, -wanted) if layout.indexed else Blob(b"", *storage.stat(key)))
 
     @classmethod

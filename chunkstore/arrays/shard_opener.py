@@ -66,22 +66,21 @@ class ShardOpener(ChunkReader):
 
     def open(self, shard: Shape, stale: OpenShard | None = None) -> OpenShard:
         """The shard's index, from the cache if that version still stands and is not known to be `stale`."""
-        key, generation, owner = self.key(shard), self._generation, self.owner
+        generation, owner = self._generation, self.owner
         cached, commit = None if stale else self._known(shard), owner and owner.last_commit()
         try:
             if owner and (layering := owner.layering(commit)):
                 # What is laid together never changes. A read finds out if one of its files has been replaced.
                 if cached and (cached.layering, cached.generation) == (layering, generation):
                     return cached
-                opened = self._opened(key, owner.layers(shard, commit), generation, layering)
-            elif (
-                cached and cached.files and not cached.layering and cached.files[0][1] == self.storage.stat(key).version
-            ):
+                opened = self._opened(self.key(shard), owner.layers(shard, commit), generation, layering)
+            elif cached and not cached.layering and cached.is_current(self.storage):
                 if owner and cached.stamp and cached.generation != generation:
                     owner.check_read(shard, cached.stamp, commit)
                 cached.generation = generation
                 return cached
             else:
+                key = self.key(shard)
                 opened = self._opened(key, [ShardFile.read(self.storage, self.layout, key)], generation)
                 if owner:
                     owner.check_read(shard, opened.stamp, commit)

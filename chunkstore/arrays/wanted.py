@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chunkstore.arrays.runs import bounds_of_equal, distinct, expand, joined_runs, offsets_of
+from chunkstore.arrays.runs import bounds_of_equal, distinct, expand, joined_runs, offsets_of, runs_in
 from chunkstore.arrays.types import Ints
 
 _MANY_ROWS = 4096
@@ -50,12 +50,7 @@ class Wanted:
 
     @cached_property
     def _joined(self) -> tuple[Ints, Ints]:
-        if self.counts is not None:
-            return joined_runs(self.starts, self.counts)
-        is_edge = np.ones(len(self.starts) + 1, bool)
-        np.not_equal(self.starts[1:] - self.starts[:-1], 1, out=is_edge[1:-1])
-        edges = is_edge.nonzero()[0]
-        return self.starts[edges[:-1]], edges[1:] - edges[:-1]
+        return runs_in(self.starts) if self.counts is None else joined_runs(self.starts, self.counts)
 
     @property
     def has_long_runs(self) -> bool:

@@ -5,6 +5,7 @@ import os
 import queue
 import sys
 import threading
+import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -26,6 +27,7 @@ from chunkstore.tables.source import Reading, Source, Stage
 T = TypeVar("T")
 
 _GROUP_BATCHES = 256
+_TASK_SECONDS = 0.002  # handing a task to a thread takes a twentieth of this
 _THREAD_PREFIX = "chunkstore-load"
 
 
@@ -55,9 +57,16 @@ class _Staged(NamedTuple):
         return self.stage.gather(picks_at(self.picks, places), allocate)
 
 
+class _Done(NamedTuple, Generic[T]):
+    """What a task made, and the error that stopped it, which the caller meets only after those."""
+
+    results: list[T]
+    error: Exception | None = None
+
+
 class _Queued(NamedTuple, Generic[T]):
     is_current: Future[None]
-    result: Future[T]
+    result: Future[_Done[T]]
     takes_room: bool
 
 
@@ -101,6 +110,7 @@ class _Engine(Generic[T]):
         self._tables, self._half_buffer = source.tables(), options.buffer // 2
         self._sizing = Sizing.of(plan, workers, most_batches, encoded)
         threads = self._sizing.threads
+        self._task_batches = 1 if self._sizing.computes else self._sizing.group_batches
         is_remote = any(table.folder.storage.remote for table in self._tables)
         self._filler_count = 2 * REMOTE_THREADS if is_remote else threads
         self._fillers = ThreadPoolExecutor(self._filler_count, _THREAD_PREFIX)
@@ -129,10 +139,13 @@ class _Engine(Generic[T]):
     def results(self) -> Iterator[T]:
         while (queued := self._results.get()) is not None:
             queued.is_current.result()
-            result = queued.result.result()
+            results, error = queued.result.result()
             if queued.takes_room:
                 self._room.release()
-            yield result
+            while results:
+                yield results.pop(0)
+            if error:
+                raise error
 
     def stop(self) -> None:
         if os.getpid() != self._process or sys.is_finalizing():
@@ -151,7 +164,7 @@ class _Engine(Generic[T]):
         self._whole, self._reading, self._results = None, Reading(), queue.SimpleQueue()
 
     def _dispatch(self) -> None:
-        last: Future[T] | None = None
+        last: Future[_Done[T]] | None = None
         try:
             self._gather_all()
         except BaseException as error:
@@ -166,7 +179,7 @@ class _Engine(Generic[T]):
         upcoming = self._stager.submit(self._stage_next, windows, [])
         epoch = None
         parts: list[Batch] = []  # of a group that began in earlier windows
-        running: list[Future[T]] = []
+        running: list[Future[_Done[T]]] = []
         while (staged := upcoming.result()) is not None:
             length = staged.length
             is_large = length * staged.epoch.row_bytes > 1.25 * self._half_buffer
@@ -180,7 +193,7 @@ class _Engine(Generic[T]):
             while at < length:
                 if not parts:  # a group that spans two windows is copied twice, so it is one batch alone
                     fitting = (length - at) // staged.epoch.share.batch_size
-                    group = list(itertools.islice(sizes, max(1, min(self._sizing.group_batches, fitting))))
+                    group = list(itertools.islice(sizes, max(1, min(self._task_batches, fitting))))
                     wanted = sum(group)
                 places = range(at, min(at + wanted, length))
                 at, wanted = places.stop, wanted - len(places)
@@ -236,6 +249,20 @@ class _Engine(Generic[T]):
         threads = self._sizing.threads if isinstance(tasks, LocalTasks) else self._filler_count
         run_on(self._fillers, tasks, threads, self._stopped)
 
-    def _gather(self, parts: list[Batch], staged: _Staged, places: range, sizes: list[int]) -> T:
+    def _gather(self, parts: list[Batch], staged: _Staged, places: range, sizes: list[int]) -> _Done[T]:
+        if not self._sizing.computes:
+            return _Done([self._finished(parts, staged, places, sizes)])
+        results, start = [], time.perf_counter()
+        edges = itertools.accumulate(sizes, initial=0)
+        try:
+            for size, (at, stop) in zip(sizes, itertools.pairwise(edges), strict=True):
+                results.append(self._finished(parts, staged, places[at:stop], [size]))
+        except Exception as error:
+            return _Done(results, error)
+        fitting = int(_TASK_SECONDS * len(sizes) / max(time.perf_counter() - start, 1e-6))
+        self._task_batches = max(1, min(fitting, 2 * len(sizes), self._sizing.group_batches))
+        return _Done(results)
+
+    def _finished(self, parts: list[Batch], staged: _Staged, places: range, sizes: list[int]) -> T:
         last = staged.gather(places, None if parts else self._allocate)
         return self._finish(Group(join_batches([*parts, last], self._allocate), sizes))

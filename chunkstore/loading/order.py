@@ -24,6 +24,8 @@ _LEAST_STRATA_OF_SINGLE_ROWS = 1024
 _MOST_LANES = 1 << 16
 _STEPS_SORTED_TOGETHER = 512
 _SLAB = 1 << 16
+# Of many rows, staging this many times those that a rank needs costs less than finding the others.
+_MANY_ROWS, _SPARE = 4096, 1.1
 
 _TURN, _SHIFT, _STRATA, _ROWS, _PHASE, _BUCKETS = range(6)
 
@@ -142,12 +144,14 @@ class WindowedOrder(Order):
             # In each turn the lanes give one place each. A short lane's last place falls past the end.
             return Window(self._blocks.members(blocks), slots[visits].T.reshape(-1)[: stop - start])
         # A rank needs a few neighbouring lanes, and only those are worked out.
-        turns, lanes = places // count, visits[places % count]
+        lanes = visits.take(places & count - 1)
         low, high = int(lanes.min()), int(lanes.max()) + 1
         edges = offsets_of(self._blocks.sizes(blocks))
         first, last = edges.searchsorted(firsts[low], "right") - 1, edges.searchsorted(firsts[high])
-        picks = self._slots(number, sizes, firsts - edges[first], longest, low, high)[lanes - low, turns]
-        return Window(self._blocks.members(blocks[first:last]), picks).only(slice(None))
+        slots = self._slots(number, sizes, firsts - edges[first], longest, low, high)
+        picks = slots.reshape(-1).take((lanes - low) * longest + places // count)
+        window = Window(self._blocks.members(blocks[first:last]), picks)
+        return window if _MANY_ROWS <= len(window.rows) <= len(picks) * _SPARE else window.only(slice(None))
 
     def rows_of(self, number: int) -> Ints:
         return self._blocks.members(self.blocks_of(number))

@@ -19,6 +19,8 @@ class Sizing(NamedTuple):
     ahead: int
     #: How many more fit in the half of the buffer that a second window would take.
     spare: int
+    #: Whether rows are decoded or transformed. Each batch is then gathered alone, and grouped only if it is quick.
+    computes: bool = False
 
     @classmethod
     def of(cls, plan: Plan, workers: int, most_batches: int, encoded: Sequence[str]) -> "Sizing":
@@ -27,10 +29,10 @@ class Sizing(NamedTuple):
         threads = options.threads or max(
             1, min(cores_for_this_rank(), _MOST_COMPUTING if computes else _MOST_COPYING) // workers
         )
-        if computes:
-            return cls(threads, 1, threads + 2, 0)
         step_bytes = workers * max(source.gathered_bytes, _LEAST_GROUP_ROW_BYTES) * options.batch_size
         fitting = int(min(_GROUP_BYTES, options.buffer / 4 / max(4, threads + 2)) / step_bytes)
         batches = max(1, min(most_batches, fitting))
+        if computes:
+            return cls(threads, batches, threads + 2, 0, True)
         # Large batches that only need copying are made barely ahead, so that their memory stays in the cache.
         return cls(threads, batches, threads + 1 + bool(fitting), int(options.buffer / 2 / (batches * step_bytes)))

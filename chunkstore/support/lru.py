@@ -19,12 +19,12 @@ class LruCache(Generic[V]):
         self._lock = Lock()
 
     def get(self, key: Hashable) -> V | None:
-        with self._lock:
-            entry = self._entries.get(key)
-            if entry is None:
-                return None
+        """It takes no lock, which would cost more than the rest: each of its two steps is atomic."""
+        try:
             self._entries.move_to_end(key)
-            return entry[0]
+            return self._entries[key][0]
+        except KeyError:
+            return None
 
     def put(self, key: Hashable, value: V, cost: int = 1) -> None:
         with self._lock:
@@ -40,6 +40,6 @@ class LruCache(Generic[V]):
 
     def discard_if(self, is_stale: Callable[[Any], bool]) -> None:
         with self._lock:
-            keys = list(self._entries)
+            keys = list(dict.keys(self._entries))  # unlike the order, these do not change in `get`
         for key in filter(is_stale, keys):
             self.discard(key)

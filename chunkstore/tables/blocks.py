@@ -2,11 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 
-from chunkstore.arrays.runs import bounds_of_equal, expand, offsets_of
+from chunkstore.arrays.runs import bounds_of_equal, cut_runs, expand, offsets_of, runs_in, take_runs
 from chunkstore.arrays.types import Ints
+
+_LONG_RUN = 8
 
 
 class Blocks(ABC):
@@ -105,12 +108,15 @@ class JoinedBlocks(Blocks):
         return sizes
 
     def members(self, blocks: Ints) -> Ints:
-        sizes = self.sizes(blocks)
-        offsets = offsets_of(sizes)
-        rows = np.empty(offsets[-1], np.int64)
-        for part, places, own in by_part(self._first_blocks, blocks):
-            rows[expand(offsets[places], sizes[places])] = self._parts[part].members(own) + self._first_rows[part]
-        return rows
+        found = [
+            (places, self._parts[part].sizes(own), self._parts[part].members(own) + self._first_rows[part])
+            for part, places, own in by_part(self._first_blocks, blocks)
+        ]
+        if not found:
+            return blocks
+        places, sizes, rows = map(np.concatenate, zip(*found, strict=True))
+        order = places.argsort()
+        return take_runs(rows, offsets_of(sizes)[order], sizes[order])
 
     def find(self, rows: Ints) -> Ints:
         blocks = np.empty(len(rows), np.int64)
@@ -121,9 +127,18 @@ class JoinedBlocks(Blocks):
 
 def by_part(offsets: Ints, numbers: Ints) -> Iterator[tuple[int, Ints, Ints]]:
     """Sort numbers into parts that start at `offsets`. Yields a part, its numbers' places, and those less its start."""
-    parts = offsets.searchsorted(numbers, side="right") - 1
-    order = np.argsort(parts.astype(np.min_scalar_type(len(offsets))), kind="stable")
-    bounds = offsets_of(np.bincount(parts, minlength=len(offsets) - 1))
-    for part in np.flatnonzero(np.diff(bounds)).tolist():
-        places = order[bounds[part] : bounds[part + 1]]
-        yield part, places, numbers[places] - offsets[part]
+    starts, counts = runs_in(numbers)
+    if len(starts) * _LONG_RUN > len(numbers):
+        parts = offsets.searchsorted(numbers, side="right") - 1
+        places = parts.astype(np.min_scalar_type(len(offsets))).argsort(kind="stable")
+        sizes = np.bincount(parts, minlength=len(offsets) - 1)
+        own = numbers[places] - offsets[:-1].repeat(sizes)
+    else:  # the same, sorting whole runs
+        parts, starts, counts = cut_runs(starts, counts, offsets)
+        order = parts.argsort(kind="stable")
+        places = expand(offsets_of(counts)[order], counts[order])
+        sizes = np.bincount(parts, counts, len(offsets) - 1).astype(np.int64)
+        own = expand((starts - offsets[parts])[order], counts[order])
+    found = sizes.nonzero()[0]
+    for part, bounds in zip(found.tolist(), pairwise(offsets_of(sizes[found]).tolist()), strict=True):
+        yield part, places[slice(*bounds)], own[slice(*bounds)]

@@ -179,7 +179,7 @@ class Source(ABC):
                 yield from stage.rows(np.arange(start, min(start + step, len(rows))))
 
     def check_names(self, names: Sequence[str]) -> None:
-        known = self.names
+        known = set(self.names)
         for name in names:
             if not isinstance(name, str) or name not in known:
-                raise KeyError(f"There is no component {name!r:.80}. The components are {known}.")
+                raise KeyError(f"There is no component {name!r:.80}. The components are {self.names}.")

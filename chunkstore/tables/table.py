@@ -55,6 +55,10 @@ class Table(Source):
 
     @cached_property
     def _names(self) -> list[str]:
+        return list(self._names)
+
+    @cached_property
+    def _names(self) -> list[str]:
         return without_companions(self.info.paths, self.info.needs)
 
     @cached_property
@@ -196,12 +200,12 @@ class Table(Source):
     def _index_values(self, component: Component, key: Any) -> Any:
         """Null flags are heeded only where whole rows are staged."""
         name, length = component.name, self.info.rows[component.name]
-        with component.explained(length, self.check_current):
-            if isinstance(component, FixedComponent):
+        try:  # not `explained`, which would take a fifth of the time of reading one row
+            if type(component) is FixedComponent:
                 row = key[0] if type(key) is tuple and len(key) == 1 else key
                 if type(row) in (int, np.int64) and 0 <= row < length:
-                    result = component.array.read_row(int(row))
-                    if result is not None and self._rows_left() is None:
+                    result = component.arrays[""].read_row(int(row))
+                    if self._rows_left() is None:
                         return result
                 selection = Selection(key, component.shape(length))
                 result = selection.to_result(component.array.read(selection))
@@ -215,6 +219,8 @@ class Table(Source):
                         return component.read_inside(int(rows[0]), inside)
                     finally:  # another row in its place may be too short for the index
                         self._check_still_there(rows)
+        except ShardDamageError as damage:
+            raise component.explain(damage, length, self.check_current) from None
         return super().index(name, key)
 
     def problems(self) -> list[str]:

@@ -5,12 +5,14 @@ import itertools
 import numpy as np
 
 from chunkstore.arrays.noise import key_of, noise_below, permutation, permutations
-from chunkstore.arrays.runs import bounds_of_equal, expand, offsets_of
+from chunkstore.arrays.runs import bounds_of_equal, cut_runs, expand, offsets_of, runs_in, take_runs
 from chunkstore.arrays.types import Ints
 from chunkstore.tables.blocks import Blocks, by_part
 
 _BLOCKS, _ROWS, _TURNS = range(3)
 _SLAB_ROWS = 1 << 22
+_CACHED = 1 << 14
+_SPARE = 1.1  # whole blocks are staged if they hold at most this many times the rows that are drawn
 
 
 class Draws(Blocks):
@@ -49,22 +51,34 @@ class Draws(Blocks):
 
     def stored_rows(self, draws: Ints) -> Ints:
         """The source's row for each of these draws."""
-        found = self._visits_of(draws)
-        stretches = bounds_of_equal(found)
-        visits, inverse = np.unique(found[stretches[:-1]], return_inverse=True)
-        inverse = inverse.repeat(np.diff(stretches))
-        sizes = self._edges[visits + 1] - self._edges[visits]
-        # Blocks of one size share a permutation, which each visit enters at a place of its own.
-        distinct, which = np.unique(sizes, return_inverse=True)
-        shuffled = np.concatenate([permutation(key_of(self._key, _ROWS), size) for size in distinct.tolist()])
-        turns = noise_below(key_of(self._key, _TURNS), self._visits[visits], sizes) - self._edges[visits]
-        inside = shuffled[offsets_of(distinct)[which][inverse] + (draws + turns[inverse]) % sizes[inverse]]
+        blocks, offsets, places = self._placed(draws)
         # Scattered draws touch far more rows than they are, so the blocks are listed a slab at a time.
-        offsets, rows = offsets_of(sizes), np.empty(len(draws), np.int64)
-        slabs = bounds_of_equal(offsets[:-1] // _SLAB_ROWS)
-        for slab, places, own in by_part(offsets[slabs], offsets[inverse] + inside):
-            rows[places] = self._stored.members(self._blocks[visits[slabs[slab] : slabs[slab + 1]]])[own]
+        slabs, rows = bounds_of_equal(offsets[:-1] // _SLAB_ROWS), np.empty(len(draws), np.int64)
+        for slab, mine, own in by_part(offsets[slabs], places):
+            rows[mine] = self._stored.members(blocks[slabs[slab] : slabs[slab + 1]])[own]
         return rows
+
+    def rows_to_stage(self, draws: Ints) -> tuple[Ints, Ints]:
+        """Rows of the source, in stored order within each block, and the place among them of each of these draws."""
+        blocks, offsets, places = self._placed(draws)
+        if offsets[-1] <= len(draws) * _SPARE:
+            return self._stored.members(blocks), places
+        return np.unique(self.stored_rows(draws), return_inverse=True)
+
+    def _placed(self, draws: Ints) -> tuple[Ints, Ints, Ints]:
+        """The blocks that these draws visit, where each starts among all their rows, and each draw's row there."""
+        found, starts, counts = cut_runs(*runs_in(draws), self._edges)
+        visits, inverse = np.unique(found, return_inverse=True)
+        sizes = self._edges[visits + 1] - self._edges[visits]
+        # Blocks of one size share a permutation, which each visit enters at a place of its own, and goes round.
+        distinct, which = np.unique(sizes, return_inverse=True)
+        orders = [permutation(key_of(self._key, _ROWS), size) for size in distinct.tolist()]
+        twice = np.concatenate([order for order in orders for _ in range(2)])
+        turns = noise_below(key_of(self._key, _TURNS), self._visits[visits], sizes) - self._edges[visits]
+        entries = 2 * offsets_of(distinct)[which][inverse] + (starts + turns[inverse]) % sizes[inverse]
+        offsets, places = offsets_of(sizes), take_runs(twice, entries, counts)
+        places += offsets[inverse].repeat(counts)
+        return self._blocks[visits], offsets, places
 
     def _visits_of(self, draws: Ints) -> Ints:
         return self._edges.searchsorted(draws, "right") - 1
@@ -86,25 +100,43 @@ class Interleaving:
         if not self._halves:
             return rows
         left, right = self._halves
-        before, rest = _scaled(rows, left._total, self._phase, self._total)
-        is_left, draws = rest >= right._total, np.empty(len(rows), np.int64)
-        draws[is_left] = left.draws_at(before[is_left])
-        draws[~is_left] = right.draws_at((rows - before)[~is_left]) + left._total
+        draws, is_left = np.empty(len(rows), np.int64), np.empty(len(rows), bool)
+        for part in _cached_parts(len(rows)):
+            before = _scaled(rows[part], left._total, self._phase, self._total)
+            # The remainder of that division. Its products may wrap round, but their difference is small.
+            is_left[part] = rows[part] * left._total - before * self._total >= right._total - self._phase
+            draws[part] = np.where(is_left[part], before, rows[part] - before + left._total)
+        for half, is_its, first in ((left, is_left, 0), (right, ~is_left, left._total)):
+            if half._halves and is_its.any():
+                draws[is_its] = half.draws_at(draws[is_its] - first) + first
         return draws
 
     def rows_of(self, draws: Ints) -> Ints:
-        if not self._halves:
+        if not self._halves or not len(draws):
             return draws
         left, right = self._halves
-        is_left, rows, total = draws < left._total, np.empty(len(draws), np.int64), self._total
-        rows[is_left] = _scaled(left.rows_of(draws[is_left]), total, total - self._phase - 1, left._total)[0]
-        rows[~is_left] = _scaled(right.rows_of(draws[~is_left] - left._total), total, self._phase, right._total)[0]
+        is_left, rows, total = draws < left._total, draws.copy(), self._total
+        for half, is_its, first in ((left, is_left, 0), (right, ~is_left, left._total)):
+            if half._halves:
+                rows[is_its] = half.rows_of(draws[is_its] - first) + first
+        for part in _cached_parts(len(draws)):
+            own, on_left = rows[part], is_left[part]
+            own[on_left] = _scaled(own[on_left], total, total - self._phase - 1, left._total)
+            own[~on_left] = _scaled(own[~on_left] - left._total, total, self._phase, right._total)
         return rows
 
 
-def _scaled(numbers: Ints, factor: int, shift: int, divisor: int) -> tuple[Ints, Ints]:
-    """`divmod(numbers * factor + shift, divisor)`, exactly, even where the product passes 64 bits."""
+def _cached_parts(count: int) -> list[slice]:
+    """Slices short enough to stay in the processor's cache through several passes."""
+    return [slice(at, at + _CACHED) for at in range(0, count, _CACHED)]
+
+
+def _scaled(numbers: Ints, factor: int, shift: int, divisor: int) -> Ints:
+    """`(numbers * factor + shift) // divisor`, exactly, for numbers below `divisor`, even past 64 bits."""
+    scaled = numbers * factor
+    scaled += shift
+    if divisor * factor + shift < 2**63:
+        scaled //= divisor
+        return scaled
     near = (numbers * (factor / divisor)).astype(np.int64)
-    error = numbers * factor + shift - near * divisor  # both products may wrap round, but their difference is small
-    mended = error // divisor
-    return near + mended, error - mended * divisor
+    return near + (scaled - near * divisor) // divisor  # both products may wrap round, but their difference is small

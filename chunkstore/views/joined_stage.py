@@ -39,11 +39,13 @@ class _Numberings:
 
     def __init__(self, places: list[Ints]) -> None:
         self._places = places
-        self._known: dict[tuple[int, ...], tuple[Ints, Ints]] = {}
+        self._known: dict[tuple[int, ...], tuple[Ints, Ints | None]] = {}
 
-    def of(self, parts: list[StagedRows]) -> tuple[Ints, Ints]:
-        """Where each table's numbers begin, and the number of each staged row."""
+    def of(self, parts: list[StagedRows]) -> tuple[Ints, Ints | None]:
+        """Where each table's numbers begin, and the number of each staged row, unless that is its place."""
         key = tuple(id(part.starts) for part in parts)
+        if key not in self._known and all(part.starts is None for part in parts) and self._are_in_order():
+            self._known[key] = offsets_of(np.array(list(map(len, self._places)))), None
         if key not in self._known:
             pairs = zip(parts, self._places, strict=True)
             rows = [np.arange(len(places)) if part.starts is None else part.starts for part, places in pairs]
@@ -53,6 +55,10 @@ class _Numberings:
                 starts[places] = own + offset if offset else own
             self._known[key] = offsets, starts
         return self._known[key]
+
+    def _are_in_order(self) -> bool:
+        places = np.concatenate(self._places)
+        return bool((places[1:] > places[:-1]).all())
 
 
 class _BothStage(Stage):

@@ -1,7 +1,7 @@
 """Views whose rows are computed by a user's function."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -12,7 +12,7 @@ from chunkstore.arrays.documents import Document
 from chunkstore.arrays.noise import key_of
 from chunkstore.arrays.types import Allocate, Ints
 from chunkstore.columns.batches import Batch, Row, rows_of
-from chunkstore.columns.nulls import split_nulls
+from chunkstore.columns.nulls import has_mask, split_nulls
 from chunkstore.columns.sparse import Sparse
 from chunkstore.kinds.field import Field
 from chunkstore.kinds.nulls import flags_for, is_null
@@ -184,11 +184,14 @@ class _MapStage(Stage):
         if self._view.batched:
             yield from super().rows(picks)
             return
-        on_row, checked = self._view.on_row, self._view.results.row
         # A batch of decoded photographs can be a thousand times the size of its results.
         for part in picks[:, None] if self._decodes else [picks]:
-            for row, number in zip(self._inner.rows(part), self._rows[part].tolist(), strict=True):
-                yield checked(row, on_row(row, number), number, self._names, self._typed)
+            yield from self._mapped(self._inner.rows(part), part)
+
+    def _mapped(self, given: Iterable[Row], picks: Ints) -> Iterator[Row]:
+        on_row, checked = self._view.on_row, self._view.results.row
+        for row, number in zip(given, self._rows[picks].tolist(), strict=True):
+            yield checked(row, on_row(row, number), number, self._names, self._typed)
 
     def gather(self, picks: Ints, allocate: Allocate | None = None) -> Batch:
         batch, fields = self._decoded(picks, allocate), self._view.fields
@@ -207,9 +210,25 @@ class _MapStage(Stage):
                 return batch
             each = zip(rows_of(given), rows_of(result), numbers.tolist(), strict=True)
             rows = [results.row(*row, names, self._typed) for row in each]
+        elif results.passed and not self._decodes:
+            return self._with_passed_columns(picks, allocate)
         else:
             rows = list(self.rows(picks))
         return {name: results.column(name, [row[name] for row in rows], allocate) for name in names}
+
+    def _with_passed_columns(self, picks: Ints, allocate: Allocate | None) -> Batch:
+        """A column whose every row the function has handed back is not put together again."""
+        results, given = self._view.results, self._inner.gather(picks)
+        inputs = list(rows_of(given))
+        rows, batch = list(self._mapped(inputs, picks)), {}
+        for name in self._names:
+            origin, values = results.passed.get(name, ""), [row[name] for row in rows]
+            is_plain = origin in given and not results.fields[name].nullable and not has_mask(given[origin])
+            if is_plain and all(value is row[origin] for value, row in zip(values, inputs, strict=True)):
+                batch[name] = given.pop(origin)
+            else:
+                batch[name] = results.column(name, values, allocate)
+        return batch
 
 
 def _as_dict(result: Any, number: int) -> Row:

@@ -9,7 +9,8 @@ import numpy as np
 
 from chunkstore.arrays.noise import key_of
 from chunkstore.arrays.runs import offsets_of
-from chunkstore.arrays.types import Ints
+from chunkstore.arrays.types import Allocate, Ints
+from chunkstore.columns.batches import Batch
 from chunkstore.support.arguments import whole_number
 from chunkstore.support.warn import warn
 from chunkstore.tables.blocks import Blocks, JoinedBlocks, by_part
@@ -71,7 +72,12 @@ class Mix(Derived):
         return digest("mix", self.parent.fingerprint(len(self.parent)), shapes, self._counts, self._seed)
 
     def stage(self, rows: Ints, names: Sequence[str], reading: Reading) -> Stage:
-        return self.parent.stage(self.parent_rows(rows), names, reading)
+        staged, places, count = [np.zeros(0, np.int64)], np.empty(len(rows), np.int64), 0
+        for part, mine, own in by_part(self._firsts, self._interleaving.draws_at(rows)):
+            stored, among = self._draws[part].rows_to_stage(own)
+            staged.append(stored + self._offsets[part])
+            places[mine], count = among + count, count + len(stored)
+        return _PickedStage(self.parent.stage(np.concatenate(staged), names, reading), places)
 
     def lengths(self, name: str, rows: Ints) -> Ints:
         return self.parent.lengths(name, self.parent_rows(rows))
@@ -82,6 +88,16 @@ class Mix(Derived):
             view._epoch = epoch
             vars(view).pop("_draws", None)
         return view
+
+
+class _PickedStage(Stage):
+    """Another stage's rows at `places`."""
+
+    def __init__(self, inner: Stage, places: Ints) -> None:
+        self._inner, self._places = inner, places
+
+    def gather(self, picks: Ints, allocate: Allocate | None = None) -> Batch:
+        return self._inner.gather(self._places.take(picks), allocate)
 
 
 class _InterleavedBlocks(Blocks):

@@ -1,5 +1,6 @@
 """Any chain of views holds the rows that the same steps give on a list, and keeps the loading promises."""
 
+import functools
 import json
 import pickle
 
@@ -231,3 +232,13 @@ def test_concat_lets_an_axis_vary_where_one_side_is_ragged_or_both_are_images(tm
 def test_views_that_cannot_be_are_refused_with_the_way_out(ds, make, error, words):
     with pytest.raises(error, match=words):
         make(ds)
+
+
+def test_thousands_of_views_joined_in_a_loop_read_and_pickle_like_one_list_of_them():
+    ds = cs.from_arrays(cs.MemoryStorage(), {"n": np.arange(6000)})
+    views = [ds.take(slice(at, at + 2)) for at in range(5998, -1, -2)]
+    looped, listed = functools.reduce(lambda a, b: cs.concat([a, b]), views), cs.concat(views)
+    np.testing.assert_array_equal(
+        pickle.loads(pickle.dumps(looped))["n"][:], np.arange(6000).reshape(-1, 2)[::-1].ravel()
+    )
+    assert looped.loader(7, shuffle=True).state_dict() == listed.loader(7, shuffle=True).state_dict()

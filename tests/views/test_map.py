@@ -220,3 +220,24 @@ def test_big_endian_results_come_in_native_order(tmp_path, batched):
     values = np.arange(12, dtype=np.float32).reshape(6, 2)
     view = cs.from_arrays(tmp_path, {"x": values}).map(lambda row: {"x": row["x"].astype(">f4")}, batched=batched)
     np.testing.assert_array_equal(view["x", :], values, strict=True)
+
+
+def test_a_quick_batched_map_still_gets_single_batches_and_fails_only_after_those_before():
+    def fn(batch):
+        sizes.add(len(batch["n"]))
+        if 4321 in batch["n"]:
+            raise KeyError("bad row")
+        return batch
+
+    sizes, seen = set(), []
+    loader = cs.from_arrays(cs.MemoryStorage(), {"n": np.arange(5000)}).map(fn, batched=True).loader(10)
+    with pytest.raises(KeyError, match="bad row"):
+        seen.extend(batch["n"][0] for batch in loader)
+    assert (max(sizes), seen) == (10, list(range(0, 4320, 10)))
+
+
+def test_a_column_passed_on_under_two_names_is_two_columns():
+    ds = cs.from_arrays(cs.MemoryStorage(), {"x": np.arange(8).reshape(4, 2)})
+    batch = next(iter(ds.map(lambda row: {"a": row["x"], "b": row["x"]}).loader(4)))
+    batch["a"] += 1
+    np.testing.assert_array_equal(batch["b"], ds["x"][:])
