@@ -26,6 +26,7 @@ from chunkstore.storage.memory import MemoryStorage
 if TYPE_CHECKING:
     from chunkstore import packing, records
     from chunkstore.api.convert import convert
+    from chunkstore.api.from_arrow import from_arrow
     from chunkstore.storage.cache import Cache
     from chunkstore.storage.fsspec import FsspecStorage
     from chunkstore.storage.s3 import S3Storage
@@ -57,6 +58,7 @@ __all__ = [
     "create",
     "delete",
     "from_arrays",
+    "from_arrow",
     "from_rows",
     "mix",
     "open",
@@ -71,6 +73,7 @@ _LAZY_NAMES = {
     "FsspecStorage": "storage.fsspec",
     "S3Storage": "storage.s3",
     "convert": "api.convert",
+    "from_arrow": "api.from_arrow",
 }
 
 if not TYPE_CHECKING:

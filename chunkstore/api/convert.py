@@ -50,9 +50,9 @@ def convert(
 ) -> Dataset:
     """Stream `source`, a path, a URL, a glob or a list of them, into a new dataset at `url`, and return that.
 
-    Reads image folders, CSV, TSV, JSON Lines, Parquet, HDF5, npy, npz, TFRecord, Avro, Zarr and datasets; `options`
-    are those of the format. What cannot be kept is named in a warning or an error. A failure leaves nothing behind.
-    With `exact`, the source is kept as it is, and not turned into plain arrays.
+    Reads image folders, CSV, TSV, JSON Lines, Parquet, Arrow, HDF5, npy, npz, TFRecord, Avro, Zarr and datasets;
+    `options` are those of the format. With `exact`, the source is kept as it is, and not turned into plain arrays.
+    What cannot be kept is named in a warning or an error. A failure leaves nothing behind.
 
     `fields` fixes the Field of any component, and `select` names those to keep. `compress` is one codec ("none" for
     none) and `chunks` and `shards` are numbers of rows, or each is a dict by name. `storage_options` serve remote URLs
@@ -61,13 +61,10 @@ def convert(
     `executor` (any concurrent.futures.Executor, or a Dask client), its workers read the files and write the dataset.
     Input past a limit is a FormatError that names the `max_` option which raises it.
     """
-    select = [select] if isinstance(select, str) else None if select is None else list(select)
-    if select is not None and not (select and all(isinstance(name, str) for name in select)):
-        raise ValueError(f"select must be the names of one or more components, not {select!r:.80}.")
     limits = Limits.of(
         max_columns=max_columns, max_record_bytes=max_record_bytes, max_row_bytes=max_row_bytes, max_depth=max_depth
     )
-    request = Request(check_fields(fields) if fields else {}, select, exact=flag("exact", exact), limits=limits)
+    request = request_of(fields, select, flag("exact", exact), limits)
     storing = Storing(compress, compresslevel, chunks, shards)
     storage = storage_for(url, storage_options)
     found = Input(
@@ -79,12 +76,7 @@ def convert(
     @limits.room_to_recurse()
     def attempt(request: Request) -> Dataset:
         ready = fitted(found.open(request), request, storing)
-        how: dict[str, Any] = {"attrs": ready.attrs, "component_attrs": ready.component_attrs}
-        how |= {"overwrite": overwrite, "progress": progress}
-        when_read = partial(_warn_of, [*found.notes, *ready.notes])
-        if executor is not None:
-            return dataset_of(write_parts(storage, ready.fields, ready.parts, executor, when_read=when_read, **how))
-        return dataset_of(write_table(storage, ready.fields, _batches(ready, when_read), total=ready.rows, **how))
+        return write_source(storage, replace(ready, notes=[*found.notes, *ready.notes]), overwrite, progress, executor)
 
     try:
         return attempt(request)
@@ -94,6 +86,24 @@ def convert(
         return attempt(replace(request, thorough=True))
     except WrongGuessError as error:
         raise ConflictError(f"The source changed while it was being read, at {error}. Try again.") from None
+
+
+def request_of(
+    fields: Mapping[str, Field] | None, select: str | Sequence[str] | None, exact: bool, limits: Limits
+) -> Request:
+    select = [select] if isinstance(select, str) else None if select is None else list(select)
+    if select is not None and not (select and all(isinstance(name, str) for name in select)):
+        raise ValueError(f"select must be the names of one or more components, not {select!r:.80}.")
+    return Request(check_fields(fields) if fields else {}, select, exact=exact, limits=limits)
+
+
+def write_source(storage: Storage, ready: Source, overwrite: bool, progress: Progress, executor: Any = None) -> Dataset:
+    how: dict[str, Any] = {"attrs": ready.attrs, "component_attrs": ready.component_attrs}
+    how |= {"overwrite": overwrite, "progress": progress}
+    when_read = partial(_warn_of, ready.notes)
+    if executor is not None:
+        return dataset_of(write_parts(storage, ready.fields, ready.parts, executor, when_read=when_read, **how))
+    return dataset_of(write_table(storage, ready.fields, _batches(ready, when_read), total=ready.rows, **how))
 
 
 def _batches(source: Source, when_read: Callable[[], None]) -> Iterator[Batch]:

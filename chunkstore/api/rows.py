@@ -6,7 +6,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from chunkstore.api.array import VIEW_IS_READ_ONLY
-from chunkstore.api.feeding import Feeding
+from chunkstore.api.exporting import Exporting
 from chunkstore.api.saving import save
 from chunkstore.errors import ReadOnlyError
 from chunkstore.kinds.field import Field
@@ -36,7 +36,7 @@ _INSTEAD = {
 } | dict.fromkeys(_WRITES, "A view is read-only. Write to its dataset, or save() it as a new one.")
 
 
-class Rows(Feeding):
+class Rows(Exporting):
     """A dataset or a view."""
 
     if not TYPE_CHECKING:

@@ -1,6 +1,7 @@
 """Writing any rows out as a new dataset."""
 
 import json
+import re
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
 from typing import Any
@@ -17,6 +18,7 @@ from chunkstore.storage.base import Storage
 from chunkstore.storage.urls import Url, storage_at
 from chunkstore.support.arguments import whole_number
 from chunkstore.support.progress import Progress
+from chunkstore.support.warn import warn
 from chunkstore.tables import design
 from chunkstore.tables.description import check_fields
 from chunkstore.tables.inference import compressed
@@ -28,6 +30,7 @@ from chunkstore.writing.store import Store
 from chunkstore.writing.widening import Widening, with_late_nulls
 
 _SHUFFLE_BYTES, _PLAIN_BYTES = 256 << 20, 64 << 20
+_FILE_ENDING = re.compile(r"(?i)\.(parquet|parq|pq|arrow|feather|ipc|jsonl|ndjson|json)(\.(gz|zst|bz2))?$")
 _BATCH_BYTES = 4 << 20
 _BATCH_ROWS = 1 << 16
 _COMPUTED_BATCH_ROWS = 256
@@ -51,6 +54,8 @@ def save(
 ) -> Store:
     storage, seed = storage_at(url, storage_options), whole_number("seed", seed)
     check_apart(storage, [source])
+    if ending := _FILE_ENDING.search(storage.url()):
+        warn(f"save() writes a dataset, which is a folder, whatever its name. For a {ending[0]} file, use export().")
     fields = saved_fields(source, compress, compresslevel)
     attrs, own = _saved_attrs(source)
     options: dict[str, Any] = {"overwrite": overwrite, "attrs": attrs, "component_attrs": own, "progress": progress}

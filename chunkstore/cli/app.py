@@ -12,6 +12,7 @@ import typer
 
 from chunkstore.cli.bench import bench
 from chunkstore.cli.convert import convert
+from chunkstore.cli.export import export
 from chunkstore.cli.look import head, info, preview, verify
 from chunkstore.cli.output import explain, tell
 from chunkstore.errors import ChunkstoreWarning
@@ -19,7 +20,7 @@ from chunkstore.errors import ChunkstoreWarning
 _INTERRUPTED = 130
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]})
-for _command in (convert, info, head, verify, bench, preview):
+for _command in (convert, export, info, head, verify, bench, preview):
     app.command()(_command)
 
 
@@ -27,7 +28,7 @@ for _command in (convert, info, head, verify, bench, preview):
 def _start(
     context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False
 ) -> None:
-    """Bring data into chunkstore datasets, and look at them."""
+    """Bring data into chunkstore datasets, look at them, and export them."""
     if version or context.invoked_subcommand is None:
         print(f"chunkstore {metadata.version('chunkstore')}" if version else context.get_help())
         raise typer.Exit

@@ -51,7 +51,7 @@ def convert(
 ) -> None:
     """Make a dataset from files, or recompress and rechunk one.
 
-    Reads image folders, CSV, TSV, JSON Lines, Parquet, HDF5, npy, npz, Zarr, TFRecord, Avro and datasets.
+    Reads image folders, CSV, TSV, JSON Lines, Parquet, Arrow, HDF5, npy, npz, Zarr, TFRecord, Avro and datasets.
     """
     *sources, destination = places
     if not sources:

@@ -1,7 +1,10 @@
 """Stored values as strict JSON."""
 
 import base64
+import datetime
+import decimal
 import math
+import uuid
 from collections.abc import Mapping
 from typing import Any
 
@@ -29,6 +32,10 @@ def jsonable(value: Any) -> Any:
         return jsonable(list(each_row(value)) if value.ndim else value[()])
     if isinstance(value, np.datetime64 | np.timedelta64):
         return None if np.isnat(value) else str(value)
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, datetime.timedelta | decimal.Decimal | uuid.UUID):
+        return str(value)
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()
     if isinstance(value, complex | np.complexfloating):

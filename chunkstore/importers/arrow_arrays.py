@@ -1,31 +1,45 @@
 """One Arrow array as a column, through its buffers and with no loop over rows."""
 
-import math
 from typing import Any
 
 import numpy as np
 
-from chunkstore.arrays.types import DType, Values
+from chunkstore.arrays.types import Values
+from chunkstore.arrow.buffers import flat_values, run_numbers
+from chunkstore.arrow.buffers import number_dtype as number_dtype
+from chunkstore.arrow.buffers import pa as pa
+from chunkstore.arrow.buffers import pc as pc
+from chunkstore.arrow.buffers import raw_rows as raw_rows
+from chunkstore.arrow.buffers import validity as validity
 from chunkstore.columns.ragged import Ragged
 from chunkstore.importers.jsontext import to_json
-from chunkstore.support.extras import require
-
-pa = require("pyarrow", "tables")
-pc = require("pyarrow.compute", "tables")
 
 
 def plain(array: Any) -> Any:
-    """The same values with no dictionary, view or extension type around them. Tensors keep theirs, for the shape."""
+    """The same values with no encoding, view or extension type around them. Tensors keep theirs, for the shape."""
     kind = array.type
     if pa.types.is_dictionary(kind):
-        return plain(array.dictionary_decode())
-    if isinstance(kind, pa.BaseExtensionType) and not isinstance(kind, pa.FixedShapeTensorType):
+        return plain(array.dictionary).take(array.indices)
+    if pa.types.is_run_end_encoded(kind):
+        return plain(array.values).take(run_numbers(array))
+    if _is_wrapper(kind):
         return plain(array.storage)
+    return array if (simpler := plain_type(kind)) is kind else array.cast(simpler)
+
+
+def plain_type(kind: Any) -> Any:
+    """The type of what `plain` gives."""
+    if pa.types.is_dictionary(kind) or pa.types.is_run_end_encoded(kind):
+        return plain_type(kind.value_type)
+    if _is_wrapper(kind):
+        return plain_type(kind.storage_type)
     if pa.types.is_string_view(kind):
-        return array.cast(pa.large_string())
-    if pa.types.is_binary_view(kind) or pa.types.is_fixed_size_binary(kind):
-        return array.cast(pa.large_binary())
-    return array
+        return pa.large_string()
+    return pa.large_binary() if pa.types.is_binary_view(kind) or pa.types.is_fixed_size_binary(kind) else kind
+
+
+def _is_wrapper(kind: Any) -> bool:
+    return isinstance(kind, pa.BaseExtensionType) and not isinstance(kind, pa.FixedShapeTensorType)
 
 
 def is_text(kind: Any) -> bool:
@@ -38,19 +52,6 @@ def is_binary(kind: Any) -> bool:
 
 def _is_list(kind: Any) -> bool:
     return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind))
-
-
-def number_dtype(kind: Any) -> DType | None:
-    """The NumPy type of an Arrow one that has a fixed width."""
-    if pa.types.is_integer(kind) or pa.types.is_floating(kind):
-        letter = "f" if pa.types.is_floating(kind) else "i" if pa.types.is_signed_integer(kind) else "u"
-        return np.dtype(f"{letter}{kind.bit_width // 8}")
-    if pa.types.is_timestamp(kind):
-        return np.dtype(f"datetime64[{kind.unit}]")
-    if pa.types.is_duration(kind) or pa.types.is_time(kind):
-        return np.dtype(f"timedelta64[{kind.unit}]")
-    name = {"bool": "bool", "null": "float64", "date32[day]": "M8[D]", "date64[ms]": "M8[ms]"}.get(str(kind))
-    return np.dtype(name) if name else None
 
 
 def row_shape(kind: Any) -> tuple[tuple[int | None, ...], Any]:
@@ -67,15 +68,11 @@ def row_shape(kind: Any) -> tuple[tuple[int | None, ...], Any]:
 def has_null_items(array: Any) -> bool:
     """Whether a list that is not null itself holds a null."""
     array = getattr(array, "storage", array)
-    for _ in row_shape(array.type)[0]:
+    while _is_list(array.type) or pa.types.is_fixed_size_list(array.type):
         array = array.flatten()
         if array.null_count:
             return True
     return False
-
-
-def validity(array: Any) -> Values:
-    return _flat_values(array.is_valid()) if array.null_count else np.ones(len(array), bool)
 
 
 def items_of(array: Any) -> tuple[Values, Values | None]:
@@ -90,7 +87,7 @@ def items_of(array: Any) -> tuple[Values, Values | None]:
         valid = None if valid is None else valid.repeat(size)
         if array.null_count:
             valid = validity(array) if valid is None else valid & validity(array)
-    return _flat_values(array), valid
+    return flat_values(array), valid
 
 
 def shaped_like(array: Any, items: Values) -> Values | Ragged:
@@ -99,29 +96,8 @@ def shaped_like(array: Any, items: Values) -> Values | Ragged:
     if None not in shape:
         return items.reshape((len(array), *shape))  # type: ignore[arg-type]
     shapes = np.empty((len(array), len(shape)), np.int64)
-    shapes[:, 0], shapes[:, 1:] = _flat_values(array.value_lengths()) * validity(array), np.array(shape[1:])
+    shapes[:, 0], shapes[:, 1:] = flat_values(array.value_lengths()) * validity(array), np.array(shape[1:])
     return Ragged(items, shapes=shapes)
-
-
-def _flat_values(array: Any) -> Values:
-    dtype = number_dtype(array.type)
-    assert dtype is not None
-    if pa.types.is_null(array.type) or not len(array):
-        return np.zeros(len(array), dtype)
-    data, stop = array.buffers()[1], array.offset + len(array)
-    if dtype.kind == "b":
-        bits = np.frombuffer(data, np.uint8, math.ceil(stop / 8))
-        return np.unpackbits(bits, bitorder="little")[array.offset : stop].view(bool)
-    stored = dtype if array.type.bit_width == 8 * dtype.itemsize else np.dtype(np.int32)  # days and times of day
-    return np.frombuffer(data, stored, stop)[array.offset :].astype(dtype, copy=False)
-
-
-def raw_rows(array: Any) -> Ragged:
-    """The bytes of each text or binary value."""
-    _, offsets, data = array.buffers()
-    width = np.int64 if array.type in (pa.large_string(), pa.large_binary()) else np.int32
-    bounds = np.frombuffer(offsets, width, array.offset + len(array) + 1)[array.offset :]
-    return Ragged(np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]], shapes=np.diff(bounds)[:, None])
 
 
 def is_too_long_for_floats(decimals: Any) -> bool:

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from chunkstore.arrow import hugging_face
 from chunkstore.errors import FormatError
-from chunkstore.importers import hugging_face
 from chunkstore.importers.arrow_arrays import number_dtype, pa, pc
 from chunkstore.importers.base import Request
 

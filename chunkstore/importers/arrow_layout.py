@@ -1,16 +1,23 @@
 """Which components hold the columns of an Arrow schema. Parquet, CSV, JSON Lines and Avro all pass through here."""
 
-import enum
-from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from chunkstore.arrays.dtypes import cast_exactly, is_bfloat16
+from chunkstore.arrow import hugging_face
+from chunkstore.columns.nulls import with_nulls
+from chunkstore.errors import FormatError
 from chunkstore.importers import arrow_arrays as arrays
-from chunkstore.importers import hugging_face
+from chunkstore.importers import arrow_exact as exact
 from chunkstore.importers.arrow_arrays import pa
+from chunkstore.importers.arrow_traits import Path as Path
+from chunkstore.importers.arrow_traits import Trait as Trait
+from chunkstore.importers.arrow_traits import Traits as Traits
+from chunkstore.importers.arrow_traits import columns_of, is_record, traits_in
+from chunkstore.importers.arrow_traits import traits_of as traits_of
 from chunkstore.importers.base import (
     BINARY,
     FLAG,
@@ -26,53 +33,15 @@ from chunkstore.importers.base import (
 from chunkstore.importers.jsontext import json_note
 from chunkstore.kinds.field import Field
 
-Path: TypeAlias = tuple[str, ...]
 
-
-class Trait(enum.Enum):
-    """What only the values of a column can tell."""
-
-    NULL_ROWS = enum.auto()
-    NULL_ITEMS = enum.auto()
-    LONG_DECIMALS = enum.auto()
-
-
-Traits: TypeAlias = Set[tuple[Path, Trait]]
-
-
-def traits_of(batches: Iterable[Any]) -> set[tuple[Path, Trait]]:
-    return {(path, trait) for batch in batches for path, array in _columns(batch) for trait in _traits(array)}
-
-
-def _traits(array: Any) -> Iterator[Trait]:
-    if array.null_count:
-        yield Trait.NULL_ROWS
-    if arrays.has_null_items(array):
-        yield Trait.NULL_ITEMS
-    if pa.types.is_decimal(array.type) and arrays.is_too_long_for_floats(array):
-        yield Trait.LONG_DECIMALS
-
-
-def _columns(batch: Any) -> Iterator[tuple[Path, Any]]:
-    return _flattened((), batch.schema.names, batch.columns)
-
-
-def _flattened(above: Path, names: Sequence[str], columns: Sequence[Any]) -> Iterator[tuple[Path, Any]]:
-    """Each column, and after a record its members, which are null wherever it is."""
-    for name, column in zip(names, map(arrays.plain, columns), strict=True):
-        yield (*above, name), column
-        if _is_record(column.type):
-            yield from _flattened((*above, name), [member.name for member in column.type], column.flatten())
-
-
-def _is_record(kind: Any) -> bool:
-    return bool(pa.types.is_struct(kind) and kind.num_fields)
+def _is_alike(given: Field, found: Field) -> bool:
+    return given.dtype == found.dtype and given.dtype.kind != "f"  # floats are cast as they are read
 
 
 def _class_label_note(schema: Any, request: Request) -> list[str]:
     features = hugging_face.features_of(schema).items()
     labels = [path for name, feature in features for path in hugging_face.inner_classes(feature, name)]
-    if labels := [path for path in labels if request.wants(path) and path not in request.fields]:
+    if not request.exact and (labels := [one for one in labels if request.wants(one) and one not in request.fields]):
         return [f"The ClassLabel names of {listed(labels)} are left out. Pass exact=True (--exact) to keep them."]
     return []
 
@@ -89,12 +58,21 @@ class _Column:
     blank: Any = 0
     row_mask: str | None = None
     item_mask: str | None = None
+    #: Whether null rows stay null, with no mask of their own.
+    keeps_nulls: bool = False
     #: The traits that would change any of the above.
     unexpected: frozenset[Trait] = frozenset()
 
     def convert(self, array: Any) -> Batch:
-        if self.unexpected and not self.unexpected.isdisjoint(_traits(array)):
+        array = arrays.plain(array)
+        if self.unexpected and not self.unexpected.isdisjoint(traits_in(array)):
             raise WrongGuessError(self.name)
+        batch = self._filled(array)
+        if self.keeps_nulls and array.null_count:
+            batch[self.name] = with_nulls(batch[self.name], arrays.validity(array))
+        return batch
+
+    def _filled(self, array: Any) -> Batch:
         masks: Batch = {self.row_mask: arrays.validity(array)} if self.row_mask else {}
         for kind in self.casts:
             array = array.cast(kind)
@@ -121,17 +99,24 @@ class Layout:
     def __init__(self, schema: Any, traits: Traits, request: Request) -> None:
         self.fields: dict[str, Field] = {}
         self.notes: list[str] = []
-        empty = pa.RecordBatch.from_arrays([pa.nulls(0, member.type) for member in schema], names=schema.names)
-        found = [(path, array.type) for path, array in _columns(empty)]
+        self._whole: set[Path] = set()
+        found = list(self._members((), schema, request))
         names = distinct_names([".".join(path) for path, _ in found], self.notes)
         self._taken = set(names)
-        self._columns = [
-            self._plan(name, kind, {trait for trait in Trait if (path, trait) in traits}, request)
-            if request.wants(name)
-            else None
-            for name, (path, kind) in zip(names, found, strict=True)
-        ]
-        kept = [column for column in self._columns if column]
+        features = hugging_face.features_of(schema)
+        by_path: dict[Path, set[Any]] = {}
+        for path, trait in traits:
+            by_path.setdefault(path, set()).add(trait)
+        self._columns: list[_Column | exact.ExactColumn | None] = []
+        for name, (path, member) in zip(names, found, strict=True):
+            own, feature = by_path.get(path, set()), features.get(path[0]) if len(path) == 1 else None
+            if path in self._whole and request.may_want(name):
+                self._columns.append(self._plan_exactly(name, member, feature, own, request))
+            elif request.wants(name) and not request.exact:
+                self._columns.append(self._plan(name, arrays.plain_type(member.type), own, request))
+            else:
+                self._columns.append(None)
+        kept = [column for column in self._columns if isinstance(column, _Column)]
         self.notes += json_note(
             [column.name for column in kept if column.as_json and column.name not in request.fields]
         )
@@ -140,16 +125,59 @@ class Layout:
 
     def convert(self, batch: Any) -> Batch:
         converted: Batch = {}
-        for column, (_, array) in zip(self._columns, _columns(batch), strict=True):
+        for column, (_, array) in zip(self._columns, columns_of(batch, self._whole), strict=True):
             converted |= column.convert(array) if column else {}
         return converted
 
-    def converted(self, read: Callable[[], Iterable[Any]]) -> Iterator[Batch]:
-        return map(self.convert, read())
+    def converted(
+        self, read: Callable[[], Iterable[Any]], what: str = "its file", first_row: int = 0
+    ) -> Iterator[Batch]:
+        """`what` and `first_row` say where the batches are from, for errors."""
+        for batch in read():
+            try:
+                yield self.convert(batch)
+            except exact.BadRowError as error:
+                name, place, fault = error.args
+                raise FormatError(f"Row {first_row + place} of {name!r} in {what} holds {fault}.") from None
+            first_row += len(batch)
 
-    def _plan(self, name: str, kind: Any, traits: set[Trait], request: Request) -> _Column:
+    def _members(self, above: Path, members: Any, request: Request) -> Iterator[tuple[Path, Any]]:
+        """Each Arrow field in the order of `columns_of`. Those that are kept as they are go in `_whole`."""
+        for member in members:
+            path, kind = (*above, member.name), arrays.plain_type(member.type)
+            yield path, member.with_nullable(True) if above else member
+            name, named = ".".join(path), [*request.fields, *(request.select or ())]
+            given = request.fields.get(name)
+            is_opened = is_record(kind) and name not in named and any(one.startswith(f"{name}.") for one in named)
+            if (request.exact and not is_opened) or (given and (given.nullable or given.dtype == object)):
+                self._whole.add(path)
+            elif is_record(kind):
+                yield from self._members(path, kind, request)
+
+    def _plan_exactly(
+        self, name: str, member: Any, feature: Any, traits: set[Any], request: Request
+    ) -> "_Column | exact.ExactColumn":
         given = request.fields.get(name)
-        column = self._stored_as(name, kind, traits, given)
+        column: _Column | exact.ExactColumn | None = exact.special_column(
+            name, member, feature, traits, given, self._taken
+        )
+        if column is None:
+            kind = arrays.plain_type(member.type)
+            column = self._plan(name, shaped := exact.shaped_type(kind, feature), traits, request, keeps_nulls=True)
+            assert column.field is not None
+            column.casts = column.casts if shaped is kind else (shaped, *column.casts)
+            column.field = exact.labelled(column.field, feature)
+            if not given or (_is_alike(given, column.field) and not (column.casts or column.as_json)):
+                column.field = exact.with_arrow_field(column.field, name, member, traits)
+            self.fields[name] = column.field
+        else:
+            self.fields |= column.fields
+            self.notes += column.notes
+        return column
+
+    def _plan(self, name: str, kind: Any, traits: set[Any], request: Request, keeps_nulls: bool = False) -> _Column:
+        given = request.fields.get(name)
+        column = self._stored_as(name, kind, traits, given, keeps_nulls)
         field, final = column.field, given or column.field
         if field and given and given.classes and field.kind == "str":
             column.blank = given.classes[0]
@@ -159,14 +187,18 @@ class Layout:
         masked = set() if floats and field and not field.varies and not column.as_json else {Trait.NULL_ROWS}
         if field and field.shape and not floats:
             masked.add(Trait.NULL_ITEMS)
+        if keeps_nulls and column.field:
+            masked = masked - {Trait.NULL_ROWS} if given else set()
+            column.keeps_nulls, column.field = True, column.field.replace(nullable=Trait.NULL_ROWS in traits)
+            column.unexpected |= set() if given else {Trait.NULL_ROWS, Trait.NULL_ITEMS, Trait.LEAST_TIME} - traits
         column.unexpected |= masked - traits
         if column.field:
             self.fields[name] = column.field
         self._add_masks(column, masked & traits, request)
         return column
 
-    def _stored_as(self, name: str, kind: Any, traits: set[Trait], given: Field | None) -> _Column:
-        if _is_record(kind):
+    def _stored_as(self, name: str, kind: Any, traits: set[Trait], given: Field | None, is_exact: bool) -> _Column:
+        if is_record(kind):
             return _Column(name, None)
         if arrays.is_text(kind) or arrays.is_binary(kind):
             return _Column(name, TEXT if arrays.is_text(kind) else BINARY, blank="")
@@ -178,7 +210,7 @@ class Layout:
             return self._decimals(name, kind, traits)
         if dtype is None or wants_text:
             return _Column(name, TEXT, as_json=True)
-        if getattr(item, "tz", None) not in (None, "UTC", "+00:00"):
+        if not is_exact and getattr(item, "tz", None) not in (None, "UTC", "+00:00"):
             self.notes.append(f"The times of {name!r} are stored in UTC, without their zone, {item.tz!r}.")
         if (order := getattr(kind, "permutation", None)) and order != sorted(order):
             self.notes.append(f"The tensors of {name!r} keep their stored axes. Transpose each by {listed(order)}.")

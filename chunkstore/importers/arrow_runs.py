@@ -1,11 +1,13 @@
 """From runs of Arrow batches to a Source, for every format that Arrow reads."""
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 from functools import partial
 from typing import Any, NamedTuple
 
-from chunkstore.importers.arrow_layout import Layout, Traits, traits_of
+from chunkstore.arrow.schema_attrs import attrs_of
+from chunkstore.importers.arrow_layout import Layout
+from chunkstore.importers.arrow_traits import Traits, traits_of
 from chunkstore.importers.base import Part, Request, Source, rows_in_a_batch
 
 _SAMPLE_ROWS = 256
@@ -16,9 +18,19 @@ class Run(NamedTuple):
     """Rows that can be read alone. `read(n)` yields batches of at most `n` rows, and none that is empty."""
 
     read: Callable[[int], Generator[Any, None, None]]
+    url: str
     rows: int | None
     #: As far as it is known without reading.
     row_bytes: float = 0
+    #: In its file.
+    first_row: int = 0
+
+
+def sliced(batches: Iterable[Any], most_rows: int | None = None) -> Generator[Any, None, None]:
+    """Batches of any size, cut to a few megabytes each with no copy."""
+    for batch in filter(len, batches):
+        step = min(most_rows or len(batch), rows_in_a_batch(_DECODING_FACTOR * batch.nbytes / len(batch)))
+        yield from (batch[start : start + step] for start in range(0, len(batch), step))
 
 
 def source_of(schema: Any, runs: Sequence[Run], known: Traits, request: Request, notes: list[str]) -> Source:
@@ -33,5 +45,8 @@ def source_of(schema: Any, runs: Sequence[Run], known: Traits, request: Request,
     if request.thorough:
         traits = traits_of(batch for read in readers for batch in read())
     layout = Layout(schema, traits, request)
-    parts = [Part(partial(layout.converted, read), run.rows) for read, run in zip(readers, runs, strict=True)]
-    return Source(layout.fields, parts, notes + layout.notes)
+    parts = [
+        Part(partial(layout.converted, read, run.url, run.first_row), run.rows)
+        for read, run in zip(readers, runs, strict=True)
+    ]
+    return Source(layout.fields, parts, notes + layout.notes, attrs_of(schema) if request.exact else {})

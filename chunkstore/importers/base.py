@@ -112,5 +112,5 @@ def null_note(names: Sequence[str]) -> list[str]:
         return []
     return [
         f"Missing values in {listed(names, len(names))} are stored as zero or empty. A bool component beside each, "
-        f"such as {names[0] + '_valid'!r}, is False there."
+        f"such as {names[0] + '_valid'!r}, is False there. Pass exact=True (--exact) to keep them as nulls."
     ]

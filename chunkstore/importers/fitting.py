@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from chunkstore.arrays.codecs import IMAGE_CODECS
+from chunkstore.columns.nulls import split_nulls
 from chunkstore.columns.ragged import Ragged
 from chunkstore.importers.base import Batch, Request, Source, is_within, listed
 from chunkstore.kinds import images
+from chunkstore.kinds.base import AsStored
 from chunkstore.kinds.field import Field
 from chunkstore.support.arguments import whole_number
 from chunkstore.tables.design import chunks_in_a_shard
@@ -99,13 +101,24 @@ def fitted(source: Source, request: Request, storing: Storing) -> Source:
     columns = [name for name in kept if not (name.endswith("_valid") and found[name].dtype.kind == "b")]
     request.limits.check_columns(len(columns), "The source")
     fields = storing.apply({name: request.fields.get(name, found[name]) for name in kept}, request.fields)
+    fields = {name: _with_metadata(field, found[name]) for name, field in fields.items()}
     changes = {
         name: _change(name, found[name], fields[name], storing.sets_level_of(name, fields[name])) for name in kept
+    }
+    changes = {
+        name: partial(_around_nulls, change) if change and not found[name].null_axes else change
+        for name, change in changes.items()
     }
     decodes = any(found[name].kind == "image" != fields[name].kind for name in kept)
     parts = [replace(part, read=partial(_batches, part.read, changes, decodes)) for part in source.parts]
     own_attrs = {name: attrs for name, attrs in source.component_attrs.items() if name in fields}
     return replace(source, fields=fields, parts=parts, component_attrs=own_attrs)
+
+
+def _with_metadata(field: Field, found: Field) -> Field:
+    """A given Field that only says how to store the rows keeps what the source said of them, such as their zone."""
+    is_alike = (field.shape, field.type_name, field.options) == (found.shape, found.type_name, found.options)
+    return field.replace(metadata=found.metadata) if found.metadata and is_alike and not field.metadata else field
 
 
 Change = Callable[[Any], Any] | None
@@ -117,6 +130,14 @@ def _batches(read: Callable[[], Iterator[Batch]], changes: dict[str, Change], de
             yield {name: change(batch[name]) if change else batch[name] for name, change in changes.items()}
 
 
+def _around_nulls(change: Callable[[Any], Any], column: Any) -> Any:
+    """Changes see only the rows that are not null."""
+    if isinstance(column, AsStored) or (valid := split_nulls(column)[1]) is None or valid.all():
+        return change(column if isinstance(column, AsStored) else split_nulls(column)[0])
+    rows = iter(change(split_nulls(column)[0][valid]))
+    return [next(rows) if is_valid else None for is_valid in valid.tolist()]
+
+
 def _in_pieces(batch: Batch) -> Iterator[Batch]:
     """Decoded images are far larger than the batch was meant to be."""
     for at in range(0, len(next(iter(batch.values()))), _DECODED_AT_ONCE):
@@ -125,6 +146,8 @@ def _in_pieces(batch: Batch) -> Iterator[Batch]:
 
 def _change(name: str, old: Field, new: Field, has_new_level: bool) -> Change:
     """What the writer does not do by itself: it casts numbers exactly, checks shapes and looks up classes."""
+    if old.dtype == object:
+        return None if (old.kind, old.options) == (new.kind, new.options) else partial(_values, name, old)
     if old.kind == "image":
         if new.kind == "bytes" or (new.kind == "image" and new.compress == old.compress and not has_new_level):
             return None if new.shape == old.shape else _unchecked
@@ -138,6 +161,14 @@ def _change(name: str, old: Field, new: Field, has_new_level: bool) -> Change:
     if old.kind in ("fixed", "ragged") and new.kind == "ragged" and not old.shape:
         return partial(np.expand_dims, axis=1)
     return None
+
+
+def _values(name: str, field: Field, column: Any) -> Any:
+    """Nested rows as Python values, which any Field can check."""
+    if not isinstance(column, AsStored):
+        return column
+    stored = split_nulls(column.rows)[0]
+    return field.handler.decode(name, field, stored, np.arange(len(stored)), None)
 
 
 def _items(column: Any) -> list[Any]:

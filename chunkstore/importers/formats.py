@@ -12,11 +12,13 @@ from chunkstore.errors import FormatError
 from chunkstore.importers.base import Request, Source, listed
 from chunkstore.importers.files import File, Locations, Options, as_list, find_files, named_file, storage_for
 from chunkstore.importers.recordio import detect_format
+from chunkstore.importers.saved_datasets import saved_files
 from chunkstore.importers.unread import refuse_by_content, refuse_by_ending, refuse_logged_tables
 from chunkstore.importers.zarr import is_store, stores_holding
 
 #: Each format's module, and the endings of its files.
 _ENDINGS = {
+    "arrow": "arrow arrows feather ipc",
     "avro": "avro",
     "csv": "csv tsv tab psv",
     "hdf5": "h5 hdf5 hdf he5",
@@ -30,12 +32,14 @@ _ENDINGS = {
 _BY_ENDING = {ending: name for name, endings in _ENDINGS.items() for ending in endings.split()}
 FORMATS = {name: name for name in _ENDINGS} | {
     "tsv": "csv",
+    "feather": "arrow",
     "json": "jsonl",
     "npz": "npy",
     "chunkstore": "zarr",
 }
 _SIGNATURES = {
     "parquet": rb"PAR1[\x00-\x1f]|PARE(\x15|...\0)",
+    "arrow": rb"ARROW1\0\0|FEA1\0\0\0\0|\xff\xff\xff\xff....[\x04-\x20]\0\0\0",
     "hdf5": rb"(.{512})?\x89HDF\r\n",
     "npy": rb"\x93NUMPY|PK\x03\x04.{26}[^\0]{1,200}?\.npy",
     "images": rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP",
@@ -75,6 +79,7 @@ class Input:
             else:
                 found = find_files(location, options)
                 refuse_logged_tables(found, options)
+                found = (format in (None, "arrow") and saved_files(found)) or found
                 inner = stores_holding(found) if format in (None, "zarr") else []
                 stores += inner
                 files += [] if inner else found

@@ -58,8 +58,8 @@ class _Footer(NamedTuple):
 
     file: File
     schema: Any
-    #: The numbers, rows and bytes of each run of row groups.
-    runs: list[tuple[list[int], int, int]]
+    #: The numbers, first row, rows and bytes of each run of row groups.
+    runs: list[tuple[list[int], int, int, int]]
     int96: list[str]
     with_nulls: set[str]
 
@@ -80,9 +80,9 @@ def open_source(files: Sequence[File], request: Request) -> Source:
         schemas.append(pa.schema([*schema, *((name, one.type) for name, one in constants.items())], schema.metadata))
     conformers = joined([file.url for file in files], schemas, request, notes)
     runs = [
-        Run(_Groups(footer.file, numbers, *reading, conformer).batches, rows, size / rows)
+        Run(_Groups(footer.file, numbers, *reading, conformer).batches, footer.file.url, rows, size / rows, first)
         for footer, reading, conformer in zip(footers, readings, conformers, strict=True)
-        for numbers, rows, size in footer.runs
+        for numbers, first, rows, size in footer.runs
     ]
     traits = {((name,), Trait.NULL_ROWS) for footer in footers for name in footer.with_nulls}
     return source_of(conformers[0].schema, runs, traits, request, notes)
@@ -154,16 +154,16 @@ def _far_times(footers: Sequence[_Footer], notes: list[str]) -> set[str]:
     return far
 
 
-def _runs(metadata: Any) -> Iterator[tuple[list[int], int, int]]:
+def _runs(metadata: Any) -> Iterator[tuple[list[int], int, int, int]]:
     """Row groups gathered into parts, since each part reads the file's footer again."""
-    numbers, rows, size = [], 0, 0
+    numbers, first, rows, size = [], 0, 0, 0
     for number in range(metadata.num_row_groups):
         group = metadata.row_group(number)
         numbers.append(number)
         rows, size = rows + group.num_rows, size + group.total_byte_size
         if rows and (size >= PART_BYTES or number == metadata.num_row_groups - 1):
-            yield numbers, rows, size
-            numbers, rows, size = [], 0, 0
+            yield numbers, first, rows, size
+            numbers, first, rows, size = [], first + rows, 0, 0
 
 
 def _columns_with_nulls(metadata: Any) -> Iterator[str]:

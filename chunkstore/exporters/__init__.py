@@ -1,0 +1,1 @@
+"""Rows as Arrow batches, and those as files."""
