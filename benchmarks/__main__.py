@@ -23,6 +23,7 @@ SUITES = (
     "varying",
     "remote",
     "convert",
+    "arrow",
     "sequences",
     "cluster",
 )

@@ -1,10 +1,10 @@
 """Tables in and out.
 
 The numbers are 16 float32 columns. The peer reads the same table from an uncompressed Arrow file, in batches of 65,536
-rows, into memory; both have a warm page cache. The chats are lists of four records of a role and 200 characters, read as
-Python values in shuffled batches of 256 by us and by `datasets`. Memory is the peak resident size of a whole process,
-libraries included, less the pages of mapped files, which are page cache. Its table is that of the conversions, with a
-chat and a nullable number added, and it reaches `from_arrow` as a stream.
+rows, into memory; both have a warm page cache. The chats are lists of four records of a role and 200 characters, read
+as Python values in shuffled batches of 256 by us and by `datasets`. Memory is the peak of a whole process, libraries
+included, less the page cache that it maps. Its table is that of the conversions, with a chat and a nullable number
+added, and it reaches `from_arrow` as a stream.
 """
 
 import shutil

@@ -7,7 +7,6 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
-from urllib.parse import unquote
 
 from chunkstore.errors import FormatError
 from chunkstore.importers import parquet_times
@@ -17,6 +16,7 @@ from chunkstore.importers.arrow_layout import Trait
 from chunkstore.importers.arrow_runs import Run, source_of
 from chunkstore.importers.base import PART_BYTES, Request, Source, listed
 from chunkstore.importers.files import File, blamed_on
+from chunkstore.importers.table_files import folder_values, source_doubts, table_files
 from chunkstore.importers.unread import refuse_by_content
 from chunkstore.support.extras import require
 
@@ -97,15 +97,14 @@ def _footer(file: File, request: Request, int96_unit: str = "ns") -> _Footer:
 
 
 def _without_leftovers(files: Sequence[File], notes: list[str]) -> list[File]:
-    """As for pyarrow and Spark, what starts with an underscore is not part of the table."""
-    hidden = {file.key for file in files if not file.is_named and re.search(r"(^|/)_[^/=]*(/|$)", file.key)}
-    if others := sorted(key for key in hidden if "_temporary/" not in key):
-        notes.append(f"Files and folders whose names start with _ are left out: {listed(others, 10)}.")
-    if not (kept := [file for file in files if file.is_named or file.key not in hidden]):
+    """What Spark has not committed is never part of a table, so leaving it out needs no warning."""
+    if not (kept := [file for file in files if file.is_named or "_temporary" not in file.key.split("/")]):
         raise FormatError(
-            f"{files[0].storage.url()} holds only files that are unfinished or hidden, such as {files[0].key!r}. "
+            f"{files[0].storage.url()} holds only unfinished files, such as {files[0].key!r}. "
             "To read them anyway, name each in a list."
         )
+    kept = table_files(kept, notes)
+    notes += source_doubts([file for file in kept if not file.is_named])
     return kept
 
 
@@ -176,8 +175,7 @@ def _columns_with_nulls(metadata: Any) -> Iterator[str]:
 
 def _partitions(files: Sequence[File]) -> list[dict[str, Any]]:
     """For each file, the values that Hive and Spark keep in the names of its folders."""
-    found = [{unquote(k): unquote(v) for k, v in re.findall(r"([^/=]+)=([^/]*)/", file.key)} for file in files]
-    found = [{k: None if v == "__HIVE_DEFAULT_PARTITION__" else v for k, v in each.items()} for each in found]  # type: ignore[misc]
+    found = list(map(folder_values, files))
     texts = {k for each in found for k, v in each.items() if not (v is None or re.fullmatch(r"0|-?[1-9]\d{0,17}", v))}
     return [
         {k: pa.scalar(v, pa.string()).cast(pa.string() if k in texts else pa.int64()) for k, v in each.items()}

@@ -69,7 +69,7 @@ def _doubts(files: Sequence[File]) -> Iterator[str]:
             )
 
 
-def _source_doubts(files: Sequence[File]) -> Iterator[str]:
+def source_doubts(files: Sequence[File]) -> Iterator[str]:
     """What is often meant when records are read directly, but seldom in a whole dataset."""
     found = Counter((shard[1], int(shard[3])) for file in files if (shard := _SHARD.fullmatch(file.url)))
     for (stem, total), count in found.items():
@@ -87,8 +87,8 @@ def of_table_files(open_source: Opener[P]) -> Opener[P]:
     def opened(files: Sequence[File], request: Request, /, *args: P.args, **options: P.kwargs) -> Source:
         notes: list[str] = []
         files = table_files(files, notes)
-        notes += _source_doubts([file for file in files if not file.is_named])
-        folders = [_folder_values(file) for file in files]
+        notes += source_doubts([file for file in files if not file.is_named])
+        folders = [folder_values(file) for file in files]
         names = dict.fromkeys(name for values in folders for name in values)
         if request.select and all(name in names for name in request.select):  # the files still count the rows
             request = replace(request, select=None)
@@ -101,7 +101,7 @@ def of_table_files(open_source: Opener[P]) -> Opener[P]:
     return opened
 
 
-def _folder_values(file: File) -> dict[str, str | None]:
+def folder_values(file: File) -> dict[str, str | None]:
     pairs = re.findall(r"([^/=]+)=([^/]*)/", file.key)
     return {unquote(name): None if value == _NULL_FOLDER else unquote(value) for name, value in pairs}
 

@@ -52,6 +52,7 @@ def test_a_folder_gives_the_rows_that_pyarrow_reads(parquet, convert, tmp_path):
     result = convert(f"{tmp_path}/table/**/*.parquet")
     assert (result["x"], result.warned("_old.parquet"), convert(hidden)["x"]) == ([1, 2], True, [3])
     (tmp_path / "table/part-0.parquet").unlink()
+    hidden.unlink()
     with pytest.raises(FormatError, match="unfinished"):
         convert(tmp_path / "table")
 

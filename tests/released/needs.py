@@ -1,5 +1,8 @@
 """A small dataset for each need of format 2. Run this only to add a new one: never write old ones again."""
 
+import datetime
+import decimal
+
 import chunkstore as cs
 from tests.released.contents import HERE
 
@@ -12,6 +15,24 @@ NEEDS = {
         "text": (cs.Field((), str, nullable=True), [None, "", "naïve"]),
     },
     "json": {"chat": (cs.Field((), "json"), [[{"role": "user", "content": "naïve", "tools": None}], {}, [1, 2.0]])},
+    "arrow": {
+        "words": (cs.Field((), "arrow", type={"list": "string"}), [["naïve", None], [], ['"\n']]),
+        "event": (
+            cs.Field(
+                (),
+                "arrow",
+                type={"struct": {"at": "timestamp[ms, tz=UTC]", "sums": {"map": ["binary", "decimal(5, 2)"]}}},
+            ),
+            [
+                {
+                    "at": datetime.datetime(2024, 2, 29, tzinfo=datetime.UTC),
+                    "sums": [(b"\xff", decimal.Decimal("1.10"))],
+                },
+                {"at": None, "sums": []},
+                {"at": None, "sums": None},
+            ],
+        ),
+    },
 }
 
 
