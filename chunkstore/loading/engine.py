@@ -250,19 +250,17 @@ class _Engine(Generic[T]):
         run_on(self._fillers, tasks, threads, self._stopped)
 
     def _gather(self, parts: list[Batch], staged: _Staged, places: range, sizes: list[int]) -> _Done[T]:
-        if not self._sizing.computes:
-            return _Done([self._finished(parts, staged, places, sizes)])
+        if parts or not self._sizing.computes:
+            last = staged.gather(places, None if parts else self._allocate)
+            return _Done([self._finish(Group(join_batches([*parts, last], self._allocate), sizes))])
         results, start = [], time.perf_counter()
-        edges = itertools.accumulate(sizes, initial=0)
+        cuts = list(itertools.starmap(slice, itertools.pairwise(itertools.accumulate(sizes, initial=0))))
         try:
-            for size, (at, stop) in zip(sizes, itertools.pairwise(edges), strict=True):
-                results.append(self._finished(parts, staged, places[at:stop], [size]))
+            batches = staged.stage.batches(picks_at(staged.picks, places), cuts, self._allocate)
+            for size, batch in zip(sizes, batches, strict=True):
+                results.append(self._finish(Group(batch, [size])))
         except Exception as error:
             return _Done(results, error)
         fitting = int(_TASK_SECONDS * len(sizes) / max(time.perf_counter() - start, 1e-6))
         self._task_batches = max(1, min(fitting, 2 * len(sizes), self._sizing.group_batches))
         return _Done(results)
-
-    def _finished(self, parts: list[Batch], staged: _Staged, places: range, sizes: list[int]) -> T:
-        last = staged.gather(places, None if parts else self._allocate)
-        return self._finish(Group(join_batches([*parts, last], self._allocate), sizes))

@@ -12,6 +12,7 @@ from chunkstore.arrays.types import DType, Shape, Values
 from chunkstore.support.threads import Lock
 
 _WORTH_KEEPING = 1 << 20
+_MOST_SPARE = 4  # an epoch's short last window takes a whole one's memory, which the next epoch needs again
 _MOST_KEPT_IDLE = 256 << 20
 
 
@@ -47,9 +48,11 @@ class Recycler:
         return array.view(dtype).reshape(shape)
 
     def _reused(self, size: int) -> Values:
-        for at, memory in enumerate(list(self._free)):
-            if size <= len(memory) <= size * 1.25:
-                return self._free.pop(at)
+        sizes = {
+            len(memory): at for at, memory in enumerate(list(self._free)) if size <= len(memory) <= size * _MOST_SPARE
+        }
+        if sizes:
+            return self._free.pop(sizes[min(sizes)])
         released = 0
         with suppress(IndexError):
             while released < size:

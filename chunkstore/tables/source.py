@@ -66,6 +66,10 @@ class Stage(ABC):
     def gather(self, picks: Ints, allocate: Allocate | None = None) -> Batch:
         """Those rows as a batch that is the caller's own. Fixed-shape columns go in `allocate`'s memory if they can."""
 
+    def batches(self, picks: Ints, cuts: Sequence[slice], allocate: Allocate | None = None) -> Iterator[Batch]:
+        """What `gather` gives for each of those cuts of `picks`, each computed when it is asked for."""
+        return (self.gather(picks[cut], allocate) for cut in cuts)
+
     def rows(self, picks: Ints) -> Iterator[Row]:
         return rows_of(self.gather(picks))
 

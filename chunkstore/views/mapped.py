@@ -194,32 +194,43 @@ class _MapStage(Stage):
             yield checked(row, on_row(row, number), number, self._names, self._typed)
 
     def gather(self, picks: Ints, allocate: Allocate | None = None) -> Batch:
-        batch, fields = self._decoded(picks, allocate), self._view.fields
+        return self._result(picks, None, allocate)
+
+    def batches(self, picks: Ints, cuts: Sequence[slice], allocate: Allocate | None = None) -> Iterator[Batch]:
+        """Rows that only need copying are copied for all the batches at once, with one handover of the GIL."""
+        parent = self._view.parent
+        if len(cuts) == 1 or not self._names or parent.computes(parent.names):
+            return super().batches(picks, cuts, allocate)
+        given = self._inner.gather(picks).items()
+        return (self._result(picks[cut], {name: column[cut] for name, column in given}, allocate) for cut in cuts)
+
+    def _result(self, picks: Ints, given: Batch | None, allocate: Allocate | None) -> Batch:
+        """`given` is the parent's batch of those picks, if it has been gathered already."""
+        batch, fields = self._decoded(picks, given, allocate), self._view.fields
         for name in self._encoded:
             batch[name] = stored_column(name, fields[name], batch[name], self._rows[picks].tolist())
         return batch
 
-    def _decoded(self, picks: Ints, allocate: Allocate | None) -> Batch:
+    def _decoded(self, picks: Ints, given: Batch | None, allocate: Allocate | None) -> Batch:
         results, names = self._view.results, self._names
         if not names or not len(picks):
             rows = []
         elif self._view.batched:
-            given, numbers = self._inner.gather(picks), self._rows[picks]
+            given, numbers = given or self._inner.gather(picks), self._rows[picks]
             result = self._view.on_batch(given, numbers)
             if batch := results.batch(given, result, names):
                 return batch
             each = zip(rows_of(given), rows_of(result), numbers.tolist(), strict=True)
             rows = [results.row(*row, names, self._typed) for row in each]
-        elif results.passed and not self._decodes:
-            return self._with_passed_columns(picks, allocate)
+        elif given or (results.passed and not self._decodes):
+            return self._with_passed_columns(picks, given or self._inner.gather(picks), allocate)
         else:
             rows = list(self.rows(picks))
         return {name: results.column(name, [row[name] for row in rows], allocate) for name in names}
 
-    def _with_passed_columns(self, picks: Ints, allocate: Allocate | None) -> Batch:
+    def _with_passed_columns(self, picks: Ints, given: Batch, allocate: Allocate | None) -> Batch:
         """A column whose every row the function has handed back is not put together again."""
-        results, given = self._view.results, self._inner.gather(picks)
-        inputs = list(rows_of(given))
+        results, inputs = self._view.results, list(rows_of(given))
         rows, batch = list(self._mapped(inputs, picks)), {}
         for name in self._names:
             origin, values = results.passed.get(name, ""), [row[name] for row in rows]
