@@ -76,6 +76,8 @@ def _describe(file: File, request: Request, notes: list[str]) -> ArrayFile:
     arrays: dict[str, Stored] = {}
     single, shapeless, attrs = [], [], Attributes(notes)
     with _root_of(file) as root:
+        if request.select is None:
+            _check_extent(root, file, request)
         for count, (path, node) in enumerate(_nodes(root["/"], "", (), file, request, notes)):
             # Groups count too, a third as much, since a few links can give one group countless names.
             request.limits.check_columns(max(len(arrays), count // 3), file.url, _FEWER)
@@ -109,6 +111,20 @@ def _describe(file: File, request: Request, notes: list[str]) -> ArrayFile:
     if shapeless:
         notes.append(f"These have no shape and no value, and are left out: {listed(shapeless, len(shapeless))}.")
     return ArrayFile(file.url, arrays, attrs, partial(_opened, file))
+
+
+def _check_extent(root: Any, file: File, request: Request) -> None:
+    """Refuse a file past the limits by its names alone, which is far quicker than opening what they name."""
+    limits, leaves = request.limits, set()
+
+    def is_past(name: str | bytes) -> bool | None:
+        parts = tuple(str(name).split("/"))
+        leaves.discard(parts[:-1])
+        leaves.add(parts)
+        return len(leaves) > limits.max_columns or len(parts) > limits.max_depth or None
+
+    root.visit_links(is_past)
+    limits.check_columns(len(leaves), file.url, _FEWER)
 
 
 def _attribute(node: Any, name: str) -> Any:

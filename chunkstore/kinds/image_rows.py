@@ -69,9 +69,7 @@ class ImageFit:
         shape, pages = self.field.shape, self.header.pages
         if len(shape) != 3 or not self.field.handler.is_array:
             return len(shape) == 4
-        if shape[2] is None:
-            return len(pages) > 1 and pages[0].channels == 1
-        return shape[2] > 4 and (pages[0].is_plain or pages[0].channels == 1)
+        return (shape[2] or 0) > 4 and (pages[0].is_plain or pages[0].channels == 1)
 
     @property
     def channels(self) -> int | None:
