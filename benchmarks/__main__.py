@@ -21,6 +21,7 @@ SUITES = (
     "gpu",
     "tensorflow",
     "varying",
+    "nulls",
     "remote",
     "convert",
     "arrow",

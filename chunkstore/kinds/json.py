@@ -1,5 +1,6 @@
 """The kind "json": lists, dicts and all else that JSON holds, stored as its text."""
 
+import itertools
 import json
 import math
 from collections.abc import Mapping, Sequence
@@ -11,7 +12,7 @@ from chunkstore.arrays.types import Allocate, Ints
 from chunkstore.columns.batches import Column, object_array
 from chunkstore.columns.ragged import Ragged
 from chunkstore.errors import CorruptionError
-from chunkstore.kinds.encoded import ObjectKind, bytes_of_rows
+from chunkstore.kinds.encoded import ObjectKind
 from chunkstore.kinds.field import Field
 from chunkstore.kinds.nulls import NullError, is_null
 from chunkstore.kinds.numbers import row_as_array
@@ -47,14 +48,14 @@ class JsonKind(ObjectKind):
         return plain
 
     def decode(self, name: str, field: Field, stored: Ragged, rows: Ints, allocate: Allocate | None) -> Column:
-        texts = [text or b"null" for text in bytes_of_rows(stored)]
-        try:  # as one list, which is far faster, and whose dicts share their keys
-            values = json.loads(b"[%b]" % b",".join(texts))
-        except (ValueError, RecursionError):
-            values = None
-        if values is None or len(values) != len(texts):
-            values = [_parsed(name, text, row) for text, row in zip(texts, rows.tolist(), strict=True)]
-        return object_array(values)
+        import msgspec  # which parses twice as fast as json, and keeps integers of any size
+
+        data = np.ascontiguousarray(stored.values).data
+        texts = [data[start:stop] or b"null" for start, stop in itertools.pairwise(stored.offsets.tolist())]
+        try:
+            return object_array(list(map(msgspec.json.decode, texts)))
+        except (ValueError, RecursionError, msgspec.MsgspecError):  # json also takes the NaN that other writers leave
+            return object_array([_parsed(name, bytes(text), row) for text, row in zip(texts, rows, strict=True)])
 
     def as_text(self, field: Field, value: Any) -> str:
         return _to_text(value)

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from chunkstore.columns.batches import Batch
 from chunkstore.loading.engine import Group, read_groups
 from chunkstore.loading.filling import Filling
+from chunkstore.loading.nested import nested_decoders
 from chunkstore.loading.options import Options
 from chunkstore.loading.padding import Padding
 from chunkstore.loading.plan import Plan
@@ -122,10 +123,13 @@ class Loader:
         def finish(group: Group) -> list[Batch]:
             return [padding(batch) for batch in Group(filling(group.columns), group.sizes).batches()]
 
-        filling, padding = Filling(self.source.fields), self.padding
-        with closing(read_groups(plan, finish)) as groups:
+        def decoded(batch: Batch) -> Batch:
+            return batch | {name: decode(batch[name]) for name, decode in decoders.items()}
+
+        filling, padding, decoders = Filling(self.source.fields), self.padding, nested_decoders(self.source)
+        with closing(read_groups(plan, finish, encoded=list(decoders))) as groups:
             for batches in groups:
-                yield from batches
+                yield from map(decoded, batches) if decoders else batches
 
     def _warn_of_repeat(self, plan: Plan) -> None:
         is_placed, self._is_placed = self._is_placed, True

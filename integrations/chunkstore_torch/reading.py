@@ -3,8 +3,9 @@
 import dataclasses
 import itertools
 import random
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from chunkstore.columns.batches import Batch, rows_of
 from chunkstore.loading.adapting import Arrangement, RowTransform
 from chunkstore.loading.engine import Group, read_groups
 from chunkstore.loading.filling import Filling
+from chunkstore.loading.nested import nested_decoders
 from chunkstore.loading.options import Options
 from chunkstore.loading.padding import Padding
 from chunkstore.loading.plan import Plan
@@ -95,7 +97,9 @@ class Reader:
         }
 
     def _stored_batches(self, plan: Plan, stride: int, copier: CudaCopier | None) -> Steps:
-        padding, arranged, converters = self._padding, self._arranged, self._converters()
+        padding, arranged, decoders = self._padding, self._arranged, nested_decoders(self.source)
+        converters = self._converters() | {name: partial(_listed, decode) for name, decode in decoders.items()}
+        flattened = partial(_flattened, plan, stride, encoded=list(decoders))
 
         def tensors(group: Group) -> Iterator[Any]:
             group = Group(self._filling(group.columns), group.sizes)
@@ -109,11 +113,9 @@ class Reader:
             return items if arranged.names is None else map(arranged, items)
 
         if copier:
-            return _flattened(
-                plan, stride, lambda group: copier.copy(list(tensors(group))), copier.hand_over, copier.allocate
-            )
+            return flattened(lambda group: copier.copy(list(tensors(group))), copier.hand_over, copier.allocate)
         # Padding is work for the threads. Wrapping is cheapest where each tensor is dropped before the next is made.
-        return _flattened(plan, stride, (lambda group: list(tensors(group))) if padding.values else tensors)
+        return flattened((lambda group: list(tensors(group))) if padding.values else tensors)
 
     def _collated_batches(self, plan: Plan, stride: int) -> Steps:
         """Users' functions run in the caller's thread, as under any DataLoader, so seeding them works as usual."""
@@ -135,10 +137,15 @@ def _flattened(
     finish: Callable[[Group], Any],
     receive: Callable[[Any], Iterable[Any]] = iter,
     allocate: Allocate | None = None,
+    encoded: Sequence[str] = (),
 ) -> Steps:
-    with closing(read_groups(plan, finish, workers=stride, allocate=allocate)) as groups:
+    with closing(read_groups(plan, finish, workers=stride, allocate=allocate, encoded=encoded)) as groups:
         for group in groups:
             yield from receive(group)
+
+
+def _listed(decode: Callable[[Any], Any], stored: Any) -> Any:
+    return decode(stored).tolist()
 
 
 def _row_values(column: Any) -> Any:

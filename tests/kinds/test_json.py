@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import chunkstore as cs
+from chunkstore.kinds.base import AsStored
 from tests.kinds.nullable import plain
 
 JSON = cs.Field((), "json")
@@ -103,9 +104,18 @@ def test_what_json_cannot_hold_is_named_and_nothing_is_stored(tmp_path, value, w
 
 def test_stored_text_that_is_not_json_is_damage():
     ds = cs.from_arrays(cs.MemoryStorage(), {"x": [["a"], ["b"]]})
-    ds.extend({"x": cs.kinds.base.AsStored(cs.Ragged(np.frombuffer(b"1,2", np.uint8), [0, 3]))})
+    ds.extend({"x": AsStored(cs.Ragged(np.frombuffer(b"1,2", np.uint8), [0, 3]))})
     with pytest.raises(cs.CorruptionError, match="Row 2 of 'x'"):
         ds["x"][:]
+    with pytest.raises(cs.CorruptionError, match="A row of 'x' cannot be decoded"):
+        list(ds.loader(2))
+
+
+def test_what_other_writers_leave_in_json_text_is_read_as_json_reads_it():
+    texts = [b"[NaN, 1e999]", b'"\\ud800"', b" [1,\n 2] "]
+    stored = cs.Ragged.from_rows(np.frombuffer(text, np.uint8) for text in texts)
+    ds = cs.from_arrays(cs.MemoryStorage(), {"x": AsStored(stored)}, fields={"x": JSON})
+    assert repr(list(ds["x"])) == repr(list(map(json.loads, texts)))
 
 
 def test_dicts_become_members_that_select_finds_by_their_prefix():
