@@ -62,6 +62,8 @@ class Source:
     notes: list[str] = field(default_factory=list)
     attrs: dict[str, Any] = field(default_factory=dict)
     component_attrs: dict[str, dict[str, Any]] = field(default_factory=dict)
+    #: Whether its rows come from datasets, and so were checked against these fields when they were written.
+    is_stored: bool = False
 
     @property
     def rows(self) -> int | None:

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from chunkstore.arrays.codecs import IMAGE_CODECS
+from chunkstore.arrays.dtypes import BYTES
 from chunkstore.columns.nulls import split_nulls
 from chunkstore.columns.ragged import Ragged
 from chunkstore.importers.base import Batch, Request, Source, is_within, listed
-from chunkstore.kinds import images
+from chunkstore.importers.image_fitting import are_files, fitted_images, untouched_images
 from chunkstore.kinds.base import AsStored
 from chunkstore.kinds.field import Field
 from chunkstore.support.arguments import whole_number
@@ -103,13 +104,16 @@ def fitted(source: Source, request: Request, storing: Storing) -> Source:
     fields = storing.apply({name: request.fields.get(name, found[name]) for name in kept}, request.fields)
     fields = {name: _with_metadata(field, found[name]) for name, field in fields.items()}
     changes = {
-        name: _change(name, found[name], fields[name], storing.sets_level_of(name, fields[name])) for name in kept
+        name: _image_change(name, source, fields[name], storing, request.exact)
+        if _takes_images(found[name], fields[name])
+        else _change(name, found[name], fields[name])
+        for name in kept
     }
     changes = {
         name: partial(_around_nulls, change) if change and not found[name].null_axes else change
         for name, change in changes.items()
     }
-    decodes = any(found[name].kind == "image" != fields[name].kind for name in kept)
+    decodes = any(_takes_images(found[name], fields[name]) and not fields[name].handler.is_encoded for name in kept)
     parts = [replace(part, read=partial(_batches, part.read, changes, decodes)) for part in source.parts]
     own_attrs = {name: attrs for name, attrs in source.component_attrs.items() if name in fields}
     return replace(source, fields=fields, parts=parts, component_attrs=own_attrs)
@@ -144,14 +148,40 @@ def _in_pieces(batch: Batch) -> Iterator[Batch]:
         yield {name: rows_between(column, at, at + _DECODED_AT_ONCE) for name, column in batch.items()}
 
 
-def _change(name: str, old: Field, new: Field, has_new_level: bool) -> Change:
+def _takes_images(old: Field, new: Field) -> bool:
+    """Whether the rows may be image files that are to be read as pixels."""
+    return new.dtype != BYTES if old.handler.is_media else old.dtype == BYTES and len(new.shape) > 1
+
+
+def _image_change(name: str, source: Source, new: Field, storing: Storing, exact: bool) -> Change:
+    old = source.fields[name]
+    is_recoded = new.compress != old.compress or storing.sets_level_of(name, new)
+    recode = old.handler.is_media and new.handler.is_media and is_recoded
+    if new.handler.is_media and not recode and (old.shape, old.classes) == (new.shape, new.classes):
+        return None if source.is_stored else partial(_of_items, partial(untouched_images, name, new))
+    fit = partial(fitted_images, name, new, exact, recode)
+    return (
+        partial(_of_items, fit)
+        if old.handler.is_media or new.handler.is_media
+        else partial(_files_or_text, name, new, fit)
+    )
+
+
+def _of_items(change: Callable[[list[Any]], Any], column: Any) -> Any:
+    return change(_items(column))
+
+
+def _files_or_text(name: str, field: Field, fit: Callable[[list[Any]], Any], column: Any) -> Any:
+    items = _items(column)
+    return fit(items) if are_files(items) else _from_text(name, field, items)
+
+
+def _change(name: str, old: Field, new: Field) -> Change:
     """What the writer does not do by itself: it casts numbers exactly, checks shapes and looks up classes."""
     if old.dtype == object:
         return None if (old.kind, old.options) == (new.kind, new.options) else partial(_values, name, old)
-    if old.kind == "image":
-        if new.kind == "bytes" or (new.kind == "image" and new.compress == old.compress and not has_new_level):
-            return None if new.shape == old.shape else _unchecked
-        return partial(_from_images, old, new)
+    if old.handler.is_media:
+        return None
     if old.kind in ("str", "bytes") and new.kind not in ("image", old.kind):
         return partial(_from_text, name, new)
     if old.classes and (new.kind == "str" or new.classes not in (None, old.classes)):
@@ -174,20 +204,6 @@ def _values(name: str, field: Field, column: Any) -> Any:
 def _items(column: Any) -> list[Any]:
     """Text, bytes or encoded images, one by one."""
     return [row.tobytes() for row in column] if isinstance(column, Ragged) else list(column)
-
-
-def _unchecked(column: Any) -> list[bytes]:
-    """Plain bytes, so that the writer checks each image's size."""
-    return [bytes(memoryview(data)) for data in _items(column)]
-
-
-def _from_images(old: Field, new: Field, column: Any) -> list[Any]:
-    channels = new.shape[2] if len(new.shape) == 3 else 1
-    blank = np.zeros((*new.least_shape[:2], channels or 1), np.uint8)
-    decoded = (images.decode(data, channels) if data else blank for data in _items(column))
-    if new.kind == "image":
-        return [images.encode(image, new.compress, new.compresslevel) if image.size else image for image in decoded]
-    return [image if len(new.shape) == 3 else image[..., 0] for image in decoded]
 
 
 def _from_text(name: str, field: Field, column: Any) -> Any:

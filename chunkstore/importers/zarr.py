@@ -77,7 +77,7 @@ def open_source(files: Sequence[File], request: Request) -> Source:
     ]
     attributes = joined_attributes(described, names, notes)
     parts = [part for table in tables for part in _parts(table, names)]
-    return Source(dict(fields), parts, notes, *attributes.split(fields))
+    return Source(dict(fields), parts, notes, *attributes.split(fields), is_stored=True)
 
 
 def _check_width(place: File, request: Request) -> None:

@@ -177,11 +177,16 @@ def file_as_row(
     """An image file as one row, with a warning for whatever that leaves out."""
     fit = ImageFit.of(data, field, exact)
     row = next(fit.rows(recode=recode))
-    is_whole = isinstance(row, bytes) and row == data
-    for loss in () if isinstance(data, FittedImage) else fit.losses():
+    if not isinstance(data, FittedImage):
+        name_losses(fit, name, is_whole=isinstance(row, bytes) and row == data)
+    return row
+
+
+def name_losses(fit: ImageFit, name: str, is_whole: bool) -> None:
+    """Warn of what the component `name` does not read. `is_whole` is whether it stores the file itself."""
+    for loss in fit.losses():
         if not (loss is Loss.DEPTH and is_whole and _fills_16_bits(fit)):
             warn(loss.told_of(f"An image for {name!r}"))
-    return row
 
 
 def _fills_16_bits(fit: ImageFit) -> bool:

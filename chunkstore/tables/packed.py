@@ -74,7 +74,9 @@ def lengths_beside(name: str, field: Field, packed: Packed) -> dict[str, Packed]
 
 def warn_of_unnamed(name: str, field: Field, values: Values) -> None:
     """Negative numbers pass, as the usual mark of a row with no label."""
-    if field.classes and values.size and (highest := int(values.max())) >= len(field.classes) and highest != field.fill:
+    if not field.classes or not values.size or field.handler.is_encoded:  # whose values are the bytes of files
+        return
+    if (highest := int(values.max())) >= len(field.classes) and highest != field.fill:
         warn(
             f"{name!r} has {len(field.classes)} classes, numbered from 0, so {highest} is not one of them. It is "
             f"stored all the same. To name it, use ds[{name!r}].add_classes([...])."

@@ -6,6 +6,8 @@ import zlib
 
 import cv2
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import tifffile
 from PIL import Image, ImageOps, PngImagePlugin
@@ -242,6 +244,37 @@ def test_a_16_bit_file_that_would_read_as_black_is_named_when_it_is_written():
     with pytest.warns(ChunkstoreWarning, match="'x' has 16-bit"):
         ds.append({"x": by_pillow(DEEP % 64)})
     assert ds.save(cs.MemoryStorage())["x"].encoded[0] == by_pillow(DEEP % 64)
+
+
+@pytest.mark.parametrize("compress", [None, "png"])
+def test_a_column_of_files_is_read_as_a_folder_is(compress, tmp_path, convert):
+    def converted(data, field, **options):
+        pq.write_table(pa.table({"x": [data]}), tmp_path / "a.parquet")
+        return convert(tmp_path / "a.parquet", fields={"x": field}, **options)
+
+    field, mask = cs.Field((None, None), "uint8", compress=compress), by_pillow(with_palette())
+    assert converted(by_pillow(DEEP), cs.Field((2, 3), "uint16"))["x"] == [DEEP.tolist()]
+    assert converted(mask, field, exact=True)["x"] == [CLASSES.tolist()]
+    assert converted(mask, field).warned("'x' has a palette")
+
+
+def test_a_dataset_of_16_bit_files_converts_unchanged_or_to_their_numbers(saved, tmp_path, convert):
+    with pytest.warns(ChunkstoreWarning):
+        cs.convert(saved("a.png", by_pillow(DEEP)), tmp_path / "ds")
+    copy = convert(tmp_path / "ds", exact=True)
+    assert (copy.dataset["image"].encoded[0], copy.warnings) == (by_pillow(DEEP), [])
+    assert convert(tmp_path / "ds", fields={"image": cs.Field((None, None), "uint16")})["image"] == [DEEP.tolist()]
+
+
+def test_the_images_of_a_hugging_face_table_stay_untouched_and_their_loss_is_named(tmp_path, convert):
+    data, features = by_pillow(DEEP % 64), '{"info": {"features": {"x": {"_type": "Image"}}}}'
+    table = pa.table({"x": [{"bytes": data, "path": "a.png"}, None]}, metadata={"huggingface": features})
+    pq.write_table(table, tmp_path / "a.parquet")
+    result = convert(tmp_path / "a.parquet", exact=True)
+    assert (result.dataset["x"].encoded[0], result.dataset["x", 1]) == (data, None)
+    assert result.warned("'x' has 16-bit")
+    field = cs.Field((None, None), "uint16", nullable=True)
+    assert convert(tmp_path / "a.parquet", exact=True, fields={"x": field})["x"] == [(DEEP % 64).tolist(), None]
 
 
 def test_pillow_images_keep_their_numbers_or_are_named():
