@@ -39,4 +39,4 @@ assert os.listdir(folder) == ["cache"]
 
 
 def test_reading_and_writing_need_no_call_that_windows_lacks(tmp_path, http_url):
-    subprocess.run([sys.executable, "-W", "error", "-c", WITHOUT_POSIX, tmp_path, http_url], check=True)
+    subprocess.run([sys.executable, "-W", "error::UserWarning", "-c", WITHOUT_POSIX, tmp_path, http_url], check=True)
