@@ -9,7 +9,6 @@ from urllib.parse import unquote
 from chunkstore.api.feeding import Feeding
 from chunkstore.api.saving import check_apart
 from chunkstore.support.arguments import flag
-from chunkstore.support.extras import require
 from chunkstore.support.progress import Progress
 
 
@@ -28,10 +27,9 @@ class Exporting(Feeding):
 
     def to_pandas(self) -> Any:
         """All rows as a DataFrame. Classes are categories, and integers with nulls stay integers."""
-        from chunkstore.exporters.batches import RecordBatches
+        from chunkstore.exporters.frames import frame_of
 
-        require("pandas", "pandas")
-        return RecordBatches(self.source).frame()
+        return frame_of(self.to_arrow().read_all())
 
     def export(
         self,

@@ -19,7 +19,7 @@ from chunkstore.arrow.buffers import (
     validity,
 )
 from chunkstore.arrow.texts import json_texts
-from chunkstore.arrow.types import arrow_type
+from chunkstore.arrow.types import arrow_type, described
 
 
 def from_json_values(values: Sequence[Any], description: Any) -> Any:
@@ -85,6 +85,7 @@ class Retyper:
         return self._cast(array, kind)
 
     def _encoded(self, array: Any, kind: Any, place: tuple[int, ...]) -> Any:
+        array = Retyper(self._cast)(array, arrow_type(described(kind)))
         texts = json_texts(array)
         values, known = self._dictionaries.get(place, (array[:0], texts[:0]))
         new = pc.unique(texts.drop_null())

@@ -95,8 +95,16 @@ def _json_type(kind: Any) -> Any:
 
 def field_as_text(member: Any) -> str:
     """An Arrow field with its layout and metadata, in the form that Parquet files keep their Arrow schema in."""
-    return base64.b64encode(pa.schema([member]).serialize()).decode()
+    kind, members = member.type, [member]
+    if pa.types.is_dictionary(kind) and isinstance(kind.value_type, pa.BaseExtensionType):
+        # That form would put the extension around the dictionary, so the type of the values goes beside it.
+        outer = pa.dictionary(kind.index_type, pa.null(), kind.ordered)
+        members = [member.with_type(outer), pa.field("values", kind.value_type)]
+    return base64.b64encode(pa.schema(members).serialize()).decode()
 
 
 def field_from_text(text: str) -> Any:
-    return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(text))).field(0)
+    member, *values = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(text)))
+    if values:
+        return member.with_type(pa.dictionary(member.type.index_type, values[0].type, member.type.ordered))
+    return member

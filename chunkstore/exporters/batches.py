@@ -21,7 +21,7 @@ from chunkstore.tables.source import Reading, Source
 from chunkstore.tables.table import Table
 from chunkstore.views.derived import Select
 
-_SLICE_BYTES = 32 << 20
+_SLICE_BYTES = 64 << 20
 _MOST_ROWS = 1 << 20
 _COMPUTED_ROWS = 256
 _ROWS_WITH_SHORT_RUN_ENDS = 2**15 - 1
@@ -70,18 +70,6 @@ class RecordBatches:
             if (feature := _feature(column.field, column.member.type, old)) is not None:
                 features[name] = feature
         return hugging_face.with_features(schema, features)
-
-    def frame(self) -> Any:
-        """A DataFrame in which integers and flags with nulls keep their type."""
-        table = self.reader().read_all()
-        frame = table.to_pandas(integer_object_nulls=True)
-        for name, kind in zip(table.schema.names, table.schema.types, strict=True):
-            is_whole = pa.types.is_integer(kind) or pa.types.is_boolean(kind)
-            if is_whole and list(frame.columns).count(name) == 1 and frame[name].dtype == object:
-                frame[name] = frame[name].astype(
-                    "boolean" if kind == pa.bool_() else str(kind).title().replace("Ui", "UI")
-                )
-        return frame
 
 
 def _batches(source: Source, most_rows: int) -> Iterator[Batch]:

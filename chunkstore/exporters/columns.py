@@ -17,6 +17,7 @@ from chunkstore.columns.sparse import Sparse
 from chunkstore.kinds.arrow import json_values
 from chunkstore.kinds.field import Field
 
+_POLARS_ENUM = b"_PL_ENUM_VALUES2"
 IMAGE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
 
 
@@ -43,7 +44,7 @@ class ArrowColumn:
             kind = kind if pa.types.is_dictionary(kind) else pa.dictionary(kind, pa.string())
             index = pa.from_numpy_dtype(field.dtype)
             self._names = Retyper()(pa.array(field.classes), kind.value_type) if names_classes else None
-            self.member = self.member.with_type(
+            self.member = _with_true_enum(self.member, field.classes).with_type(
                 pa.dictionary(index, kind.value_type, kind.ordered) if names_classes else index
             )
         elif "classes" in self.recorded and not field.classes:
@@ -71,7 +72,7 @@ class ArrowColumn:
             data = from_raw_rows(pa.large_binary(), column, valid)
             paths = pa.nulls(len(data), pa.string()) if paths is None else paths
             array = parent_of(pa.struct({"bytes": data.type, "path": paths.type}), len(data), [data, paths], valid)
-        elif is_read_as_stored(field):
+        elif is_read_as_stored(field) and isinstance(column, Ragged):  # other writers' text comes decoded
             array = self._from_stored(column, valid)
         elif isinstance(column, Sparse):
             array = self._from_sparse(column, valid)
@@ -126,6 +127,14 @@ class ArrowColumn:
                 )
             return pa.array(values.tolist(), kind)
         return pa.array(values.astype(np.float32) if is_bfloat16(values.dtype) else values, mask=mask)
+
+
+def _with_true_enum(member: Any, classes: list[str]) -> Any:
+    """Polars lists an Enum's names in the metadata too, and reads any that was added since as null."""
+    if _POLARS_ENUM not in (member.metadata or {}):
+        return member
+    names = b"".join(b"%d;%b" % (len(name), name) for name in map(str.encode, classes))
+    return member.with_metadata(member.metadata | {_POLARS_ENUM: names})
 
 
 def has_unnamed_numbers(field: Field, column: Values, valid: Values | None) -> bool:

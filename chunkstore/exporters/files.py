@@ -17,9 +17,11 @@ from chunkstore.storage.base import Storage
 from chunkstore.storage.local import TEMPORARY_PREFIX, LocalStorage
 from chunkstore.support.extras import require
 from chunkstore.support.progress import Progress, reporting
+from chunkstore.tables.design import rows_in
 from chunkstore.tables.source import Source
 
 _ROW_GROUP_BYTES = 32 << 20
+_BYTES_TO_TEXT = 2 << 20  # at a time, since text takes many times the room
 _COMPRESSED = {"gz": "gzip", "zst": "zstd", "bz2": "bz2"}
 _FORMATS = dict.fromkeys(("parquet", "parq", "pq"), "parquet")
 _FORMATS |= dict.fromkeys(("arrow", "feather", "ipc"), "arrow") | dict.fromkeys(("jsonl", "ndjson", "json"), "jsonl")
@@ -110,4 +112,6 @@ def _arrow(stream: Any, schema: Any, batches: Iterable[Any]) -> None:
 
 def _json_lines(stream: Any, schema: Any, batches: Iterable[Any]) -> None:
     for batch in batches:
-        stream.write(raw_rows(objects_of(schema.names, batch.columns, len(batch), True, "}\n")).values)
+        step = rows_in(_BYTES_TO_TEXT, batch.nbytes / len(batch))
+        for part in (batch[start : start + step] for start in range(0, len(batch), step)):
+            stream.write(raw_rows(objects_of(schema.names, part.columns, len(part), True, "}\n")).values)

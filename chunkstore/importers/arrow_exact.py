@@ -211,7 +211,7 @@ def with_arrow_field(field: Field, name: str, member: Any, traits: set[Any], **m
     is_usual = member.nullable and not member.metadata and any(test(member.type) for test in _USUAL)
     if (is_usual and not more) or KIND in (member.metadata or {}):
         return field
-    with suppress(pa.ArrowException, OSError):  # Arrow itself cannot read back a type that is over 64 deep
+    with suppress(pa.ArrowException, OSError, TypeError):  # Arrow cannot read back some types, such as the deepest
         field_from_text(text := field_as_text(member))
         field = field.replace(metadata={"arrow": {"field": text} | more})
     return field

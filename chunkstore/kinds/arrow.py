@@ -56,7 +56,12 @@ class ArrowKind(ObjectKind):
         if not _is_plain_json(description):
             from chunkstore.arrow.retyping import from_json_values
 
-            return object_array(from_json_values(values.tolist(), description).to_pylist())
+            try:
+                return object_array(from_json_values(values.tolist(), description).to_pylist())
+            except OverflowError:
+                raise ValueError(
+                    f"{name!r} holds a time outside Python's years 1 to 9999. Read it with to_arrow()."
+                ) from None
         return values  # type: ignore[no-any-return]
 
     def type_text(self, field: Field) -> str:

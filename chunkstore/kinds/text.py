@@ -24,6 +24,11 @@ class TextKind(ObjectKind):
     def pack(self, name: str, field: Field, column: Any, numbers: Sequence[int]) -> Packed:
         if is_raw(column) and _is_text(column):
             return Packed(column.values, column.shapes)
+        for data, row in zip(bytes_of_rows(column), numbers, strict=True) if is_raw(column) else ():
+            if data.decode(errors="ignore").encode() != data:
+                raise ValueError(
+                    f"Row {row} of {name!r} is {data!r:.60}, which is not UTF-8. Give it Field((), bytes)."
+                )
         return super().pack(name, field, column, numbers)
 
     def encode(self, name: str, field: Field, value: Any, row: int) -> bytes:

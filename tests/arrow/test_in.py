@@ -79,6 +79,7 @@ def test_pandas_polars_and_duckdb_go_in_and_come_out(place):
     frame = pd.DataFrame(
         {
             "size": pd.Categorical(["m", "s", None], ["s", "m", "l"], ordered=True),
+            "bin": pd.cut([1, 9, 9], 3),
             "n": pd.array([2**53 + 1, None, 0], "Int64"),
             "at": pd.date_range("2024-03-30", periods=3, tz="Europe/Oslo"),
         },
@@ -90,7 +91,9 @@ def test_pandas_polars_and_duckdb_go_in_and_come_out(place):
     halves = ds.map(lambda row: {"n": 0.5})
     assert halves.to_pandas()["n"].tolist() == [0.5] * 3
 
-    polars = pl.from_pandas(frame).with_columns(nested=pl.struct("n", "size"), words=pl.lit(["a", "b"]))
+    polars = pl.from_pandas(frame.drop(columns="bin")).with_columns(
+        nested=pl.struct("n", "size"), words=pl.lit(["a", "b"])
+    )
     assert pl.DataFrame(cs.from_arrow(place(), polars)).equals(polars)
 
     query = (
@@ -99,6 +102,16 @@ def test_pandas_polars_and_duckdb_go_in_and_come_out(place):
     with duckdb.connect() as database:
         relation = database.sql(query)
         assert database.from_arrow(cs.from_arrow(place(), relation)).fetchall() == relation.fetchall()
+
+
+def test_a_polars_enum_gains_the_classes_that_are_added(place):
+    ds = cs.from_arrow(place(), pl.DataFrame({"x": pl.Series(["é"], dtype=pl.Enum(["a", "é"]))}))
+    ds["x"].add_classes(["größe"])
+    ds.append({"x": "größe"})
+    assert (pl.DataFrame(ds)["x"].to_list(), pl.DataFrame(ds)["x"].dtype) == (
+        ["é", "größe"],
+        pl.Enum(["a", "é", "größe"]),
+    )
 
 
 def test_fields_and_select_apply(place):
@@ -185,6 +198,7 @@ NOT_TEXT = pa.ListArray.from_arrays([0, 1], pa.array([b"\xff"]).view(pa.string()
         (UNION, {}, "any row of 'x'.*sparse_union.*Cast it"),
         (pa.StructArray.from_arrays([[1], [2]], ["a", "a"]), {}, "'x'.*same name"),
         (nested(129), {}, "'x'.*over 128 deep.*max_depth"),
+        (pa.array([b"a", b"\xff"]).view(pa.string()), {}, "Row 1 of 'x'.*not UTF-8"),
         (NOT_TEXT, {}, "Row 0 of 'x'.*not UTF-8"),
         (pa.array(["1", None, "{"], pa.json_()), {}, r"Row 2 of 'x'.*Field\(\(\), str\)"),
         (pa.array([1, None]), {"fields": {"x": Field((), "int64")}}, "Row 1 of 'x'.*nullable"),

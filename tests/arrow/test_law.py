@@ -54,6 +54,7 @@ RARE = {
     "the least time": pa.array([-(2**63), 0, None], pa.timestamp("ns")),
     "far times": pa.array([[2**62], [-(2**62)], []], pa.list_(pa.timestamp("s"))),
     "ordered numbers": pa.DictionaryArray.from_arrays([2, 0, None], [30, 10, 20, 40], ordered=True),
+    "time categories": pa.array([5, 1, 5], pa.timestamp("s", "UTC")).dictionary_encode(),
     "unused names": pa.DictionaryArray.from_arrays([2, 0, None], ["", "b", "a", "z"], ordered=True),
     "no items": pa.array([[], None, []], pa.list_(pa.int8(), 0)),
     "null among fixed": pa.array([[[1, 2]], None, [[3, 4]]], pa.list_(pa.list_(pa.float32(), 2), 1)),

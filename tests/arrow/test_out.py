@@ -10,6 +10,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import zarr
 
 import chunkstore as cs
 from chunkstore import Field
@@ -68,6 +69,14 @@ def test_views_export_their_own_rows(place):
     assert pa.table(ds.take(3).windows(2)).to_pydict() == {"x": [[0, 1], [1, 2]], "t": [["0", "1"], ["1", "2"]]}
     drawn = ds.take(600).random_map(lambda row, rng: {"x": rng.integers(99)})
     assert pa.table(drawn)["x"].to_pylist() == drawn["x"][:].tolist()
+
+
+def test_other_writers_zarr_exports(tmp_path):
+    group = zarr.open_group(tmp_path / "z")
+    group.create_array("tiled", data=np.arange(4).reshape(2, 2), chunks=(2, 1))
+    group.create_array("text", shape=(2,), dtype=str)[:] = ["a", "é"]
+    assert pa.table(cs.open(tmp_path / "z")).to_pydict() == {"tiled": [[0, 1], [2, 3]], "text": ["a", "é"]}
+    assert pa.table(cs.open(tmp_path / "z").select("tiled")).to_pydict() == {"tiled": [[0, 1], [2, 3]]}
 
 
 def test_nulls_stay_in_their_places_in_windows_and_maps(place):
