@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.arrays.dtypes import cast_exactly, is_bfloat16
+from chunkstore.arrays.dtypes import BYTES, STR, cast_exactly, is_bfloat16
 from chunkstore.arrow import hugging_face
 from chunkstore.columns.nulls import with_nulls
 from chunkstore.errors import FormatError
@@ -80,7 +80,7 @@ class _Column:
             return masks
         if self.as_json:
             return {self.name: arrays.json_rows(array)} | masks
-        if self.field.kind in ("str", "bytes"):
+        if self.field.dtype in (STR, BYTES):
             return {self.name: arrays.raw_rows(array.fill_null(self.blank) if array.null_count else array)} | masks
         items, valid = arrays.items_of(array)
         if valid is not None:
@@ -179,10 +179,10 @@ class Layout:
         given = request.fields.get(name)
         column = self._stored_as(name, kind, traits, given, keeps_nulls)
         field, final = column.field, given or column.field
-        if field and given and given.classes and field.kind == "str":
+        if field and given and given.classes and field.dtype == STR:
             column.blank = given.classes[0]
         floats = final is not None and (final.dtype.kind in "fc" or is_bfloat16(final.dtype))
-        if floats and field and final and field.kind in ("fixed", "ragged"):
+        if floats and field and final and field.handler.is_array:
             column.field, column.blank = field.replace(dtype=final.dtype), np.nan
         masked = set() if floats and field and not field.varies and not column.as_json else {Trait.NULL_ROWS}
         if field and field.shape and not floats:
@@ -203,7 +203,7 @@ class Layout:
         if arrays.is_text(kind) or arrays.is_binary(kind):
             return _Column(name, TEXT if arrays.is_text(kind) else BINARY, blank="")
         shape, item = arrays.row_shape(kind)
-        dtype, wants_text = arrays.number_dtype(item), given is not None and given.kind == "str"
+        dtype, wants_text = arrays.number_dtype(item), given is not None and given.dtype == STR
         if (wants_text and not shape and (dtype or pa.types.is_decimal(kind))) or (given and pa.types.is_null(kind)):
             return _Column(name, TEXT, (pa.string(),), blank="")
         if pa.types.is_decimal(kind):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from chunkstore.arrays.dtypes import BYTES, STR
 from chunkstore.errors import FormatError
 from chunkstore.importers.arrow_arrays import pa
 from chunkstore.importers.base import Request, listed
@@ -24,7 +25,7 @@ from chunkstore.kinds.field import Field
 def is_wanted_as_text(given: Field | None, seen: Evidence) -> bool:
     """With classes, whole numbers are places in the list, unless the classes are called by numbers themselves."""
     if given is None or not given.classes:
-        return given is not None and given.kind in ("str", "bytes")
+        return given is not None and given.dtype in (STR, BYTES)
     return not seen.is_plain or any(name.lstrip("-").isdecimal() for name in given.classes)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from chunkstore.arrays.codecs import IMAGE_CODECS
-from chunkstore.arrays.dtypes import BYTES
+from chunkstore.arrays.dtypes import BYTES, STR
 from chunkstore.columns.nulls import split_nulls
 from chunkstore.columns.ragged import Ragged
 from chunkstore.importers.base import Batch, Request, Source, is_within, listed
@@ -39,7 +39,7 @@ class Storing:
             fields = compressed(fields, {name: _codec(codec) for name, codec in self.compress.items()})
         elif self.compress is not None:
             free = {name: field for name, field in fields.items() if name not in given or field.compress is None}
-            plain = {name: None for name, field in free.items() if field.kind != "image"}
+            plain = {name: None for name, field in free.items() if not field.has_image_codec}
             fields = fields | compressed(free, _codec(self.compress) or plain)
         elif self.compresslevel is not None:
             fields = compressed(fields, None, self.compresslevel)  # which refuses a level that has no codec
@@ -53,13 +53,13 @@ class Storing:
     def sets_level_of(self, name: str, field: Field) -> bool:
         """Encoding images again loses detail, so a level reaches them only beside an image codec."""
         codec = self.compress.get(name) if isinstance(self.compress, Mapping) else self.compress
-        return self.compresslevel is not None and (field.kind != "image" or codec in IMAGE_CODECS)
+        return self.compresslevel is not None and (not field.has_image_codec or codec in IMAGE_CODECS)
 
     def _with_level(self, name: str, field: Field) -> Field:
         return field.replace(compresslevel=self.compresslevel) if self.sets_level_of(name, field) else field
 
     def _with_grid(self, name: str, field: Field, is_given: bool) -> Field:
-        takes_defaults = field.kind == "fixed" and not (is_given and (field.chunks or field.shards))
+        takes_defaults = field.handler.is_fixed and not (is_given and (field.chunks or field.shards))
         chunks, shards = (
             _grid(option, grid.get(name) if isinstance(grid, Mapping) else grid if takes_defaults else None, field)
             for option, grid in (("chunks", self.chunks), ("shards", self.shards))
@@ -179,16 +179,16 @@ def _files_or_text(name: str, field: Field, fit: Callable[[list[Any]], Any], col
 def _change(name: str, old: Field, new: Field) -> Change:
     """What the writer does not do by itself: it casts numbers exactly, checks shapes and looks up classes."""
     if old.dtype == object:
-        return None if (old.kind, old.options) == (new.kind, new.options) else partial(_values, name, old)
+        return None if (old.handler, old.options) == (new.handler, new.options) else partial(_values, name, old)
     if old.handler.is_media:
         return None
-    if old.kind in ("str", "bytes") and new.kind not in ("image", old.kind):
+    if old.dtype in (STR, BYTES) and not new.handler.is_media and new.dtype != old.dtype:
         return partial(_from_text, name, new)
-    if old.classes and (new.kind == "str" or new.classes not in (None, old.classes)):
+    if old.classes and (new.dtype == STR or new.classes not in (None, old.classes)):
         return partial(_class_names, name, old.classes)
-    if old.kind in ("fixed", "ragged") and new.kind == "fixed" and old.shape != new.shape:
+    if old.handler.is_array and new.handler.is_fixed and old.shape != new.shape:
         return partial(_reshaped, new)
-    if old.kind in ("fixed", "ragged") and new.kind == "ragged" and not old.shape:
+    if old.handler.is_array and new.handler.is_array and new.varies and not old.shape:
         return partial(np.expand_dims, axis=1)
     return None
 
@@ -207,25 +207,26 @@ def _items(column: Any) -> list[Any]:
 
 
 def _from_text(name: str, field: Field, column: Any) -> Any:
-    """Text holds the name of a class, a date, a number or a JSON list. Empty text is a missing value."""
-    if field.kind == "bytes":
+    """Text holds the name of a class, a date, a number or JSON. Empty text is a missing value."""
+    if field.dtype == BYTES:
         return [item.encode() if isinstance(item, str) else item for item in _items(column)]
     try:
         texts = [item.decode() if isinstance(item, bytes) else item for item in _items(column)]
     except UnicodeDecodeError as error:
         raise ValueError(f"{name!r} holds bytes that are not text, so it cannot be a {field}: {error}.") from None
-    if field.kind == "str" or (field.classes and not field.shape):
-        return texts
+    if field.dtype == STR or (field.classes and not field.shape):
+        return [text or None for text in texts] if field.nullable and field.classes else texts
     blank = np.full(field.least_shape, np.nan if field.dtype.kind in "fc" else 0).astype(field.dtype)
+    missing = None if field.nullable or field.dtype == object else blank[()]
     parse = (
         json.loads
-        if field.shape or field.dtype.kind == "b"
+        if field.shape or field.dtype.kind in "bO"
         else {"i": int, "u": int, "M": np.datetime64}.get(field.dtype.kind, float)
     )
     rows = []
     for text in texts:
         try:
-            rows.append(parse(text) if text else blank[()])
+            rows.append(parse(text) if text else missing)
         except ValueError:
             raise ValueError(f"{name!r} holds {text!r:.60}, which a {field} cannot. Give it Field((), str).") from None
     return rows

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from chunkstore.arrays.dtypes import BYTES
 from chunkstore.columns.ragged import Ragged
 from chunkstore.errors import FormatError
 from chunkstore.importers.base import (
@@ -133,7 +134,7 @@ def _column(rows: list[Any], plan: _Plan, is_sequence: bool) -> Any:
     if plan.as_json:
         as_list = partial(_as_list, as_text=not plan.as_base64)
         return [to_json(list(map(as_list, row)) if is_sequence else as_list(row)) for row in rows]
-    if plan.field.kind == "bytes":
+    if plan.field.dtype == BYTES:
         return [row[0] if _has_values(row) else b"" for row in rows]
     shape, dtype = plan.field.least_shape, plan.field.dtype
     pieces = list(filter(_has_values, chain.from_iterable(rows) if is_sequence else rows))

@@ -12,13 +12,12 @@ from chunkstore.columns.sparse import Sparse
 from chunkstore.kinds.base import AsStored, Packed
 from chunkstore.kinds.encoded import BYTES_LIKE, bytes_of_rows
 from chunkstore.kinds.field import Field
-from chunkstore.kinds.image import CheckedImage
 from chunkstore.kinds.nulls import NullError, first_partly_masked, partly_null, present_rows, split_items, valid_rows
-from chunkstore.kinds.numbers import cast_values, is_sparse
+from chunkstore.kinds.numbers import cast_values
 from chunkstore.support.warn import warn
 from chunkstore.tables.companions import LENGTH, VALID
 
-__all__ = ["CheckedImage", "Packed", "cast_values", "is_sparse"]
+__all__ = ["Packed", "cast_values"]
 
 
 def pack(name: str, field: Field, column: Any, numbers: Sequence[int]) -> Packed:

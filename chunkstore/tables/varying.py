@@ -20,9 +20,9 @@ from chunkstore.columns.sparse import Sparse
 from chunkstore.columns.unread import UnreadRagged
 from chunkstore.errors import CorruptionError
 from chunkstore.kernel.table import ChunkTable
+from chunkstore.kinds.base import Packed
 from chunkstore.kinds.encoded import EncodedKind
 from chunkstore.tables.component import Component
-from chunkstore.tables.packed import Packed
 from chunkstore.tables.source import Gather, Reading
 
 _INDEX_SCAN = 1 << 20

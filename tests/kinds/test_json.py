@@ -191,3 +191,9 @@ def test_the_first_null_after_a_million_rows(tmp_path):
     ds = cs.from_rows(tmp_path / "ds", ({"x": n if n != 1_000_001 else None} for n in range(1_000_003)))
     assert np.flatnonzero(ds["x"][:].mask).tolist() == [1_000_001]
     assert ds["x"][:].sum() == sum(range(1_000_003)) - 1_000_001
+
+
+def test_text_in_a_file_is_parsed_for_a_json_field(tmp_path):
+    (tmp_path / "in.csv").write_text('n,meta\n1,"{""a"": [1]}"\n2,\n')
+    ds = cs.convert(tmp_path / "in.csv", tmp_path / "ds", fields={"meta": JSON.replace(nullable=True)}, progress=False)
+    assert list(ds["meta"]) == [{"a": [1]}, None]
