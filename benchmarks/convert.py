@@ -1,7 +1,8 @@
 """Converting other formats.
 
 The table has an int64 id, 16 float32 columns, a list of about 40 int32 tokens and a short text, in Snappy Parquet; Avro
-holds the same records. HDF5 and npy hold 32x32x3 uint8 rows, and the image folder JPEGs of 224x224 in 100 classes. Each
+holds the same records. A chat is four messages of 40 words.
+HDF5 and npy hold 32x32x3 uint8 rows, and the image folder JPEGs of 224x224 in 100 classes. Each
 peer reads with the format's own library, writes the bytes to plain files and syncs them; the folder is copied and
 synced; the Avro peer is a bare fastavro loop that writes nothing. Times are medians of three, with a warm page cache.
 Memory is the peak resident size of a whole process, libraries included. For Parquet, HDF5 and npy the larger input is
@@ -61,6 +62,16 @@ def make_avro(path: Path, rows: int) -> None:
 def make_jsonl(path: Path, rows: int) -> None:
     with path.open("w") as file:
         file.writelines(json.dumps(record) + "\n" for table in tables(rows) for record in table.to_pylist())
+
+
+def make_chats(path: Path, rows: int) -> None:
+    rng, words = np.random.default_rng(0), np.array([f"word{n}" for n in range(1000)])
+    with path.open("w") as file:
+        for row in range(rows):
+            messages = [
+                {"role": role, "content": " ".join(rng.choice(words, 40))} for role in ("user", "assistant") * 2
+            ]
+            file.write(json.dumps({"id": row, "messages": messages}) + "\n")
 
 
 def make_csv(path: Path, rows: int) -> None:
@@ -176,6 +187,7 @@ CASES = (
     Case("Avro", "a.avro", 200_000, make_avro, "fastavro", with_fastavro, 1.3),
     Case("CSV", "a.csv", 500_000, make_csv, "pyarrow", with_csv, 3),
     Case("JSON Lines", "a.jsonl", 100_000, make_jsonl, "pyarrow", with_json, 3),
+    Case("JSON Lines of chats", "chats.jsonl", 60_000, make_chats, "pyarrow", with_json, None),
 )
 
 

@@ -9,13 +9,13 @@ from typing import Any
 
 from chunkstore.errors import FormatError
 from chunkstore.importers.arrow_arrays import pa
-from chunkstore.importers.arrow_layout import Layout, traits_of
+from chunkstore.importers.arrow_layout import traits_of
 from chunkstore.importers.avro_floats import FloatRuns
 from chunkstore.importers.avro_types import ArrowTypes, columns_in, only_branch, suits_json, times_in
 from chunkstore.importers.base import BATCH_BYTES, Part, Request, Source, listed
 from chunkstore.importers.declared_text import joined, with_meanings
 from chunkstore.importers.files import File, blamed_on
-from chunkstore.importers.objects import AS_JSON, Records, json_members_note, members_of, schema_of
+from chunkstore.importers.objects import AS_JSON, Records, json_members_note, layout_of, members_of
 from chunkstore.importers.recordio import AvroFile
 from chunkstore.importers.recordio.avro_logical import exact_name
 from chunkstore.importers.recordio.avro_schemas import AvroType, rewritten
@@ -40,9 +40,7 @@ def open_source(files: Sequence[File], request: Request, *, reader_schema: Any =
     readers = [partial(_arrow_batches, file, reader_schema, kind, meanings, request) for file in files]
     with closing(batch for read in readers for batch in read()) as batches:
         traits = traits_of(batches if request.thorough else islice(batches, 1))
-    layout = Layout(
-        with_meanings(pa.RecordBatch.from_pylist([], schema_of(kind, request)), meanings).schema, traits, request
-    )
+    layout = layout_of(kind, meanings, traits, request)
     parts = [Part(partial(layout.converted, read)) for read in readers]
     return Source(layout.fields, parts, [*json_members_note(kind, request), *layout.notes, *first.notes(request)])
 

@@ -13,8 +13,8 @@ class Nesting:
         self.size = self.deepest = self._depth = 0
         self.has_ended = self._in_string = self._in_escape = False
 
-    def add(self, text: str) -> "Nesting":
-        data = text.encode(errors="surrogatepass")
+    def add(self, text: str | bytes) -> "Nesting":
+        data = text.encode() if isinstance(text, str) else text
         self.size += len(data)
         if self._in_escape or b"\\" in data:
             data = self._without_escapes(b"\\" * self._in_escape + data)

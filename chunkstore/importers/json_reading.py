@@ -1,7 +1,7 @@
 """The objects of a JSON file, wherever its lines end.
 
-Arrow parses each block whose objects fit the types found so far. Python's parser, which takes any value and knows the
-line, has the others.
+Arrow parses each block whose objects fit the types found so far, and msgspec those with new or nested values. Python's
+parser, which takes any value and knows the line, has the rest.
 """
 
 import json
@@ -12,14 +12,10 @@ from dataclasses import dataclass, field
 from typing import Any, TextIO
 
 from chunkstore.errors import FormatError
-from chunkstore.importers import floats
-from chunkstore.importers.arrow_arrays import pa, pc
+from chunkstore.importers import floats, json_parsers
 from chunkstore.importers.base import Request
 from chunkstore.importers.json_nesting import Nesting
 from chunkstore.importers.text import TextFile, count_lines
-from chunkstore.support.extras import require
-
-arrow_json = require("pyarrow.json", "tables")
 
 Record = dict[str, Any]
 
@@ -62,12 +58,15 @@ class JsonFile:
                 is_long = len(pending) > self._usual and pending[0] in "{["
                 more = self._rest(pending, stream) if is_long else stream.read(size) + stream.readline(size)
                 block, size = pending + more, self._usual
-                is_plain = not pc.match_substring_regex(pa.scalar(data := block.encode()), _SUSPECT).as_py()
-                batch = _parsed_by_arrow(data, known()) if is_plain and self.closer is None else None
-                if batch is None:
+                is_plain = not json_parsers.holds(data := block.encode(), _SUSPECT)
+                records, end = None, len(block)
+                if is_plain and self.closer is None and not is_long:
+                    if (records := json_parsers.by_arrow(data, known())) is None:
+                        records = json_parsers.by_msgspec(data, self._limits.max_depth)
+                    else:
+                        size = self._largest
+                if records is None:
                     records, end = self._parsed(block, is_plain, is_last=not more)
-                else:
-                    records, end, size = batch, len(block), self._largest
                 self._has_records |= bool(len(records))
                 pending, self._line = block[end:], self._line + count_lines(data if end == len(block) else block[:end])
                 del block, data
@@ -155,29 +154,3 @@ class JsonFile:
 
 def _numbered(values: list[Any]) -> Record:
     return {f"column_{place}": value for place, value in enumerate(values, 1)}
-
-
-def _parsed_by_arrow(data: bytes, schema: Any) -> Any:
-    """None unless all of `data` is objects that fit `schema`."""
-    if schema is None or not data.startswith(b"{"):
-        return None
-    try:
-        table = arrow_json.read_json(
-            pa.py_buffer(data),
-            arrow_json.ReadOptions(block_size=1 << 20),
-            arrow_json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error"),
-        )
-        (batch,) = table.combine_chunks().to_batches()
-        batch.validate(full=True)
-    except pa.ArrowException:
-        return None
-    return None if any(map(_may_have_rounded, batch.columns)) else batch
-
-
-def _may_have_rounded(array: Any) -> bool:
-    """Whether some float is so large that it may have been a whole number which float64 does not hold."""
-    if pa.types.is_struct(array.type):
-        return any(map(_may_have_rounded, array.flatten()))
-    if pa.types.is_list(array.type):
-        return _may_have_rounded(array.flatten())
-    return pa.types.is_floating(array.type) and (pc.max(pc.abs(array)).as_py() or 0) >= 2**53

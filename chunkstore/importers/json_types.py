@@ -8,6 +8,7 @@ from typing import Any
 
 from chunkstore.importers.arrow_arrays import pa, pc
 from chunkstore.importers.arrow_layout import Path, Trait
+from chunkstore.importers.base import Request
 from chunkstore.importers.objects import AS_JSON, columns_of
 
 _MOST_MEMBERS = 256  # an inner object with more keys is a map
@@ -15,12 +16,33 @@ _MOST_LEVELS = 16
 _NULL = type(None)
 
 
+@dataclass(frozen=True)
+class Keeping:
+    """Which values stay JSON although columns could hold them."""
+
+    #: Whether inner objects, and lists with nulls, do.
+    exact: bool
+    #: The components that do in any case.
+    whole: frozenset[str]
+    #: The components that the user has named, for whose sake the objects around them are opened.
+    named: frozenset[str]
+
+    @classmethod
+    def of(cls, request: Request, combined: str | None) -> "Keeping":
+        whole = {name for name, given in request.fields.items() if given.dtype == object and not given.options}
+        whole |= {combined} if combined else set()
+        return cls(request.exact, frozenset(whole), frozenset([*request.fields, *(request.select or ())]))
+
+    def opens(self, name: str) -> bool:
+        return not self.exact or (name not in self.named and any(one.startswith(f"{name}.") for one in self.named))
+
+
 @dataclass
 class Seen:
     """All that decides the type of the values at one place in the records."""
 
-    #: Whether inner objects, and lists with nulls, stay as they are.
-    exact: bool
+    keeping: Keeping
+    name: str = ""
     level: int = 0
     types: Counter[type] = field(default_factory=Counter)
     least: int = 0
@@ -28,8 +50,6 @@ class Seen:
     members: dict[str, "Seen"] = field(default_factory=dict)
     is_map: bool = False
     items: "Seen | None" = None
-    #: A member whose objects are kept whole, however few their keys.
-    whole: str | None = None
 
     @property
     def count(self) -> int:
@@ -51,9 +71,9 @@ class Seen:
         if int in found:
             self.least, self.most = min(self.least, min(all_of(int))), max(self.most, max(all_of(int)))
         if list in found and self.level < _MOST_LEVELS:
-            self.items = self.items or Seen(self.exact, _MOST_LEVELS)
+            self.items = self.items or Seen(self.keeping, level=_MOST_LEVELS)
             self.items.add(list(itertools.chain.from_iterable(all_of(list))))
-        if dict in found and self.level < (1 if self.exact else _MOST_LEVELS) and not self.is_map:
+        if dict in found and self.level < _MOST_LEVELS and not self.is_map:
             self._add_objects(all_of(dict))
 
     def add_array(self, array: Any) -> None:
@@ -76,16 +96,20 @@ class Seen:
             return
         for key, column in zip(keys, _present_values(objects, keys), strict=True):
             if key not in self.members:
-                self.members[key] = Seen(self.exact, self.level + 1, is_map=key == self.whole)
+                name = f"{self.name}.{key}" if self.level else key
+                is_map = name in self.keeping.whole or not self.keeping.opens(name)
+                self.members[key] = Seen(self.keeping, name, self.level + 1, is_map=is_map)
             self.members[key].add(column)
 
     def arrow_type(self) -> Any:
+        if self.name in self.keeping.whole:
+            return AS_JSON
         types = set(self.types) - {_NULL}
         if types == {dict} and self.members:
             return pa.struct([(key, member.arrow_type()) for key, member in self.members.items()])
         if types == {list} and self.items:
             item = self.items.arrow_type()
-            is_nested = item in (AS_JSON, pa.string()) or (self.exact and self.items.types[_NULL])
+            is_nested = item in (AS_JSON, pa.string()) or (self.keeping.exact and self.items.types[_NULL])
             return AS_JSON if is_nested else pa.list_(item)
         if types == {int} and self.least >= -(2**63) and self.most < (2**63 if self.least < 0 else 2**64):
             return pa.int64() if self.most < 2**63 else pa.uint64()

@@ -17,10 +17,12 @@ from chunkstore.importers.base import Batch, Part, Request, Source, WrongGuessEr
 from chunkstore.importers.combining import Combining
 from chunkstore.importers.declared_text import joined, with_meanings
 from chunkstore.importers.files import File
+from chunkstore.importers.json_parsers import PlainRecords, plain_json
 from chunkstore.importers.json_reading import JsonFile, Losses, Record
 from chunkstore.importers.json_tables import ORIENTS, fits, meanings_in, orient_of, unpacked
-from chunkstore.importers.json_types import Seen
-from chunkstore.importers.objects import AS_JSON, Records, json_members_note, members_of, schema_of
+from chunkstore.importers.json_types import Keeping, Seen
+from chunkstore.importers.jsontext import to_json
+from chunkstore.importers.objects import AS_JSON, Records, json_members_note, layout_of, members_of
 from chunkstore.importers.table_files import of_table_files
 from chunkstore.importers.text import TextFile
 
@@ -56,7 +58,8 @@ class _Survey:
     """What the records that have been read allow the columns to be."""
 
     def __init__(self, request: Request, combine: Combining | None) -> None:
-        self.seen, self.losses, self.has_keys = Seen(request.exact), Losses(), False
+        self.seen = Seen(Keeping.of(request, combine.name if combine else None))
+        self.losses, self.has_keys = Losses(), False
         self.kind = pa.null()
         self._request, self._combine = request, combine
 
@@ -76,12 +79,13 @@ class _Survey:
         self.has_keys |= any(records)
         if self._combine:
             name, apart = self._combine.name, self._combine.apart
-            records = [{key: each.pop(key) for key in list(each) if key in apart} | {name: each} for each in records]
-            self.seen.whole = name
+            records[:] = [{key: each.pop(key) for key in list(each) if key in apart} | {name: each} for each in records]
         keys = set().union(*records)
         wanted = {key for key in keys if self._request.may_want(key) or self._request.keeps(key)}
         self._check_width(len(wanted), rows)
-        return records if wanted == keys else [{k: v for k, v in each.items() if k in wanted} for each in records]
+        if wanted != keys:
+            records[:] = [{key: value for key, value in each.items() if key in wanted} for each in records]
+        return records
 
     def _check_width(self, count: int, rows: _Rows) -> None:
         way_out = rows.way_out or combining.way_out("one JSON object")
@@ -122,8 +126,7 @@ def open_source(
     kind = survey.kind
     free_text = {member.name for member in kind if member.type == pa.string()} - request.fields.keys()
     meanings = {name: meaning for name, meaning in meanings.items() if name in free_text}
-    schema = with_meanings(pa.RecordBatch.from_pylist([], schema_of(kind, request)), meanings).schema
-    layout = Layout(schema, set(survey.seen.traits((), survey.seen.count)), request)
+    layout = layout_of(kind, meanings, set(survey.seen.traits((), survey.seen.count)), request)
     parts = [Part(partial(_batches, table, survey, meanings, layout)) for table in tables]
     notes += [*survey.losses.notes.values(), *json_members_note(kind, request), *layout.notes]
     return Source(layout.fields, parts, notes)
@@ -172,13 +175,14 @@ def _only_object(text: TextFile, request: Request) -> Record | None:
 
 def _batches(rows: _Rows, surveyed: _Survey, meanings: dict[str, Any], layout: Layout) -> Iterator[Batch]:
     survey, url = copy.deepcopy(surveyed), rows.text.file.url  # other parts may be running in other threads
-    held, most_rows = Records(surveyed.kind), max(_MOST_CELLS // surveyed.seen.width, 1)
+    most_rows = max(_MOST_CELLS // surveyed.seen.width, 1)
     for block in survey.blocks(rows):
         if survey.kind != surveyed.kind or survey.losses != surveyed.losses:
             raise WrongGuessError(url)
         if not isinstance(block, list):
             yield layout.convert(block)
             continue
+        held = Records(surveyed.kind, plain_json if isinstance(block, PlainRecords) else to_json)
         for at in range(0, len(block), most_rows):
             try:
                 held.add(block[at : at + most_rows])

@@ -2,7 +2,7 @@
 
 import struct
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import reduce
 from operator import iadd, itemgetter
@@ -12,13 +12,18 @@ import numpy as np
 
 from chunkstore.arrays.runs import offsets_of
 from chunkstore.importers.arrow_arrays import pa
+from chunkstore.importers.arrow_exact import KIND
+from chunkstore.importers.arrow_layout import Layout
+from chunkstore.importers.arrow_traits import Traits, traits_of
 from chunkstore.importers.base import Request
+from chunkstore.importers.declared_text import with_meanings
 from chunkstore.importers.jsontext import json_note, to_json
+
+Writer = Callable[[Any], str | bytes]
 
 # Two spellings of text that mark, in a record's type, the values that Arrow cannot take as they are.
 AS_JSON = pa.large_string()
 AS_STR = pa.string_view()
-_WRITERS: dict[Any, Any] = {AS_JSON: to_json, AS_STR: str}
 # struct packs numbers several times faster than Arrow converts them.
 _PACKING_CODES = {pa.int32(): "i", pa.int64(): "q", pa.float32(): "f", pa.float64(): "d"}
 _NANOSECONDS = {"D": 86_400 * 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
@@ -40,8 +45,9 @@ class _Builder(ABC):
 
 
 class _Scalars(_Builder):
-    def __init__(self, kind: Any) -> None:
-        self._kind, self._write, self._code = kind, _WRITERS.get(kind), _PACKING_CODES.get(kind)
+    def __init__(self, kind: Any, write_json: Writer) -> None:
+        self._kind, self._code = kind, _PACKING_CODES.get(kind)
+        self._write = write_json if kind == AS_JSON else str if kind == AS_STR else None
         self._pending: list[Any] = []
         self._arrays: list[Any] = []
 
@@ -97,8 +103,8 @@ class _Nulls:
 
 
 class _Lists(_Builder):
-    def __init__(self, kind: Any) -> None:
-        self._items, self._nulls = _builder(kind.value_type), _Nulls()
+    def __init__(self, kind: Any, write_json: Writer) -> None:
+        self._items, self._nulls = _builder(kind.value_type, write_json), _Nulls()
         self._lengths: list[int] = []
 
     def add(self, values: Sequence[Any]) -> None:
@@ -112,8 +118,8 @@ class _Lists(_Builder):
 
 
 class _Maps(_Builder):
-    def __init__(self, kind: Any) -> None:
-        self._entries = _Lists(pa.list_(pa.struct({"key": kind.key_type, "value": kind.item_type})))
+    def __init__(self, kind: Any, write_json: Writer) -> None:
+        self._entries = _Lists(pa.list_(pa.struct({"key": kind.key_type, "value": kind.item_type})), write_json)
 
     def add(self, values: Sequence[Any]) -> None:
         self._entries.add([each and [{"key": k, "value": v} for k, v in each.items()] for each in values])
@@ -126,10 +132,10 @@ class _Maps(_Builder):
 class Records(_Builder):
     """The members that the struct type `kind` names. Those that a record lacks are null."""
 
-    def __init__(self, kind: Any) -> None:
+    def __init__(self, kind: Any, write_json: Writer = to_json) -> None:
         self._members, self._nulls = list(kind), _Nulls()
         self._names = [member.name for member in kind]
-        self._builders = [_builder(member.type) for member in kind]
+        self._builders = [_builder(member.type, write_json) for member in kind]
 
     def add(self, values: Sequence[Any]) -> None:
         if records := self._nulls.replaced(values, {}):
@@ -150,16 +156,24 @@ def columns_of(records: Sequence[dict[str, Any]], names: Collection[str]) -> Ite
     return ([record.get(name) for record in records] for name in names)
 
 
-def _builder(kind: Any) -> _Builder:
+def _builder(kind: Any, write_json: Writer) -> _Builder:
     if pa.types.is_map(kind):
-        return _Maps(kind)
-    return (Records if pa.types.is_struct(kind) else _Lists if pa.types.is_list(kind) else _Scalars)(kind)
+        return _Maps(kind, write_json)
+    return (Records if pa.types.is_struct(kind) else _Lists if pa.types.is_list(kind) else _Scalars)(kind, write_json)
 
 
-def schema_of(kind: Any, request: Request) -> Any:
-    """The schema of records of this type. For an exact conversion it says which text is JSON."""
-    marks = {"chunkstore.kind": "json"} if request.exact else {}
-    return pa.schema(member.with_metadata(marks) if member.type == AS_JSON else member for member in kind)
+def layout_of(kind: Any, meanings: dict[str, Any], traits: Traits, request: Request) -> Layout:
+    """The layout for records of this type, whose batches have been given `with_meanings`."""
+    empty = with_meanings(pa.RecordBatch.from_pylist([], pa.schema(map(_marked, kind))), meanings)
+    classes = traits_of([empty.select(list(meanings))])
+    return Layout(empty.schema, traits | classes, request)
+
+
+def _marked(member: Any) -> Any:
+    """The Arrow field, with a mark on any text in it that is JSON."""
+    if pa.types.is_struct(member.type):
+        return member.with_type(pa.struct(map(_marked, member.type)))
+    return member.with_metadata({KIND: "json"}) if member.type == AS_JSON else member
 
 
 def json_members_note(kind: Any, request: Request) -> list[str]:

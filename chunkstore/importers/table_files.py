@@ -114,7 +114,10 @@ def _with_column(source: Source, name: str, texts: list[str | None], request: Re
         [int(text or 0) if are_numbers else text or "" for text in texts], None if are_numbers else object
     )
     fields, columns, notes = {name: Field((), "int64") if are_numbers else TEXT}, {name: values}, []
-    if None in texts:
+    if None in texts and (request.exact or (given and given.nullable)):
+        fields[name] = fields[name].replace(nullable=True)
+        columns[name] = np.where([text is None for text in texts], None, values)  # type: ignore[call-overload]
+    elif None in texts:
         mask = unused_name(f"{name}_valid", source.fields)
         fields[mask], columns[mask], notes = FLAG, np.array([text is not None for text in texts]), null_note([name])
     parts = [

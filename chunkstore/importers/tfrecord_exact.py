@@ -3,10 +3,10 @@
 from typing import Any
 
 from chunkstore.importers.arrow_arrays import pa
-from chunkstore.importers.arrow_layout import Layout, Trait
+from chunkstore.importers.arrow_layout import Trait
 from chunkstore.importers.base import Batch, Request, listed
 from chunkstore.importers.jsontext import to_json
-from chunkstore.importers.objects import AS_JSON, schema_of
+from chunkstore.importers.objects import AS_JSON, layout_of
 from chunkstore.importers.recordio import Example
 from chunkstore.importers.tfrecord_features import Feature, FeatureKey
 
@@ -21,7 +21,7 @@ class ExactColumns:
         self.plans = {name: self.plan(*feature) for name, feature in features.items()}
         traits = {((name,), trait) for name, (_, own) in self.plans.items() for trait in own}
         kind = pa.struct((name, member) for name, (member, _) in self.plans.items())
-        self._layout = Layout(schema_of(kind, request), traits, request)
+        self._layout = layout_of(kind, {}, traits, request)
         self.fields, self.notes = self._layout.fields, self._layout.notes
         if mixed := [name for name, (_, seen) in features.items() if "bytes" in seen.kinds and len(seen.kinds) > 1]:
             self.notes.append(f"{listed(mixed)} mixes bytes with numbers, so it is JSON, with the bytes in base64.")

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from chunkstore import Field, FormatError
-from chunkstore.importers import json_reading
+from chunkstore.importers import json_parsers, json_reading
 from tests.convert.results import assert_holds_records
 
 RECORDS = [
@@ -155,12 +155,13 @@ ODD = ["-0", "9007199254740993", "18446744073709551615", "1.0", "NaN", "-Infinit
 
 @settings(max_examples=40)
 @given(st.sampled_from(["1", "0.5", '"a"', "true", "[1]", "[0.5]", '{"k": 1.5}']), st.sampled_from(ODD), st.booleans())
-def test_arrows_parser_gives_what_pythons_does(saved, convert, small_blocks, monkeypatch, usual, odd, inside):
+def test_the_fast_parsers_give_what_pythons_does(saved, convert, small_blocks, monkeypatch, usual, odd, inside):
     odd = re.sub(r"[\d.]+", odd, usual) if inside else odd
     path = saved("a.jsonl", "".join(f'{{"x": {value}}}\n' for value in [usual] * 12 + [odd] + [usual] * 12))
     fast = convert(path)
     with monkeypatch.context() as patch:
-        patch.setattr(json_reading, "_parsed_by_arrow", lambda data, schema: None)
+        for name in ("by_arrow", "by_msgspec"):
+            patch.setattr(json_parsers, name, lambda *_: None)
         plain = convert(path)
     assert (fast.everything, fast.warnings) == (plain.everything, plain.warnings)
 
@@ -176,6 +177,16 @@ def test_a_key_that_an_object_has_twice_is_named(saved, convert, small_blocks):
     result = convert(saved("a.jsonl", '{"x": 1}\n' * 20 + '{"x": 2, "x": 3}\n'))
     assert result["x"][-1] == 3
     assert result.warned("'x'", "more than once")
+
+
+@settings(max_examples=300)
+@given(VALUES | st.lists(st.text() | st.floats()), st.booleans())
+def test_msgspec_gives_the_values_and_the_text_that_python_does(value, as_ascii):
+    records = json_parsers.by_msgspec(json.dumps({"x": value}, ensure_ascii=as_ascii).encode(), 10)
+    if records is not None:
+        assert repr(records[0]["x"]) == repr(value)
+    if isinstance(records, json_parsers.PlainRecords):
+        assert json_parsers.plain_json(value).decode() == json.dumps(value, ensure_ascii=False)
 
 
 FRAME = pd.DataFrame({"n": [5, 6, 7], "name": ["a", "b", "c"], "x": [0.5, 1.5, 2.5]})
