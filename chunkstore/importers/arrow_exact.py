@@ -205,7 +205,8 @@ def shaped_type(kind: Any, feature: Any) -> Any:
 def with_arrow_field(field: Field, name: str, member: Any, traits: set[Any], **more: Any) -> Field:
     """The Field, with all that export needs to give back the Arrow field. It needs nothing for the usual ones."""
     categories = [] if field.classes else _categories(traits)
-    more |= {"renamed": name != member.name and name, "classes": bool(field.classes)}
+    is_renamed = name != member.name and not name.endswith(f".{member.name}")  # a record's member keeps its path
+    more |= {"renamed": is_renamed and name, "classes": bool(field.classes)}
     more["categories"] = categories and f"[{','.join(categories)}]"
     more = {key: value for key, value in more.items() if value}
     is_usual = member.nullable and not member.metadata and any(test(member.type) for test in _USUAL)

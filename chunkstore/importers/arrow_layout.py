@@ -214,7 +214,10 @@ class Layout:
             self.notes.append(f"The times of {name!r} are stored in UTC, without their zone, {item.tz!r}.")
         if (order := getattr(kind, "permutation", None)) and order != sorted(order):
             self.notes.append(f"The tensors of {name!r} keep their stored axes. Transpose each by {listed(order)}.")
-        return _Column(name, Field(shape, dtype))
+        if Trait.LEAST_TIME in traits:
+            self.notes.append(f"{name!r} holds the least time of its type, which reads as NaT. exact=True keeps it.")
+        unexpected = frozenset({Trait.LEAST_TIME} - traits if dtype.kind in "mM" else ())
+        return _Column(name, Field(shape, dtype), unexpected=unexpected)
 
     def _decimals(self, name: str, kind: Any, traits: set[Trait]) -> _Column:
         if kind.scale == 0 and kind.precision <= 18:

@@ -139,6 +139,12 @@ def test_times_beyond_pythons_keep_their_values(avro, convert, kind, dtype, coun
     assert [row["t"] for row in records.read(path)][1:] == list(expected[1:])
 
 
+def test_the_one_time_that_numpy_reads_as_nat_is_named(avro, convert):
+    path = avro(record(t=logical("long", "timestamp-micros")), [{"t": 2**40}] * 20_000 + [{"t": -(2**63)}])
+    assert convert(path).warned("'t'", "NaT", "exact=True")
+    assert convert(path, exact=True).dataset.to_arrow().read_all()["t"][-1].value == -(2**63)
+
+
 def test_times_of_files_that_differ_in_meaning_are_never_mixed_up(avro, convert):
     names = ["timestamp-millis", "timestamp-micros", "timestamp-nanos", "local-timestamp-millis"]
     millis, micros, nanos, local = schemas = [record(t=logical("long", name)) for name in names]

@@ -58,7 +58,7 @@ def test_json_reads_back_as_it_was_written(saved, convert):
 
 def test_fields_and_select_choose_how_far_json_is_opened(saved, convert):
     path = saved("a.jsonl", lines_of(*CHAT))
-    assert convert(path, exact=True, select="meta.a")["meta.a"] == [1, None]
+    assert rows_of(convert(path, exact=True, select="meta.a")) == [{"meta.a": 1}, {"meta.a": None}]
     assert rows_of(convert(path, fields=convert(path, exact=True).dataset.fields)) == CHAT
     assert convert(path, fields={"id": Field((), "json")})["id"] == [1, 2]
     combined = convert(path, exact=True, combine="rest", apart="id")

@@ -2,6 +2,7 @@ import gzip
 import json
 import re
 import struct
+import subprocess
 import sys
 import zlib
 from functools import reduce
@@ -111,6 +112,13 @@ def test_input_past_a_limit_is_refused_under_a_cap_on_memory_and_time(tmp_path, 
     content, message = PAST_A_LIMIT[name]
     path = saved(name, content()) if callable(content) else gzipped(tmp_path / name, *content)
     assert re.match(f"FormatError: .*{message}", convert_capped(path, imports=IMPORTS))
+
+
+def test_the_command_has_a_flag_for_a_limit(saved, tmp_path):
+    command = [sys.executable, "-c", "from chunkstore.cli import main; main()", "convert"]
+    command += [saved("a.jsonl", '{"a": [[1]]}'), tmp_path / "out", "--max-depth"]
+    refused, done = (subprocess.run([*command, depth], capture_output=True, text=True, check=False) for depth in "23")
+    assert (refused.returncode, "--max-depth" in refused.stderr, done.returncode) == (1, True, 0)
 
 
 LONG = "x" * 5000
