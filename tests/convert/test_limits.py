@@ -115,7 +115,7 @@ def test_input_past_a_limit_is_refused_under_a_cap_on_memory_and_time(tmp_path, 
 
 
 def test_the_command_has_a_flag_for_a_limit(saved, tmp_path):
-    command = [sys.executable, "-c", "from chunkstore.cli import main; main()", "convert"]
+    command = [sys.executable, "-c", "from chunkstore.cli import main; raise SystemExit(main())", "convert"]
     command += [saved("a.jsonl", '{"a": [[1]]}'), tmp_path / "out", "--max-depth"]
     refused, done = (subprocess.run([*command, depth], capture_output=True, text=True, check=False) for depth in "23")
     assert (refused.returncode, "--max-depth" in refused.stderr, done.returncode) == (1, True, 0)
