@@ -1,5 +1,7 @@
 """The native kernel. It is optional: where it cannot be built, the package installs and runs on NumPy."""
 
+import sysconfig
+
 from setuptools import Extension, setup
 
 kernel = Extension(
@@ -9,4 +11,7 @@ kernel = Extension(
     py_limited_api=True,
     optional=True,
 )
-setup(ext_modules=[kernel], options={"bdist_wheel": {"py_limited_api": "cp311"}})
+if sysconfig.get_config_var("Py_GIL_DISABLED"):  # which has no stable ABI
+    setup()
+else:
+    setup(ext_modules=[kernel], options={"bdist_wheel": {"py_limited_api": "cp311"}})
