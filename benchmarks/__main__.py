@@ -27,6 +27,7 @@ SUITES = (
     "arrow",
     "sequences",
     "cluster",
+    "versions",
 )
 ROOT = Path(__file__).resolve().parents[1]
 PAGE = ROOT / "docs" / "benchmarks.md"

@@ -7,6 +7,7 @@ from chunkstore.api.array import Array
 from chunkstore.api.dataset import Dataset
 from chunkstore.api.functions import concat, create, delete, from_arrays, from_rows, mix, open
 from chunkstore.api.rows import View
+from chunkstore.api.versions import Version
 from chunkstore.columns.ragged import Ragged
 from chunkstore.columns.sparse import Sparse
 from chunkstore.errors import (
@@ -22,6 +23,7 @@ from chunkstore.loading.loader import Loader
 from chunkstore.storage.base import Storage
 from chunkstore.storage.local import LocalStorage
 from chunkstore.storage.memory import MemoryStorage
+from chunkstore.tables.history.diff import Diff
 
 if TYPE_CHECKING:
     from chunkstore import packing, records
@@ -41,6 +43,7 @@ __all__ = [
     "ConflictError",
     "CorruptionError",
     "Dataset",
+    "Diff",
     "Field",
     "FormatError",
     "FsspecStorage",
@@ -52,6 +55,7 @@ __all__ = [
     "S3Storage",
     "Sparse",
     "Storage",
+    "Version",
     "View",
     "concat",
     "convert",

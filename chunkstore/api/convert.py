@@ -38,6 +38,7 @@ def convert(
     chunks: int | Mapping[str, int | Sequence[int]] | None = None,
     shards: int | Mapping[str, int | Sequence[int]] | None = None,
     overwrite: bool = False,
+    history: bool = False,
     executor: Any = None,
     progress: Progress = None,
     storage_options: Options = None,
@@ -76,7 +77,8 @@ def convert(
     @limits.room_to_recurse()
     def attempt(request: Request) -> Dataset:
         ready = fitted(found.open(request), request, storing)
-        return write_source(storage, replace(ready, notes=[*found.notes, *ready.notes]), overwrite, progress, executor)
+        ready = replace(ready, notes=[*found.notes, *ready.notes])
+        return write_source(storage, ready, overwrite, history, progress, executor)
 
     try:
         return attempt(request)
@@ -97,9 +99,11 @@ def request_of(
     return Request(check_fields(fields) if fields else {}, select, exact=exact, limits=limits)
 
 
-def write_source(storage: Storage, ready: Source, overwrite: bool, progress: Progress, executor: Any = None) -> Dataset:
+def write_source(
+    storage: Storage, ready: Source, overwrite: bool, history: bool, progress: Progress, executor: Any = None
+) -> Dataset:
     how: dict[str, Any] = {"attrs": ready.attrs, "component_attrs": ready.component_attrs}
-    how |= {"overwrite": overwrite, "progress": progress}
+    how |= {"overwrite": overwrite, "history": history, "progress": progress}
     when_read = partial(_warn_of, ready.notes)
     if executor is not None:
         return dataset_of(write_parts(storage, ready.fields, ready.parts, executor, when_read=when_read, **how))

@@ -12,21 +12,22 @@ from chunkstore.api.attrs import Attrs
 from chunkstore.api.extending import batches_for
 from chunkstore.api.indexing import shared_prefix
 from chunkstore.api.rows import Rows
+from chunkstore.api.versions import Versioned
 from chunkstore.kinds.field import Field
 from chunkstore.storage.base import CacheOption, Storage
 from chunkstore.support.arguments import whole_number
 from chunkstore.tables.folder import TIMEOUT, Folder
+from chunkstore.tables.history.pinning import pinned
 from chunkstore.tables.inference import compressed, field_of_column
 from chunkstore.tables.source import Source
 from chunkstore.tables.table import Table
 from chunkstore.writing.appender import check_names
-from chunkstore.writing.assigner import Assigner
 from chunkstore.writing.store import Store
 from chunkstore.writing.widening import with_late_nulls
 from chunkstore.writing.writer import Writer
 
 
-class Dataset(Rows):
+class Dataset(Rows, Versioned):
     """Named, chunked arrays, described by `path/info.json` on a storage.
 
     Its length changes only with its own writes and with `refresh`. `timeout` is how many seconds a write waits for
@@ -34,14 +35,23 @@ class Dataset(Rows):
     """
 
     def __init__(
-        self, path: str, storage: Storage, mode: str = "r+", *, cache: CacheOption = None, timeout: float = TIMEOUT
+        self,
+        path: str,
+        storage: Storage,
+        mode: str = "r+",
+        *,
+        cache: CacheOption = None,
+        timeout: float = TIMEOUT,
+        version: int | str | None = None,
     ) -> None:
         folder = Folder(checked_storage(storage, "Dataset").with_cache(cache), path, timeout)
-        self._attach(Store(folder, is_writable(mode)))
-
-    def _attach(self, store: Store) -> "Dataset":
-        self._store, self._assigner = store, Assigner(store)
-        return self
+        if version is not None and is_writable(mode):
+            raise ValueError('A version can only be read. Open it with mode="r", or restore() it to write to it.')
+        store = Store(folder, is_writable(mode))
+        if version is not None:
+            table = pinned(store.table.catalog, store.table.info, version)
+            store = Store(folder, False, (table.catalog, table.info))
+        self._attach(store)
 
     @property
     def source(self) -> Table:
@@ -100,7 +110,9 @@ class Dataset(Rows):
             self._assigner.assign(index, self._by_name(value, "The value"))
 
     def __delitem__(self, key: Any) -> None:
-        raise TypeError("Use drop() to remove a component. To remove rows, resize(), or filter() and then save().")
+        raise TypeError(
+            "Use drop() to remove a component. To remove rows, remove_rows(), resize(), or filter() and then save()."
+        )
 
     def _by_name(self, values: Any, what: str) -> Mapping[str, Any]:
         names = self.keys()
@@ -146,7 +158,7 @@ class Dataset(Rows):
         with_late_nulls(lambda fields: add(fields[name]), compressed({name: field}, compress), [name])
 
     def drop(self, name: str) -> None:
-        """Remove a component and its files. Other writers must be stopped."""
+        """Remove a component and its files. Unless there is a history, other writers must be stopped."""
         self._assigner.flush()
         self._store.drop(name)
 
@@ -164,7 +176,8 @@ class Dataset(Rows):
         return self._store.cleanup()
 
     def __repr__(self) -> str:
-        return f"<Dataset {self.url!r} {self._summary()}>"
+        version = "" if self.version is None else f" version {self.version},"
+        return f"<Dataset {self.url!r}{version} {self._summary()}>"
 
 
 def dataset_of(store: Store) -> Dataset:

@@ -26,6 +26,7 @@ def from_arrow(
     compresslevel: float | None = None,
     attrs: Mapping[str, Any] | None = None,
     overwrite: bool = False,
+    history: bool = False,
     progress: Progress = False,
     storage_options: Mapping[str, Any] | None = None,
     max_columns: int | None = None,
@@ -42,4 +43,5 @@ def from_arrow(
     check_destination(Folder(storage), overwrite)
     with limits.room_to_recurse(), opened(data, request) as source:
         ready = fitted(source, request, Storing(compress, compresslevel))
-        return write_source(storage, replace(ready, attrs={**ready.attrs, **(attrs or {})}), overwrite, progress)
+        ready = replace(ready, attrs={**ready.attrs, **(attrs or {})})
+        return write_source(storage, ready, overwrite, history, progress)

@@ -35,6 +35,7 @@ def open(
     url: Url,
     mode: str = "r",
     *,
+    version: int | str | None = None,
     cache: CacheOption = None,
     timeout: float = TIMEOUT,
     storage_options: StorageOptions = None,
@@ -42,8 +43,9 @@ def open(
     """Open a dataset, or in place any Zarr v2 or v3 group or array. `"r+"` allows writes.
 
     `cache` is a folder or a Cache for remote data. With None, loaders use a temporary one; False keeps to memory.
+    With `version`, a number or a tag, the dataset is pinned to that version of its history.
     """
-    return Dataset("", storage_at(url, storage_options), mode, cache=cache, timeout=timeout)
+    return Dataset("", storage_at(url, storage_options), mode, cache=cache, timeout=timeout, version=version)
 
 
 def create(
@@ -53,11 +55,14 @@ def create(
     rows: int = 0,
     attrs: Mapping[str, Any] | None = None,
     overwrite: bool = False,
+    history: bool = False,
     storage_options: StorageOptions = None,
 ) -> Dataset:
     """A new dataset, open for writing. With `rows`, it starts that long and reads as `fill` until written."""
     storage, rows = storage_at(url, storage_options), whole_number("rows", rows)
-    return dataset_of(write_table(storage, fields, [], overwrite=overwrite, attrs=attrs, unwritten_rows=rows))
+    return dataset_of(
+        write_table(storage, fields, [], overwrite=overwrite, history=history, attrs=attrs, unwritten_rows=rows)
+    )
 
 
 def from_arrays(
@@ -69,6 +74,7 @@ def from_arrays(
     compresslevel: float | None = None,
     attrs: Mapping[str, Any] | None = None,
     overwrite: bool = False,
+    history: bool = False,
     progress: Progress = False,
     storage_options: StorageOptions = None,
 ) -> Dataset:
@@ -92,7 +98,13 @@ def from_arrays(
     given = _given_fields(fields, arrays)
     found = {name: given.get(name) or field_of_column(name, column) for name, column in {**arrays, **lazy}.items()}
     found = compressed(found, compress, compresslevel)
-    options: dict[str, Any] = {"overwrite": overwrite, "attrs": attrs, "total": total, "progress": progress}
+    options: dict[str, Any] = {
+        "overwrite": overwrite,
+        "history": history,
+        "attrs": attrs,
+        "total": total,
+        "progress": progress,
+    }
     loose = found.keys() - given
     if on_dask:
         return dataset_of(
@@ -110,6 +122,7 @@ def from_rows(
     compresslevel: float | None = None,
     attrs: Mapping[str, Any] | None = None,
     overwrite: bool = False,
+    history: bool = False,
     progress: Progress = False,
     storage_options: StorageOptions = None,
 ) -> Dataset:
@@ -136,7 +149,13 @@ def from_rows(
         batches, loose = given.batches(found), found.keys() - known
         blank = [name for name in loose if is_blank(given.first[name])]
         widening = Widening(found, loose, partial(_late_field, given, compress, compresslevel), blank)
-    options: dict[str, Any] = {"overwrite": overwrite, "attrs": attrs, "progress": progress, "widening": widening}
+    options: dict[str, Any] = {
+        "overwrite": overwrite,
+        "history": history,
+        "attrs": attrs,
+        "progress": progress,
+        "widening": widening,
+    }
     total = len(rows) if isinstance(rows, Sized) else None
     with closing(batches):
         store = write_table(storage, found, batches, total=total, **options)

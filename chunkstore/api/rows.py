@@ -135,6 +135,7 @@ class Rows(Exporting):
         shuffle: bool = False,
         seed: int = 0,
         overwrite: bool = False,
+        history: bool = False,
         progress: Progress = None,
         storage_options: Mapping[str, Any] | None = None,
         executor: Any = None,
@@ -146,7 +147,7 @@ class Rows(Exporting):
         """
         from chunkstore.api.dataset import dataset_of  # a Dataset is a subclass of this
 
-        options = compress, compresslevel, shuffle, seed, overwrite, progress, storage_options, executor
+        options = compress, compresslevel, shuffle, seed, overwrite, history, progress, storage_options, executor
         return dataset_of(save(self.source, url, *options))
 
     def _repr_html_(self) -> str:

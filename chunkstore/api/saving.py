@@ -48,6 +48,7 @@ def save(
     shuffle: bool,
     seed: int,
     overwrite: bool,
+    history: bool,
     progress: Progress,
     storage_options: Mapping[str, Any] | None,
     executor: Any,
@@ -58,7 +59,13 @@ def save(
         warn(f"save() writes a dataset, which is a folder, whatever its name. For a {ending[0]} file, use export().")
     fields = saved_fields(source, compress, compresslevel)
     attrs, own = _saved_attrs(source)
-    options: dict[str, Any] = {"overwrite": overwrite, "attrs": attrs, "component_attrs": own, "progress": progress}
+    options: dict[str, Any] = {
+        "overwrite": overwrite,
+        "history": history,
+        "attrs": attrs,
+        "component_attrs": own,
+        "progress": progress,
+    }
     if executor is not None:
         parts = _stretches(source, fields, seed, shuffle)
         return with_late_nulls(lambda final: write_parts(storage, final, parts, executor, **options), fields, fields)
@@ -68,9 +75,12 @@ def save(
 
 
 def check_apart(storage: Storage, sources: Sequence[Source]) -> None:
-    """Refuse a destination that is, holds or lies inside one of the datasets that are being read."""
+    """Refuse a destination that is, holds or lies inside one of the datasets that are being read.
+
+    One that has a history may be overwritten from its own rows, since it stands until the commit.
+    """
     for table in (table for source in sources for table in source.tables()):
-        if overlap(storage.url(), table.folder.url):
+        if overlap(storage.url(), table.folder.url) and not (table.info.history and storage.url() == table.folder.url):
             raise ValueError(
                 f"Cannot write to {storage.url()}: these rows are read from {table.folder.url}, their own source. "
                 "Save them somewhere else."

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,7 +19,8 @@ from chunkstore.storage.base import Blob, Bytes, Storage
 BLANK: Values = np.zeros(0, np.uint8)
 
 
-class ShardFile(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class ShardFile:
     """`data` is the whole file, if at hand. If not, `mark` tells its versions apart where a server's own are coarse."""
 
     key: str
@@ -56,7 +57,7 @@ class ShardFile(NamedTuple):
     @property
     def entries(self) -> list[int]:
         """Those that are not empty."""
-        return np.flatnonzero(self.index[:, 0] != EMPTY).tolist()  # type: ignore[no-any-return]
+        return np.flatnonzero(self.index[:, 0] != EMPTY).tolist()
 
     def chunks(self, storage: Storage, entries: Iterable[int] | None = None) -> dict[int, Values]:
         """The stored bytes, unchecked, of those entries that are not empty. VersionMismatchError if it was replaced."""

@@ -18,7 +18,7 @@ from chunkstore.arrays.runs import bounds_of_equal
 from chunkstore.arrays.shard_file import ShardFile
 from chunkstore.arrays.stamp import ShardOwner
 from chunkstore.arrays.types import Ints, Shape
-from chunkstore.errors import FormatError
+from chunkstore.errors import ChunkstoreError
 from chunkstore.storage.base import Storage, join
 from chunkstore.support.lru import LruCache
 
@@ -86,7 +86,7 @@ class ShardOpener(ChunkReader):
                     owner.check_read(shard, opened.stamp, commit)
         except FileNotFoundError:
             opened = self._absent(shard, generation)
-        except FormatError:
+        except ChunkstoreError:
             raise
         except ValueError as error:
             raise self.damage(shard, str(error)) from None

@@ -13,6 +13,7 @@ import typer
 from chunkstore.cli.bench import bench
 from chunkstore.cli.convert import convert
 from chunkstore.cli.export import export
+from chunkstore.cli.history import diff, expire, keep_history, log, restore, tag
 from chunkstore.cli.look import head, info, preview, verify
 from chunkstore.cli.output import explain, tell
 from chunkstore.errors import ChunkstoreWarning
@@ -20,7 +21,7 @@ from chunkstore.errors import ChunkstoreWarning
 _INTERRUPTED = 130
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]})
-for _command in (convert, export, info, head, verify, bench, preview):
+for _command in (convert, export, info, head, verify, bench, preview, keep_history, log, tag, diff, restore, expire):
     app.command()(_command)
 
 

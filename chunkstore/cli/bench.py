@@ -8,7 +8,7 @@ import typer
 
 from chunkstore.api.summary.sampling import bytes_in
 from chunkstore.api.summary.text import counted, size_text
-from chunkstore.cli.options import AsJson, Location, Select, StorageOptions, open_dataset
+from chunkstore.cli.options import AsJson, AtVersion, Location, Select, StorageOptions, open_dataset
 from chunkstore.cli.output import print_json, print_table, table_of
 from chunkstore.kernel import choice
 
@@ -25,10 +25,11 @@ def bench(
     ] = None,
     select: Select = None,
     as_json: AsJson = False,
+    version: AtVersion = None,
     storage_options: StorageOptions = None,
 ) -> None:
     """Measure how fast a dataset loads on this machine."""
-    dataset = open_dataset(location, storage_options)
+    dataset = open_dataset(location, storage_options, version)
     view = dataset.select(*select or dataset.keys())
     if not len(view):
         raise ValueError(f"{location} has no rows, so there is nothing to load.")

@@ -8,7 +8,7 @@ import typer
 
 import chunkstore
 from chunkstore.api.summary.overview import Overview
-from chunkstore.cli.options import Select, StorageOptions, keywords
+from chunkstore.cli.options import AtVersion, Select, StorageOptions, keywords, version_of
 from chunkstore.cli.output import say
 
 
@@ -43,6 +43,8 @@ def convert(
         list[str] | None, _repeated("--option", "KEY=VALUE", "An option of the format, such as decimal=,")
     ] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a dataset that is at DEST.")] = False,
+    history: Annotated[bool, typer.Option("--history", help="Keep the new dataset's versions.")] = False,
+    version: AtVersion = None,
     max_columns: Annotated[int | None, _limit("N", "columns")] = None,
     max_record_bytes: Annotated[str | None, _limit("SIZE", "a line or a record")] = None,
     max_row_bytes: Annotated[str | None, _limit("SIZE", "a row of an array")] = None,
@@ -68,12 +70,13 @@ def convert(
             chunks=_for_all_or_by_name("--chunks", chunks, _grid),
             shards=_for_all_or_by_name("--shards", shards, _grid),
             overwrite=overwrite,
+            history=history,
             max_columns=max_columns,
             max_record_bytes=max_record_bytes,
             max_row_bytes=max_row_bytes,
             max_depth=max_depth,
             storage_options=keywords("--storage-option", storage_options),
-            **keywords("--option", options),
+            **keywords("--option", options) | ({} if version is None else {"version": version_of(version)}),
         )
     except FileExistsError as error:
         raise FileExistsError(re.sub(r"overwrite=True.*", "--overwrite to replace it.", str(error))) from None

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from chunkstore.api.summary.text import counted
-from chunkstore.cli.options import Location, Select, StorageOptions, keywords, open_dataset
+from chunkstore.cli.options import AtVersion, Location, Select, StorageOptions, keywords, open_dataset
 from chunkstore.cli.output import say
 
 
@@ -17,11 +17,12 @@ def export(
     ] = None,
     select: Select = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a file that is there.")] = False,
+    version: AtVersion = None,
     storage_options: StorageOptions = None,
 ) -> None:
     """Write a dataset's rows as a Parquet, Arrow or JSON Lines file."""
     options = keywords("--storage-option", storage_options)
-    dataset = open_dataset(location, storage_options if "://" in location else None)
+    dataset = open_dataset(location, storage_options if "://" in location else None, version)
     rows = dataset.select(select) if select else dataset
     try:
         rows.export(destination, format=format, overwrite=overwrite, storage_options=options)

@@ -9,19 +9,22 @@ from chunkstore.api.summary.overview import Overview
 from chunkstore.api.summary.page import page
 from chunkstore.api.summary.text import attrs_text, counted
 from chunkstore.cli.jsonable import jsonable
-from chunkstore.cli.options import AsJson, Location, Select, StorageOptions, open_dataset
+from chunkstore.cli.options import AsJson, AtVersion, Location, Select, StorageOptions, open_dataset
 from chunkstore.cli.output import fits, print_json, print_table, say, table_of
 from chunkstore.errors import CorruptionError, FormatError
 
 
-def info(location: Location, as_json: AsJson = False, storage_options: StorageOptions = None) -> None:
+def info(
+    location: Location, as_json: AsJson = False, version: AtVersion = None, storage_options: StorageOptions = None
+) -> None:
     """Show a dataset's components and attributes."""
-    dataset = open_dataset(location, storage_options)
+    dataset = open_dataset(location, storage_options, version)
     overview = Overview.of(dataset.source)
     if as_json:
         about = {
             "url": dataset.url,
             "rows": overview.rows,
+            **({} if overview.version is None else {"version": overview.version}),
             "components": overview.components(),
             "attrs": overview.attrs,
         }
@@ -39,10 +42,11 @@ def head(
     rows: Annotated[int, typer.Option("--rows", "-n", min=0, help="How many rows.")] = 5,
     select: Select = None,
     as_json: AsJson = False,
+    version: AtVersion = None,
     storage_options: StorageOptions = None,
 ) -> None:
     """Show a dataset's first rows."""
-    overview = Overview.of(open_dataset(location, storage_options).source, select)
+    overview = Overview.of(open_dataset(location, storage_options, version).source, select)
     if as_json:
         print_json(jsonable(overview.first_rows(rows)))
         return
@@ -56,10 +60,12 @@ def head(
         print_table(table_of([f"row {number}", ""], zip(headings[1:], cells, strict=True)))
 
 
-def verify(location: Location, as_json: AsJson = False, storage_options: StorageOptions = None) -> None:
+def verify(
+    location: Location, as_json: AsJson = False, version: AtVersion = None, storage_options: StorageOptions = None
+) -> None:
     """Read and check every chunk. Exits with 1 on damage."""
     try:
-        problems = open_dataset(location, storage_options).verify()
+        problems = open_dataset(location, storage_options, version).verify()
     except (CorruptionError, FormatError) as error:
         problems = [str(error)]
     if as_json:
@@ -78,8 +84,11 @@ def preview(
         "preview.html"
     ),
     select: Select = None,
+    version: AtVersion = None,
     storage_options: StorageOptions = None,
 ) -> None:
     """Write a page with the schema, thumbnails and histograms."""
-    output.write_text(page(Overview.of(open_dataset(location, storage_options).source, select)), encoding="utf-8")
+    output.write_text(
+        page(Overview.of(open_dataset(location, storage_options, version).source, select)), encoding="utf-8"
+    )
     say(f"Wrote {output}")

@@ -1,6 +1,7 @@
 """Arguments that several commands take."""
 
 import json
+import re
 from collections.abc import Sequence
 from typing import Annotated, Any
 
@@ -12,6 +13,9 @@ Location = Annotated[str, typer.Argument(metavar="DATASET", help="The path or UR
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Select = Annotated[
     list[str] | None, typer.Option("--select", "-s", metavar="NAME", help="Only this component. Repeat it for more.")
+]
+AtVersion = Annotated[
+    str | None, typer.Option("--version", metavar="VERSION", help="Read this version: a number or a tag.")
 ]
 StorageOptions = Annotated[
     list[str] | None,
@@ -34,5 +38,13 @@ def keywords(option: str, pairs: Sequence[str] | None) -> dict[str, Any]:
     return found
 
 
-def open_dataset(location: str, storage_options: Sequence[str] | None) -> chunkstore.Dataset:
-    return chunkstore.open(location, storage_options=keywords("--storage-option", storage_options))
+def version_of(text: Any) -> Any:
+    """A version's number, or else its tag. No tag is a number."""
+    return int(text) if text and re.fullmatch(r"[+-]?[0-9]{1,18}", text.strip()) else text
+
+
+def open_dataset(
+    location: str, storage_options: Sequence[str] | None, version: str | None = None, mode: str = "r"
+) -> chunkstore.Dataset:
+    options = keywords("--storage-option", storage_options)
+    return chunkstore.open(location, mode, version=version_of(version), storage_options=options)

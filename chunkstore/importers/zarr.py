@@ -24,6 +24,7 @@ from chunkstore.storage.base import join
 from chunkstore.tables.design import rows_in
 from chunkstore.tables.folder import METADATA, Folder
 from chunkstore.tables.foreign_nodes import ZarrNodes, is_array
+from chunkstore.tables.history.pinning import pinned
 from chunkstore.tables.info import INFO
 from chunkstore.tables.source import Reading
 from chunkstore.tables.table import Table
@@ -55,10 +56,11 @@ def stores_holding(files: Sequence[File]) -> list[File]:
     return []
 
 
-def open_source(files: Sequence[File], request: Request) -> Source:
-    """Here each of `files` is the folder of a store."""
+def open_source(files: Sequence[File], request: Request, version: int | str | None = None) -> Source:
+    """Here each of `files` is the folder of a store. `version` is of a dataset that keeps its history."""
     _check_width(files[0], request)
     tables = [Store(Folder(file.storage, file.key), writable=False).table for file in files]
+    tables = tables if version is None else [pinned(table.catalog, table.info, version) for table in tables]
     notes: list[str] = []
     if any(table.catalog.is_foreign for table in tables):
         source = source_of([_describe(table, request, notes) for table in tables], request, notes)

@@ -42,6 +42,7 @@ class Place:
 
     def to_state(self, source: Source, options: Options, world_size: int) -> dict[str, Any]:
         constants = self.constants or Constants.of(source, options, world_size)
+        versions = [table.pinned_version for table in source.tables()]
         return {
             "version": order.VERSION,
             "datasets": [table.info.id for table in source.tables()],
@@ -53,12 +54,20 @@ class Place:
             "epoch": self.epoch,
             "position": self.position,
             **asdict(constants),
+            **({"versions": versions} if any(version is not None for version in versions) else {}),
         }
 
     @classmethod
     def from_state(cls, state: Any, source: Source, options: Options) -> "Place":
         """Raises a ValueError that says what differs, unless the state is sound and for these very rows."""
         _check_form(state)
+        for version, table in zip(state.get("versions", ()), source.tables(), strict=False):
+            here = table.info.history and table.info.history.version
+            if version is not None and version != here:
+                raise ValueError(
+                    f"This state is for version {version} of its dataset, but {table.folder.url} is "
+                    f"{'without versions' if here is None else f'at version {here}'}. Open it with version={version}."
+                )
         ids = [table.info.id for table in source.tables()]
         if state["datasets"] != ids:
             raise ValueError(
@@ -75,9 +84,9 @@ class Place:
                 f"This state is for other rows of the dataset: the fingerprints differ ({state['rows']} rows then, "
                 f"{len(source)} now). Build the same view, with the same splits, seeds and filters."
             )
-        for name, here in (("shuffle", options.shuffle), ("bucket_by", options.bucket_by or "")):
-            if state[name] != here:
-                raise ValueError(f"This state was saved with {name}={state[name]!r}, but the loader has {here!r}.")
+        for name, own in (("shuffle", options.shuffle), ("bucket_by", options.bucket_by or "")):
+            if state[name] != own:
+                raise ValueError(f"This state was saved with {name}={state[name]!r}, but the loader has {own!r}.")
         constants = Constants(
             state["rows"], list(state["blocks"]), *(state[k] for k in ("row_bytes", "buffer", "bucket_rows"))
         )
@@ -119,6 +128,9 @@ def _check_form(state: Any) -> None:
         "datasets": all(type(one) is str for one in state["datasets"]),
         "blocks": len(state["blocks"]) == len(state["datasets"])
         and all(type(n) is int and 0 < n < 2**62 for n in state["blocks"]),
+        "versions": type(versions := state.get("versions", [None] * len(state["datasets"]))) is list
+        and len(versions) == len(state["datasets"])
+        and all(one is None or type(one) is int for one in versions),
     }
     for name, holds in checks.items():
         if not holds:

@@ -19,6 +19,7 @@ _CHUNKS_IN_A_SHARD = 4096  # which keeps its index to 64 KiB
 _FREE_INDEX_BYTES = 1536 << 10
 _LEAST_CHUNKS_IN_A_SHARD = 64
 _INDEX_ENTRY_BYTES = 16
+_EDITED_CHUNK_BYTES, _EDITED_SHARD_BYTES = 8 << 10, 1 << 20  # with a history, such small chunks get such shards
 _TILE_BYTES = 2 << 20
 _FEW_COMPONENTS = 4
 _MOST_SHARES = 32  # which keeps shards from falling below 1 MiB
@@ -62,6 +63,8 @@ class Extent(NamedTuple):
 
     rows: int | None = None
     values: Mapping[str, int] = {}
+    #: Whether it keeps its versions, and so is likely to have single rows changed.
+    is_edited: bool = False
 
 
 class Grids:
@@ -96,6 +99,8 @@ class Grids:
         twice its rows, or more while the index stays under half its data.
         """
         chunks = chunks_in_a_shard(chunk_rows * row_bytes, size)
+        if self.extent.is_edited and chunk_rows * row_bytes <= _EDITED_CHUNK_BYTES:
+            chunks = min(chunks, chunks_in_a_shard(chunk_rows * row_bytes, _EDITED_SHARD_BYTES))
         if count:
             enough = max(self._free_chunks, 2 * -(-count // chunk_rows), count * row_bytes // (2 * _INDEX_ENTRY_BYTES))
             chunks = min(chunks, enough)

@@ -13,13 +13,17 @@ from chunkstore.arrays.documents import Document
 from chunkstore.errors import FormatError
 from chunkstore.kinds.field import field_needs
 from chunkstore.storage.base import checked_key
+from chunkstore.tables.history import state
+from chunkstore.tables.history.state import History, has_form
 
 FORMAT = 2
 INFO = "info.json"
 #: What a dataset may need of its readers and writers, beside what its Fields need, that this version understands.
-KNOWN_NEEDS: frozenset[str] = frozenset()
+KNOWN_NEEDS = frozenset([state.NEED])
 #: The arrays of a component that have a row for each value. All others have one for each row of the dataset.
 FLAT_PARTS = ("values", "indices")
+#: The folders in a component that may hold a zarr.json, from the innermost.
+ALL_PARTS = ("index", *FLAT_PARTS, "")
 UPGRADE = "Upgrade it: pip install --upgrade chunkstore"
 _OPTIONAL = ("removing", "needs", "shrinks", "checksum")  # keys that are left out while they are empty
 _SUMMED = ("id", "paths", "ids", "rows", "values", "block", "attrs", "needs", "shrinks")
@@ -52,6 +56,7 @@ class Info:
     needs: list[str] = field(default_factory=list)
     shrinks: list[Document] = field(default_factory=list)
     checksum: str = ""
+    history: History | None = None
     unknown: Document = field(default_factory=dict)
 
     def replace(self, **changes: Any) -> "Info":
@@ -88,6 +93,11 @@ class Info:
                 identity, rows = shrink["next"], min(rows, shrink["rows"])
         return rows if identity == self.id else 0
 
+    def contents(self) -> str:
+        """Text that differs between two commits if they differ in more than assigned values, the block or upkeep."""
+        components = self.history and self.history.components
+        return json.dumps([self.id, self.paths, self.ids, self.rows, self.values, self.attrs, components])
+
     def fails_checksum(self) -> bool:
         """For a commit that was read. A writer that knows no checksum leaves one that names an earlier commit."""
         commit = self.checksum.partition(":")[0]
@@ -96,10 +106,13 @@ class Info:
 
     def _checksum(self) -> str:
         summed = {key: value for key in _SUMMED if (value := getattr(self, key))}
+        summed |= vars(self.history) if self.history else {}
         return f"{self.commit}:{google_crc32c.value(json.dumps(summed).encode()):08x}"
 
     def to_document(self) -> Document:
         known = {key: value for key, value in vars(self).items() if key not in _OPTIONAL or value}
+        del known["history"]
+        known |= vars(self.history) if self.history else {}
         return {"format": 2 if self.needs else 1, **known.pop("unknown"), **known, "checksum": self._checksum()}
 
     @classmethod
@@ -112,12 +125,18 @@ class Info:
         # First, as a need may change the meaning of any other key.
         _check_needs(document.get("needs", None if version == 2 else []), url)
         document = {key: value for key, value in vars(cls()).items() if key in _OPTIONAL} | document
-        defaults = {key: value for key, value in vars(cls()).items() if key != "unknown"}
-        unknown = {key: value for key, value in document.items() if key not in defaults and key != "format"}
+        defaults = {key: value for key, value in vars(cls()).items() if key not in ("unknown", "history")}
+        has_history = state.NEED in document["needs"]
+        known = {"format", *defaults, *(state.KEYS if has_history else ())}
+        unknown = {key: value for key, value in document.items() if key not in known}
         wrong = [key for key, value in defaults.items() if type(document.get(key)) is not type(value)]
         if version not in (1, 2) or wrong:
             raise _damaged(url, wrong[0] if wrong else "format")
-        info = cls(**{key: document[key] for key in defaults}, unknown=unknown)
+        try:
+            history = History.from_document(document) if has_history else None
+        except KeyError as error:
+            raise _damaged(url, error.args[0]) from None
+        info = cls(**{key: document[key] for key in defaults}, history=history, unknown=unknown)
         checks = {
             "paths": len(set(checked_paths(info.paths, url).values()) - {""}) == len(info.paths),
             "ids": info.ids.keys() == info.paths.keys() and all(isinstance(one, str) for one in info.ids.values()),
@@ -127,7 +146,8 @@ class Info:
             "block": _is_count(info.block),
             "lease": not info.lease or info.lease.isalnum(),
             "removing": all(isinstance(path, str) for path in info.removing),
-            "shrinks": all(_has_form(shrink, _SHRINK) for shrink in info.shrinks),
+            "shrinks": all(has_form(shrink, _SHRINK) for shrink in info.shrinks),
+            "retired": not history or "" not in checked_paths({path: path for path in history.retired}, url).values(),
         }
         for key, holds in checks.items():
             if not holds:
@@ -155,10 +175,6 @@ def _check_needs(needs: Any, url: str) -> None:
         )
     if unknown := [need for need in needs if need not in KNOWN_NEEDS | field_needs()]:
         raise FormatError(f"{url} needs {unknown!r:.200}, which this version of chunkstore does not know. {UPGRADE}")
-
-
-def _has_form(value: Any, types: dict[str, type]) -> bool:
-    return isinstance(value, dict) and all(type(value.get(key)) is kind for key, kind in types.items())
 
 
 def _is_count(value: Any) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from chunkstore.arrays.layout import Layout
 from chunkstore.arrays.stamp import ShardOwner, Stamp, digest
 from chunkstore.arrays.types import Shape
 from chunkstore.tables.folder import Folder
@@ -11,13 +12,14 @@ from chunkstore.tables.info import FLAT_PARTS, Info
 
 @dataclass(frozen=True)
 class ArrayOwner(ShardOwner):
-    """For the array `part` of the component `name`. `check_current` reads info.json, and raises if that is gone."""
+    """For the array `part` of a component. `check_current` reads info.json, and raises if the component is gone."""
 
     folder: Folder
     name: str
     identity: str
+    path: str
     part: str
-    shard_rows: int
+    layout: Layout
     check_current: Callable[[], None]
 
     def last_commit(self) -> Info | None:
@@ -31,19 +33,19 @@ class ArrayOwner(ShardOwner):
             seen = self.folder.seen
         if stamp is None:
             return
-        self._check_place(shard, stamp)
+        self.check_place(shard, stamp)
         if seen and stamp.commit > seen.commit and stamp.dataset != digest(seen.id):
             raise ValueError("it is from after the dataset was shrunk, and info.json is from before")
         if commit and commit.ids.get(self.name) == self.identity:
             try:
-                self._check_rows(shard, stamp, commit, commit.count(self.name, self.part))
+                self.check_rows(shard, stamp, commit, commit.count(self.name, self.part))
             except ValueError:
                 if self.folder.current().id == commit.id:  # otherwise it has been shrunk since, which tables check
                     raise
 
     def check_kept(self, shard: Shape, stamp: Stamp, rows: int) -> None:
-        self._check_place(shard, stamp)
-        self._check_rows(shard, stamp, self._seen(), rows)
+        self.check_place(shard, stamp)
+        self.check_rows(shard, stamp, self._seen(), rows)
 
     def stamp(self, shard: Shape, rows: int) -> Stamp:
         info = self._seen()
@@ -55,15 +57,15 @@ class ArrayOwner(ShardOwner):
     def _place(self, shard: Shape) -> bytes:
         return digest("/".join([self.part, *map(str, shard)]))
 
-    def _check_place(self, shard: Shape, stamp: Stamp) -> None:
+    def check_place(self, shard: Shape, stamp: Stamp) -> None:
         if stamp.component != digest(self.identity):
             raise ValueError("it belongs to another component or dataset")
         if stamp.place != self._place(shard):
             raise ValueError("it belongs elsewhere in this component, and was moved or swapped")
 
-    def _check_rows(self, shard: Shape, stamp: Stamp, info: Info, rows: int) -> None:
+    def check_rows(self, shard: Shape, stamp: Stamp, info: Info, rows: int) -> None:
         held = stamp.rows
         if self.part not in FLAT_PARTS:
             held = min([held, *(shrink["rows"] for shrink in info.shrinks if shrink["commit"] > stamp.commit)])
-        if shard[0] * self.shard_rows < rows and held < min(rows, (shard[0] + 1) * self.shard_rows):
+        if (first := shard[0] * self.layout.shard[0]) < rows and held < min(rows, first + self.layout.shard[0]):
             raise ValueError(f"it is older than info.json: it is from when its array had {held} rows, not {rows}")

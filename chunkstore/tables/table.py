@@ -20,6 +20,7 @@ from chunkstore.tables.blocks import Blocks, EvenBlocks
 from chunkstore.tables.catalog import Catalog
 from chunkstore.tables.companions import LENGTH, VALID, without_companions
 from chunkstore.tables.component import Component, FixedComponent
+from chunkstore.tables.history.viewpoints import Pinned
 from chunkstore.tables.info import Info
 from chunkstore.tables.masking import flags_at, masked_gather
 from chunkstore.tables.row_index import masked_part, split_key
@@ -41,7 +42,7 @@ class _NotedStage(Stage):
 
 
 class Table(Source):
-    """Its length and components are fixed; its values are whatever is stored when they are read."""
+    """Its length and components are fixed; unless it is pinned, its values are what is stored when they are read."""
 
     def __init__(self, catalog: Catalog, info: Info) -> None:
         self.catalog, self.info, self.folder = catalog, info, catalog.folder
@@ -51,10 +52,6 @@ class Table(Source):
 
     @property
     def names(self) -> list[str]:
-        return list(self._names)
-
-    @cached_property
-    def _names(self) -> list[str]:
         return list(self._names)
 
     @cached_property
@@ -137,12 +134,19 @@ class Table(Source):
     def blocks(self, block_rows: BlockRows) -> Blocks:
         return EvenBlocks(len(self), block_rows(self))
 
+    @property
+    def pinned_version(self) -> int | None:
+        is_pinned = isinstance(self.catalog.viewpoint, Pinned)
+        return self.info.history.version if is_pinned and self.info.history else None
+
     def fingerprint(self, rows: int) -> str:
         return self.info.id
 
     def check_current(self) -> None:
-        """Raise ConflictError if the dataset has been shrunk or overwritten since this commit."""
-        if not self.catalog.is_foreign and self.folder.current().id != self.info.id:
+        """Raise ConflictError if the dataset has been shrunk or overwritten since this commit, or it has expired."""
+        if viewpoint := self.catalog.viewpoint:
+            viewpoint.check(self.folder)
+        elif not self.catalog.is_foreign and self.folder.current().id != self.info.id:
             raise self.folder.changed()
 
     def stage(self, rows: Ints, names: Sequence[str], reading: Reading) -> Stage:
@@ -228,7 +232,8 @@ class Table(Source):
         found = [] if self.catalog.is_foreign else self.folder.problems()
         for name in self.info.paths:
             try:
-                catalog = self.catalog if self.catalog.is_foreign else Catalog(self.folder.without_cache())
+                anew = Catalog(self.folder.without_cache(), viewpoint=self.catalog.viewpoint)
+                catalog = self.catalog if self.catalog.is_foreign else anew
                 component = catalog.components(self.info, [name])[name]
             except (CorruptionError, FormatError) as error:
                 found.append(str(error))
@@ -238,8 +243,8 @@ class Table(Source):
 
     def _rows_left(self) -> int | None:
         """How many of these rows are still stored, if a read has come upon a newer commit that shrank the dataset."""
-        seen = self.folder.seen
-        if seen and seen.id != self.info.id and seen.commit > self.info.commit:
+        seen = viewpoint.info if (viewpoint := self.catalog.viewpoint) else self.folder.seen
+        if seen and seen.id != self.info.id and seen.commit >= self.info.commit:
             return seen.rows_kept_since(self.info.id)
         return None
 

@@ -1,7 +1,7 @@
 """Changing the values of rows that exist."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -19,6 +19,8 @@ from chunkstore.tables.row_index import split_key
 from chunkstore.tables.table import Table
 from chunkstore.tables.varying import VaryingComponent
 from chunkstore.writing import mirror
+from chunkstore.writing.destinations import Destination, InDraft, InPlace
+from chunkstore.writing.history.draft import Draft
 from chunkstore.writing.null_assignment import column_for, stored_assignments, unpacked
 from chunkstore.writing.store import Store
 
@@ -29,10 +31,12 @@ _HELD_ROW_COST = 512
 class Assigner:
     """Assigns at once, or inside `buffered` gathers assignments so that each shard is written about once."""
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._depth = self._held_row_bytes = 0
+    def __init__(self, store: Store, draft: Draft | None = None) -> None:
+        """With a `draft`, it gathers assignments for that, and for nothing else."""
+        self._store, self._draft = store, draft
+        self._depth, self._held_row_bytes = int(draft is not None), 0
         self._holding: dict[Component, Table] = {}
+        self._inner: dict[Draft | None, Assigner] = {}
         self._lock = Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -40,24 +44,30 @@ class Assigner:
 
     def assign(self, key: Any, values: Mapping[str, Any]) -> None:
         """Write `values[name]` at `key` in each component. All are checked before any is written."""
+        if inner := self._inner.get(self._store.gathered):
+            return inner.assign(key, values)
         self._store.check_writable()
         table = self._store.table
         parts = [part for name, value in values.items() for part in stored_assignments(table, name, key, value)]
         writes = [self._prepare(table, table.component(part.name), part.key, part.value) for part in parts]
-        if not self._depth:
-            self._check_untouched(table, list(values))
-        size = sum(write() for write in writes)
+        if self._depth:
+            for write in writes:
+                write(None)
+            table.catalog.revision += 1
+            held = sum(array.held_bytes for one in list(self._holding) for array in one.arrays.values())
+            return self.flush() if self._held_row_bytes + held > _HELD_BYTES else None
+        self._check_untouched(table, list(values))
+        with self._destination() as destination:
+            size = sum(write(destination) for write in writes)
         table.catalog.revision += 1
-        if not self._depth:
-            self._store.note_write(size)
-        elif (
-            self._held_row_bytes + sum(a.held_bytes for one in self._holding for a in one.arrays.values()) > _HELD_BYTES
-        ):
-            self.flush()
+        return self._store.note_write(size)
 
     @contextmanager
     def buffered(self) -> Iterator[None]:
         self._store.check_writable()
+        if self._store.gathered:
+            yield
+            return
         with self._lock:
             self._depth += 1
         try:
@@ -68,38 +78,97 @@ class Assigner:
             if not self._depth:
                 self.flush()
 
+    @contextmanager
+    def gathering(self, draft: Draft) -> Iterator[None]:
+        """Hold the assignments of the thread that gathers its writes into `draft` apart from those of others."""
+        if draft in self._inner:
+            yield
+            return
+        self._inner[draft] = inner = Assigner(self._store, draft)
+        draft.flush = inner.flush
+        try:
+            yield
+            inner.flush()
+        finally:
+            del self._inner[draft]
+            draft.flush = lambda: None
+            inner._drop_held()
+
     def flush(self) -> None:
         """Write out all that is held. Each component is tried, even after another has failed."""
-        with self._lock:
-            holding, self._holding, self._held_row_bytes = self._holding, {}, 0
-            unwritten = {component.name for component in holding}
-            with ExitStack() as writes:  # which runs backwards, so that null flags follow their values
+        if inner := self._inner.get(self._store.gathered):
+            return inner.flush()
+        if not self._holding:
+            with self._lock:  # which another thread has until its flush has ended
+                return None
+        if self._draft:
+            self._draft.check_ready()
+        with ExitStack() as stack:
+            try:
+                destination = stack.enter_context(self._destination())  # the lease is always taken before the lock
+            except BaseException:
+                self._drop_held()
+                raise
+            with self._lock, ExitStack() as writes:  # which runs backwards, so that null flags follow their values
+                holding, self._holding, self._held_row_bytes = self._holding, {}, 0
+                unwritten = {component.name for component in holding}
                 for component in sorted(holding, key=lambda one: not one.name.endswith(VALID)):
-                    writes.callback(self._flush_component, holding[component], component, unwritten)
+                    writes.callback(self._flush_component, holding[component], component, unwritten, destination)
+        return None
 
-    def _flush_component(self, table: Table, component: Component, unwritten: set[str]) -> None:
+    def _drop_held(self) -> None:
+        with self._lock:
+            for component in self._holding:
+                component.drop_held()
+            self._holding, self._held_row_bytes = {}, 0
+
+    @contextmanager
+    def _destination(self) -> Iterator[Destination]:
+        """With a history, all that is written to it is one version."""
+        seen = self._store.folder.seen
+        if self._draft:
+            with self._draft.step():
+                try:
+                    yield InDraft(self._draft)
+                except BaseException as error:
+                    self._draft.fail(error)  # assignments that have returned may be among those that are lost
+                    raise
+                self._draft.commit()
+        elif seen and seen.history:
+            with self._store.transaction() as transaction:
+                if not isinstance(transaction, Draft):
+                    raise self._store.folder.changed()
+                yield InDraft(transaction)
+                transaction.commit()
+        else:
+            yield InPlace(self._store)
+
+    def _flush_component(self, table: Table, component: Component, unwritten: set[str], to: Destination) -> None:
         try:
             if component.name not in table.names and component.name.removesuffix(VALID) in unwritten - {component.name}:
                 return  # the flags would vouch for values that failed
-            self._check_untouched(table, [component.name])
+            if isinstance(to, InPlace):
+                self._check_untouched(table, [component.name])
             if isinstance(component, FixedComponent):
+                array, guard = to.array(table, component, "")
                 with component.explained(table.info.rows[component.name], table.check_current):
-                    component.array.flush(partial(_guard, table, component))
+                    component.array.flush(guard, array.writer)
             elif isinstance(component, VaryingComponent):
                 held = component.held
-                self._replace(table, component, np.array(list(held)), Packed.join(list(held.values())))
+                self._replace(table, component, np.array(list(held)), Packed.join(list(held.values())), to)
             unwritten.discard(component.name)
         finally:
             component.drop_held()
             table.catalog.forget()
 
     def _check_untouched(self, table: Table, names: list[str]) -> None:
-        if not table.catalog.is_foreign:
+        """With a history, taking the lease checks all this."""
+        if not table.catalog.is_foreign and not table.info.history:
             table.check_current()
             mirror.check_untouched(table.catalog, table.info, names)
 
-    def _prepare(self, table: Table, component: Component, key: Any, value: Any) -> Callable[[], int]:
-        """Check an assignment, and return the function that makes it and gives its size."""
+    def _prepare(self, table: Table, component: Component, key: Any, value: Any) -> Callable[[Destination | None], int]:
+        """Check an assignment, and return the function that makes it, or with no destination may hold it."""
         name, field, length = component.name, component.field, table.info.rows[component.name]
         if isinstance(component, FixedComponent):
             selection = Selection(key, component.shape(length))
@@ -126,54 +195,49 @@ class Assigner:
         warn_of_unnamed(name, field, value.values)
         return partial(self._write_varying, table, component, rows, value)
 
-    def _write_fixed(self, table: Table, component: FixedComponent, selection: Selection, block: Values) -> int:
+    def _write_fixed(
+        self, table: Table, component: FixedComponent, selection: Selection, block: Values, to: Destination | None
+    ) -> int:
         with self._lock:
-            if self._depth and block.nbytes < _HELD_BYTES // 4:
+            if to is None and self._depth and block.nbytes < _HELD_BYTES // 4:
                 self._holding.setdefault(component, table)
                 component.array.hold(selection, block)
                 return block.nbytes
+        if to is None:
             self.flush()
         try:
-            with component.explained(table.info.rows[component.name], table.check_current):
-                component.array.assign(selection, block, partial(_guard, table, component))
+            with nullcontext(to) if to else self._destination() as destination:
+                array, guard = destination.array(table, component, "")
+                with component.explained(table.info.rows[component.name], table.check_current):
+                    array.assign(selection, block, guard)
         finally:
             component.array.reader.forget()
         return block.nbytes
 
-    def _write_varying(self, table: Table, component: VaryingComponent, rows: Ints, packed: Packed) -> int:
+    def _write_varying(
+        self, table: Table, component: VaryingComponent, rows: Ints, packed: Packed, to: Destination | None
+    ) -> int:
         if not len(rows):
             return 0
         with self._lock:
-            if self._depth:
+            if to is None and self._depth:
                 self._holding.setdefault(component, table)
                 component.held.update(zip(rows.tolist(), _single_rows(packed), strict=True))
                 component.write_held = self.flush
                 self._held_row_bytes += packed.nbytes + _HELD_ROW_COST * len(rows)
                 return packed.nbytes
-        self._replace(table, component, rows, packed)
+        with nullcontext(to) if to else self._destination() as destination:
+            self._replace(table, component, rows, packed, destination)
         return packed.nbytes
 
-    def _replace(self, table: Table, component: VaryingComponent, rows: Ints, packed: Packed) -> None:
-        """Append the values, commit their count, and only then point the rows at them."""
-        name, guard = component.name, partial(_guard, table, component)
-        with self._store.transaction() as transaction:
-            guard()
-            with transaction.appender({name: component}) as appender:
-                entries = appender.add_values(name, packed)
-                transaction.commit(appender.finish())
-        index, length = component.arrays["index"], int(rows.max()) + 1
+    def _replace(self, table: Table, component: VaryingComponent, rows: Ints, packed: Packed, to: Destination) -> None:
+        """Append the values, count them, and only then point the rows at them."""
+        entries = to.add_values(table, component, packed)
+        (index, guard), length = to.array(table, component, "index"), int(rows.max()) + 1
         selection = Selection(rows, (length, *index.row_shape))
         with component.explained(length, table.check_current):
             index.assign(selection, selection.to_block(entries), guard)
         table.catalog.forget()
-
-
-def _guard(table: Table, component: Component) -> None:
-    """Raise ConflictError if the rows or the component that are being written are no longer the same ones."""
-    if not table.catalog.is_foreign:
-        now = table.folder.current()
-        if now.id != table.info.id or now.ids.get(component.name) != table.info.ids[component.name]:
-            raise table.folder.changed("shrunk, overwritten or stripped of a component")
 
 
 def _single_rows(packed: Packed) -> Iterator[Packed]:

@@ -19,7 +19,9 @@ from chunkstore.tables.design import Extent, Grids, is_wide
 from chunkstore.tables.folder import METADATA, Folder
 from chunkstore.tables.info import INFO, Info
 from chunkstore.tables.packed import Packed
+from chunkstore.writing import mirror
 from chunkstore.writing.appender import packed_batches
+from chunkstore.writing.history.draft import Draft, start_history
 from chunkstore.writing.lease import Lease
 from chunkstore.writing.refitting import refit
 from chunkstore.writing.removal import announced, is_scratch, remove_component, remove_unlisted
@@ -41,6 +43,7 @@ def write_table(
     batches: Iterable[Mapping[str, Any]],
     *,
     overwrite: bool = False,
+    history: bool = False,
     attrs: Mapping[str, Any] | None = None,
     component_attrs: Mapping[str, Document] | None = None,
     total: int | None = None,
@@ -58,7 +61,7 @@ def write_table(
     slabs, extent = _looked_into(slabs, _LOOKED_AT_BYTES if is_wide(fields) else 0, unwritten_rows or total)
     with (
         new_table(
-            folder, fields, extent, overwrite=overwrite, attrs=attrs, component_attrs=component_attrs
+            folder, fields, extent, overwrite=overwrite, history=history, attrs=attrs, component_attrs=component_attrs
         ) as transaction,
         transaction.appender() as appender,
         reporting(progress, total) as report,
@@ -80,13 +83,16 @@ def new_table(
     extent: Extent,
     *,
     overwrite: bool = False,
+    history: bool = False,
     attrs: Mapping[str, Any] | None = None,
     component_attrs: Mapping[str, Document] | None = None,
 ) -> Iterator[Transaction]:
     """Yield a transaction on a new dataset of no rows, and commit its `info` when the block ends.
 
-    Until then info.json says that the dataset is unfinished, so nobody opens it.
+    Until then info.json says that the dataset is unfinished, so nobody opens it. One that has a history stands
+    meanwhile, and keeps that whatever `history` says.
     """
+    extent = extent._replace(is_edited=flag("history", history))
     attrs = as_attrs(attrs or {})
     component_attrs = {name: as_attrs(given) for name, given in (component_attrs or {}).items()}
     check_no_clash(fields, needs_of(fields.values()))
@@ -98,8 +104,18 @@ def new_table(
     def accept(found: Info) -> None:
         if not (overwrite or found.unfinished):
             raise _exists(folder)
+        if found.history:
+            folder.check_sound(found)
 
     with Lease(folder, absent=Info(unfinished=True), accept=accept) as lease:
+        if lease.info.history:
+            mirror.check_untouched(catalog := Catalog(folder), lease.info, [])
+            with Draft(catalog, lease) as draft:
+                draft.clear()
+                with draft.new_components(fields, extent, component_attrs):
+                    yield draft
+                draft.commit(draft.info.replace(attrs=attrs))
+            return
         if lease.info.removing and not overwrite:
             raise ConflictError(
                 f"A writer that failed stopped while it was removing its files from {folder.url}, and could yet remove "
@@ -113,7 +129,8 @@ def new_table(
             lease.fence.put(folder.key(METADATA), group_document(attrs))
             with transaction.new_components(fields, extent, component_attrs):
                 yield transaction
-            transaction.commit(transaction.info.replace(unfinished=False, removing=[], attrs=attrs))
+            info = transaction.info.replace(unfinished=False, removing=[], attrs=attrs)
+            transaction.commit(start_history(transaction, info) if history else info)
         except BaseException:
             with suppress(OSError, ChunkstoreError):
                 if lease.info.unfinished:

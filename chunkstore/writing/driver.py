@@ -17,11 +17,9 @@ from chunkstore.support.progress import Progress, reporting
 from chunkstore.tables.description import check_fields
 from chunkstore.tables.design import Extent
 from chunkstore.tables.folder import Folder
-from chunkstore.tables.info import new_id
 from chunkstore.writing.appender import packed_slabs
 from chunkstore.writing.creation import check_destination, new_table
 from chunkstore.writing.job import Job, JobFence, StoppedError, Written
-from chunkstore.writing.removal import remove_unlisted
 from chunkstore.writing.store import Store
 from chunkstore.writing.transaction import Transaction
 
@@ -45,6 +43,7 @@ def write_parts(
     executor: Any,
     *,
     overwrite: bool = False,
+    history: bool = False,
     attrs: Mapping[str, Any] | None = None,
     component_attrs: Mapping[str, Document] | None = None,
     progress: Progress = False,
@@ -64,7 +63,7 @@ def write_parts(
     extent = Extent(spans[-1].stop if spans and spans[-1] is not None else None)
     with (
         new_table(
-            folder, fields, extent, overwrite=overwrite, attrs=attrs, component_attrs=component_attrs
+            folder, fields, extent, overwrite=overwrite, history=history, attrs=attrs, component_attrs=component_attrs
         ) as transaction,
         running_job(transaction, tasks.drain) as job,
         reporting(progress, extent.rows) as report,
@@ -88,14 +87,14 @@ def running_job(transaction: Transaction, drain: Callable[[], None] | None = Non
     """Yield the job for a new dataset, and then remove its parts. After a failure, tasks can no longer write."""
     lease, info = transaction.lease, transaction.info
     try:
-        yield Job(JobFence(lease.folder.without_cache(), lease.fence.token, info.id), info)
+        yield Job(JobFence(lease.folder.without_cache(), lease.fence.token, lease.info.id), info)
     except BaseException:
         with suppress(OSError, ChunkstoreError):
-            lease.commit(lease.info.replace(id=new_id()), keep=True)
+            transaction.stop_tasks()
         if drain:
             drain()
         raise
-    remove_unlisted(lease.fence, info)
+    transaction.remove_parts()
 
 
 def check_first_rows(fields: Mapping[str, Field], read: Callable[[], Iterable[Mapping[str, Any]]]) -> None:

@@ -29,11 +29,12 @@ from chunkstore.support.threads import REMOTE_THREADS, run_all
 from chunkstore.tables.catalog import Catalog
 from chunkstore.tables.companions import without_companions
 from chunkstore.tables.component import Component
+from chunkstore.tables.history.viewpoints import Uncommitted
 from chunkstore.tables.info import FLAT_PARTS, Info
 from chunkstore.tables.packed import Packed
 from chunkstore.writing.appender import Appender, packed_slabs
 from chunkstore.writing.lease import Fence
-from chunkstore.writing.removal import PARTS
+from chunkstore.writing.removal import PARTS, stop_sign
 
 #: A round has about this many tasks at most (the second, for each array), which bounds the driver's memory.
 MOST_TASKS = 1 << 14
@@ -46,7 +47,7 @@ class StoppedError(ConflictError):
 
 @dataclass(frozen=True)
 class JobFence(Fence):
-    """The driver stops its tasks, and keeps its lease, by giving the unfinished dataset another id."""
+    """The driver stops its tasks, and keeps its lease, by giving the unfinished dataset another id or a stop sign."""
 
     id: str
 
@@ -58,7 +59,7 @@ class JobFence(Fence):
                 f"A worker cannot find the dataset that is being written at {self.folder.url}. Write to a bucket or a "
                 "shared folder that every worker reaches, and pass its endpoint in storage_options."
             ) from None
-        if (now.lease, now.id) != (self.token, self.id):
+        if (now.lease, now.id) != (self.token, self.id) or stop_sign(self.token) in now.removing:
             raise StoppedError(*self.lost().args)
 
 
@@ -169,7 +170,8 @@ class Job:
         return values
 
     def _components(self, names: Sequence[str] | None = None) -> dict[str, Component]:
-        return Catalog(self.fence.folder).components(self.info, names)
+        draft = Uncommitted(self.info) if self.info.history else None
+        return Catalog(self.fence.folder, viewpoint=draft).components(self.info, names)
 
     def _part(self, attempt: str, array: ChunkedArray) -> ChunkedArray:
         """That attempt's rows of an array. They are not compressed, since a codec may be slow or lose detail."""

@@ -124,6 +124,12 @@ class Lease:
             self.is_held = False
             self.folder.storage.delete([self._lock_key(self._token), self.folder.key(INFO)])
 
+    def in_doubt(self) -> ConflictError:
+        return ConflictError(
+            f"{self.folder.url} changed too much during this commit to tell whether it was stored. "
+            "Open the dataset again and look at its last rows."
+        )
+
     def _lock_key(self, token: str) -> str:
         return self.folder.key(LOCK_PREFIX + token)
 
@@ -191,10 +197,7 @@ class Lease:
             if lease or self._token in found.evicted or found.commit < new.commit:
                 raise self.fence.lost()
             if found.takeovers - base.takeovers > len(found.evicted) or found.id != new.id:
-                raise ConflictError(
-                    f"{self.folder.url} changed too much during this commit to tell whether it was stored. "
-                    "Open the dataset again and look at its last rows."
-                )
+                raise self.in_doubt()
             self.info = new
             return
 

@@ -9,15 +9,11 @@ from chunkstore.arrays.documents import Document
 from chunkstore.columns.nulls import each_row
 from chunkstore.kinds.base import Packed
 from chunkstore.kinds.field import Field, field_needs
-from chunkstore.tables.catalog import Catalog
 from chunkstore.tables.companions import VALID, check_no_clash, companions_of, needs_of
 from chunkstore.tables.description import OWN
 from chunkstore.tables.design import Extent
-from chunkstore.tables.folder import METADATA, Folder
-from chunkstore.tables.info import Info
 from chunkstore.tables.table import Table
 from chunkstore.writing.appender import Appender, packed_slabs
-from chunkstore.writing.removal import remove_component
 from chunkstore.writing.transaction import Transaction
 from chunkstore.writing.widening import Change
 
@@ -48,8 +44,7 @@ def _added(transaction: Transaction, appender: Appender, fields: Mapping[str, Fi
 
 def _remove(transaction: Transaction, appender: Appender, names: list[str]) -> None:
     appender.exclude(names)
-    for name in names:
-        remove_component(transaction.fence, transaction.info.paths[name])
+    transaction.discard([transaction.info.paths[name] for name in names])
     transaction.info = transaction.info.without(names)
 
 
@@ -58,8 +53,8 @@ def _make_nullable(transaction: Transaction, appender: Appender, name: str, rows
         document["attributes"][OWN]["nullable"] = True
         return document
 
-    component, folder = transaction.catalog.component(transaction.info, name), transaction.catalog.folder
-    transaction.fence.update(folder.key(transaction.info.paths[name], METADATA), marked)
+    component = transaction.catalog.component(transaction.info, name)
+    transaction.change_metadata(name, marked)
     component.field = component.field.replace(nullable=True)
     transaction.info = transaction.info.needing(component.field.needs)
     _added(transaction, appender, companions_of(name, component.field))
@@ -69,27 +64,15 @@ def _make_nullable(transaction: Transaction, appender: Appender, name: str, rows
 
 def _rewrite(transaction: Transaction, appender: Appender, name: str, field: Field) -> None:
     info = appender.finish()
-    old = Table(Catalog(_Uncommitted(transaction.catalog.folder, info)), info)
+    old = transaction.table_of(info)
     names = [name, *companions_of(name, old.fields[name])]
     appender.exclude(names)
     _added(transaction, appender, {name: field})  # in other folders, as these are taken
     for first, rows in _batches(old, name):
         for slab in packed_slabs({name: field}, {name: rows}, first):
             appender.add(slab)
-    for one in names:
-        remove_component(transaction.fence, info.paths[one])
+    transaction.discard([info.paths[one] for one in names])
 
 
 def _batches(table: Table, name: str) -> Iterator[tuple[int, list[Any]]]:
     return ((int(rows[0]), list(each_row(table.read(rows, [name])[name]))) for rows in table.parts())
-
-
-class _Uncommitted(Folder):
-    """A folder as its writer knows it."""
-
-    def __init__(self, folder: Folder, info: Info) -> None:
-        super().__init__(folder.storage.with_cache(False), folder.path, folder.timeout)
-        self._seen = self._own = info, ""
-
-    def read_info(self) -> tuple[Info, str]:
-        return self._own

@@ -11,6 +11,7 @@ from chunkstore.storage.local import TEMPORARY_PREFIX
 from chunkstore.tables.catalog import Catalog
 from chunkstore.tables.description import OWN
 from chunkstore.tables.folder import METADATA, Folder
+from chunkstore.tables.history.files import HISTORY, SHARD_KEY, own_keys
 from chunkstore.tables.info import INFO, Info
 from chunkstore.writing.lease import LOCK_PREFIX, Fence, Lease
 
@@ -18,11 +19,16 @@ from chunkstore.writing.lease import LOCK_PREFIX, Fence, Lease
 PARTS = ".parts"
 _SHARD = re.compile(r"c/(\d+)(/\d+)*")
 # What a writer that had lost its lease can still put in a component's folder after that was removed.
-_STRAY = re.compile(r"((index|values|indices)/)?c(/\d+)+|(index|values|indices)/zarr\.json")
+_STRAY = re.compile(rf"{SHARD_KEY.pattern}|(index|values|indices)/zarr\.json")
 
 
 def is_scratch(name: str) -> bool:
     return name.startswith((TEMPORARY_PREFIX, LOCK_PREFIX)) or name == PARTS
+
+
+def stop_sign(token: str) -> str:
+    """In `removing`, this stops the tasks of the job that holds that lease."""
+    return f"{PARTS}/{token}"
 
 
 @contextmanager
@@ -57,19 +63,23 @@ def remove_component(fence: Fence, path: str) -> list[str]:
 def remove_unlisted(fence: Fence, info: Info) -> list[str]:
     """Remove the components that `info` does not list, and all scratch files but the locks of live writers."""
     folder, storage, removed = fence.folder, fence.folder.storage, []
+    listed = {INFO, METADATA, *info.paths.values(), *([HISTORY, *info.history.retired] if info.history else ())}
     for child in sorted(storage.children(folder.path)):
         key = folder.key(child)
-        if child in info.paths.values() or child in (INFO, METADATA):
+        if child in listed:
             continue
         if child.startswith(LOCK_PREFIX) and storage.is_held(key):
             continue
-        if _is_component(folder, child):
+        if child == HISTORY:
+            removed += fence.delete(own_keys(folder))
+            storage.prune(key)
+        elif is_component(folder, child):
             removed += remove_component(fence, child)
         elif is_scratch(child) and child != PARTS:
             removed += fence.delete([key])
         else:
             keys = list(storage.list(key))
-            if child == PARTS or all(_is_stray(inside[len(key) + 1 :]) for inside in keys):
+            if child == PARTS or all(is_stray(inside[len(key) + 1 :]) for inside in keys):
                 removed += fence.delete(keys)
     return removed
 
@@ -91,11 +101,11 @@ def remove_uncommitted(fence: Fence, catalog: Catalog, info: Info) -> list[str]:
     return fence.delete(removed)
 
 
-def _is_stray(inside: str) -> bool:
+def is_stray(inside: str) -> bool:
     return is_scratch(inside.rpartition("/")[2]) or bool(_STRAY.fullmatch(inside))
 
 
-def _is_component(folder: Folder, child: str) -> bool:
+def is_component(folder: Folder, child: str) -> bool:
     try:
         document, _ = read_document(folder.storage, folder.key(child, METADATA))
         return "kind" in document["attributes"][OWN]

@@ -1,5 +1,6 @@
 """An open dataset: its current commit, and every change to its counts and components."""
 
+import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -7,24 +8,24 @@ from functools import partial
 from typing import Any
 
 from chunkstore.arrays.documents import Document, as_attrs, read_document
-from chunkstore.errors import ConflictError, FormatError, ReadOnlyError
+from chunkstore.errors import FormatError, ReadOnlyError
 from chunkstore.kinds.field import Field, field_needs
 from chunkstore.support.threads import Lock
 from chunkstore.support.warn import warn
-from chunkstore.tables.catalog import Catalog
+from chunkstore.tables.catalog import Catalog, take_in
 from chunkstore.tables.companions import check_no_clash, needs_of, suffixes_for
-from chunkstore.tables.component import Component
 from chunkstore.tables.description import OWN, check_fields, field_from
 from chunkstore.tables.design import Extent
-from chunkstore.tables.folder import METADATA, Folder
+from chunkstore.tables.folder import Folder
 from chunkstore.tables.foreign import LONE_ARRAY, open_foreign, open_unlisted
+from chunkstore.tables.history.descriptions import changeable_part
 from chunkstore.tables.info import INFO, Info, checked_paths
 from chunkstore.tables.packed import length_of
 from chunkstore.tables.table import Table
 from chunkstore.writing import mirror
 from chunkstore.writing.appender import Batches, packed_batches, packed_slabs
+from chunkstore.writing.history.draft import Draft, busy_writer
 from chunkstore.writing.lease import Lease
-from chunkstore.writing.removal import remove_component, remove_uncommitted, remove_unlisted
 from chunkstore.writing.transaction import Transaction
 
 _SMALL_WRITE_BYTES = 1 << 20
@@ -32,28 +33,59 @@ _MANY_SMALL_WRITES = 64
 
 
 class Store:
-    """`table` moves on with this handle's own commits and with `refresh`, and at no other time."""
+    """`table` moves on with this handle's own commits and with `refresh`, and at no other time.
+
+    To a thread that is gathering its writes into one version, it is that version so far.
+    """
 
     def __init__(self, folder: Folder, writable: bool, opened: tuple[Catalog, Info] | None = None) -> None:
         self.folder, self.writable = folder, writable
-        self.table = Table(*opened) if opened else _open(folder, Catalog(folder))
+        self._table = Table(*opened) if opened else _open(folder, Catalog(folder))
+        self._gathering: dict[tuple[int, int], Draft] = {}
         self._lock = Lock()
         self._holders: set[threading.Thread] = set()
         self._small_writes = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Store, (self.folder, self.writable, (self.table.catalog, self.table.info))
+        return Store, (self.folder, self.writable and not self.gathered, (self.table.catalog, self.table.info))
+
+    @property
+    def table(self) -> Table:
+        return draft.table if self._gathering and (draft := self.gathered) else self._table
+
+    @property
+    def gathered(self) -> Draft | None:
+        """The draft that this thread's writes go into, if it is inside `gather_into`."""
+        return self._gathering.get((os.getpid(), threading.get_ident()))
+
+    @contextmanager
+    def gather_into(self, draft: Draft) -> Iterator[None]:
+        """For the draft of this thread's `transaction`."""
+        thread = os.getpid(), threading.get_ident()
+        self._gathering[thread], draft.is_gathering = draft, True
+        try:
+            yield
+        finally:
+            del self._gathering[thread]
 
     def refresh(self) -> None:
         catalog = self.table.catalog
+        if catalog.viewpoint:
+            return
         table = _open(self.folder, Catalog(self.folder) if catalog.is_foreign else catalog)
-        for name, component in catalog.loaded_in(table.info).items():
-            _update(component, catalog.read_metadata(table.info, name)[0])
+        for name, component in () if table.info.history else catalog.loaded_in(table.info).items():
+            take_in(component, changeable_part(catalog.read_metadata(table.info, name)[0]))
+        catalog.update(table.info)
         catalog.forget()
-        self.table = table
+        self._table = table
 
     def check_writable(self) -> None:
         if not self.writable:
+            if (version := self.table.pinned_version) is not None:
+                raise ReadOnlyError(
+                    f"This handle on {self.folder.url} is pinned to version {version}, and can only be read. "
+                    'Open the dataset with mode="r+" and no version, to write to it or to restore() this one.'
+                )
             raise ReadOnlyError(f'{self.folder.url} is open for reading only. Open it with mode="r+" to write.')
 
     def check_growable(self) -> None:
@@ -74,16 +106,24 @@ class Store:
             )
 
     @contextmanager
-    def transaction(self) -> Iterator[Transaction]:
-        """Take the lease on the newest commit, whoever made it."""
+    def transaction(self, follows: bool = False) -> Iterator[Transaction]:
+        """Take the lease on the newest commit, whoever made it. With `follows`, even one that overwrote the dataset."""
         self.check_growable()
+        if draft := self.gathered:
+            draft.flush()
+            with draft.step():
+                yield draft
+            return
         thread = threading.current_thread()
         if thread in self._holders:
-            raise ConflictError(f"A writer() on {self.folder.url} has uncommitted rows. Call its commit() first.")
+            raise busy_writer(self.folder)
         catalog, mine = self.table.catalog, self.table.info
 
         def accept(found: Info) -> None:
-            if found.unfinished or (found.id != mine.id and not set(found.ids.values()) & set(mine.ids.values())):
+            is_related = found.id == mine.id or not set(found.ids.values()).isdisjoint(mine.ids.values())
+            if follows and mine.history and found.history:
+                is_related = found.history.history == mine.history.history
+            if found.unfinished or not is_related:
                 raise self.folder.changed("overwritten")
             self.folder.check_sound(found)  # a commit would give the damage a sound checksum
 
@@ -93,8 +133,8 @@ class Store:
                 self._holders.add(thread)
                 try:
                     mirror.check_untouched(catalog, lease.info)
-                    transaction = Transaction(catalog, lease, self._adopt)
-                    yield transaction
+                    with (Draft if lease.info.history else Transaction)(catalog, lease, self._adopt) as transaction:
+                        yield transaction
                 finally:
                     self._holders.discard(thread)
         finally:
@@ -115,8 +155,7 @@ class Store:
         with self.transaction() as transaction:
             info = transaction.info
             if rows < info.length:
-                mirror.shrink(transaction.catalog, info, rows, transaction.fence)
-                transaction.commit(info.shrunk(rows))
+                transaction.commit(transaction.shrink(rows))
             else:
                 with transaction.appender() as appender:
                     appender.add_unwritten(rows - info.length)
@@ -154,13 +193,7 @@ class Store:
             kept = info.without(gone)
             if info.needs:
                 kept = kept.needing(needs_of(Table(transaction.catalog, kept).fields.values()), field_needs())
-            # The lease is kept while the files go, so that nobody adds a component of this name meanwhile.
-            after = transaction.lease.commit(kept, keep=True)
-            self._adopt(after)
-            with suppress(ConflictError):  # the drop stands even if the lease is lost, and `cleanup` ends it
-                for one in gone:
-                    remove_component(transaction.fence, info.paths[one])
-                transaction.commit(after)
+            transaction.drop(kept)
 
     def change_attrs(self, change: Callable[[Document], object], name: str | None = None) -> None:
         """Apply `change` to the newest attributes of the dataset, or of one component."""
@@ -179,29 +212,21 @@ class Store:
             self._change_metadata(transaction, name, partial(_with_classes, name, classes))
 
     def _change_metadata(self, transaction: Transaction, name: str, change: Callable[[Document], Document]) -> None:
-        component = Table(transaction.catalog, transaction.info).component(name)
-        _update(component, transaction.fence.update(self.folder.key(transaction.info.paths[name], METADATA), change))
-        with suppress(ConflictError):  # that put stored the change, whatever becomes of the lease
-            transaction.commit()
+        Table(transaction.catalog, transaction.info).component(name)
+        transaction.change_metadata(name, change)
+        transaction.commit_metadata()
 
     def cleanup(self) -> list[str]:
         with self.transaction() as transaction:
-            info, fence = transaction.info, transaction.fence
-            removed = remove_unlisted(fence, info) + remove_uncommitted(fence, transaction.catalog, info)
-            transaction.commit(info.replace(removing=[]))
-        return sorted(removed)
+            return sorted(transaction.cleanup())
 
     def _adopt(self, info: Info) -> None:
-        self.table.catalog.forget()  # the commit may hold other writers' rows
+        catalog = self._table.catalog
+        catalog.forget()  # the commit may hold other writers' rows
         with self._lock:
-            if info.commit > self.table.info.commit:
-                self.table = Table(self.table.catalog, info)
-
-
-def _update(component: Component, document: Document) -> None:
-    """Take in the parts of its metadata that can change."""
-    component.attrs = _users_attrs(document)
-    component.learn_classes(document)
+            if info.commit > self._table.info.commit:
+                catalog.update(info)
+                self._table = Table(catalog, info)
 
 
 def _with_classes(name: str, classes: Sequence[str], document: Document) -> Document:
@@ -215,12 +240,8 @@ def _with_classes(name: str, classes: Sequence[str], document: Document) -> Docu
     return document | {"attributes": document["attributes"] | {OWN: own | {"classes": joined or own["classes"]}}}
 
 
-def _users_attrs(document: Document) -> Document:
-    return {key: value for key, value in document.get("attributes", {}).items() if key != OWN}
-
-
 def _with_changed_attrs(change: Callable[[Document], object], document: Document) -> Document:
-    attrs = _users_attrs(document)
+    attrs = changeable_part(document)["attrs"]
     change(attrs)
     if OWN in attrs:
         raise ValueError(f"The attribute {OWN!r} is the library's own. Choose another name.")

@@ -42,6 +42,7 @@ def write_arrays(
     columns: Mapping[str, Any],
     *,
     overwrite: bool,
+    history: bool,
     attrs: Mapping[str, Any] | None,
     total: int,
     progress: Progress,
@@ -51,12 +52,14 @@ def write_arrays(
     blocks = ({name: rows_between(one, span.start, span.stop) for name, one in columns.items()} for span in spans)
     if isinstance(storage, MemoryStorage) or not _has_client():
         batches = (_computed(block) for block in blocks)
-        return write_table(storage, fields, batches, overwrite=overwrite, attrs=attrs, total=total, progress=progress)
+        return write_table(
+            storage, fields, batches, overwrite=overwrite, history=history, attrs=attrs, total=total, progress=progress
+        )
     if overwrite:
         check_first_rows(fields, lambda: [_computed({name: rows_between(one, 0, 1) for name, one in columns.items()})])
     folder = Folder(storage)
     with (
-        new_table(folder, fields, Extent(total), overwrite=overwrite, attrs=attrs) as transaction,
+        new_table(folder, fields, Extent(total), overwrite=overwrite, history=history, attrs=attrs) as transaction,
         running_job(transaction) as job,
         reporting(progress, total) as report,
     ):

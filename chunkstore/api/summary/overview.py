@@ -24,6 +24,7 @@ class Overview:
     sources: Mapping[str, Source]
     attrs: Mapping[str, Any]
     chunks: Mapping[str, tuple[int | None, ...]]
+    version: int | None = None
 
     @classmethod
     def of(cls, source: Source, names: Sequence[str] | None = None) -> "Overview":
@@ -34,11 +35,12 @@ class Overview:
         title = ", ".join(url.rpartition("/")[2] for url in urls)
         if not isinstance(source, Table):
             return cls(f"A view of {title}", fields, dict.fromkeys(fields, source), {}, {})
+        history = source.info.history
         lengths = {name: source.shape_of(name)[:1] for name in fields}
         tables = {length: source.aligned_with([name]) for length, name in {v: k for k, v in lengths.items()}.items()}
         sources = {name: tables[length] for name, length in lengths.items() if length}
         chunks = {name: source.component(name).chunk for name, field in fields.items() if field.handler.is_fixed}
-        return cls(title, fields, sources, source.info.attrs, chunks)
+        return cls(title, fields, sources, source.info.attrs, chunks, history.version if history else None)
 
     def length(self, name: str) -> int | None:
         """None for a lone value, which has no axis of rows."""
@@ -52,10 +54,10 @@ class Overview:
 
     def headline(self) -> str:
         components = counted(len(self.fields), "component")
-        return (
-            f"{components}, with no common length"
-            if self.rows is None
-            else f"{counted(self.rows, 'row')}, {components}"
+        if self.rows is None:
+            return f"{components}, with no common length"
+        return f"{counted(self.rows, 'row')}, {components}" + (
+            "" if self.version is None else f", version {self.version}"
         )
 
     def components(self) -> dict[str, dict[str, Any]]:
