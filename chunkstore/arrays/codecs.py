@@ -19,6 +19,7 @@ from chunkstore.storage.base import Bytes
 IMAGE_CODECS = ("jpeg", "png")
 _LEVELS = {"lz4": (1, 9), "zstd": (1, 22), "gzip": (1, 9), "zlib": (1, 9)}
 _SHUFFLES = ("noshuffle", "shuffle", "bitshuffle")
+_GZIP_START = b"\x1f\x8b"
 _BLOSC_SIZES = struct.Struct("<4xI4xI")
 _SKIPPABLE_FRAME = 0x184D2A5  # the magic number of a Zstandard frame that holds no data, less its last four bits
 _STANDARD = ("blosc", "zstd", "gzip")
@@ -151,6 +152,9 @@ class Compressor:
                 if size in (len(out), None):
                     self._decompress(data, out)
                     return
+            elif name == "gzip" and len(data) == len(out) and data[:2] != _GZIP_START:
+                out[:] = data  # it was uploaded with Content-Encoding: gzip, which the storage has undone
+                return
             elif len(raw := self._inflate(data, len(out) + 1)) == len(out):
                 out[:] = raw
                 return

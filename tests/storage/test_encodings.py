@@ -95,6 +95,15 @@ def test_compressed_tables_convert_and_a_compressed_dataset_opens(gzipped, tmp_p
     assert sorted(np.concatenate([batch["a"] for batch in ds.loader(1000, shuffle=True)])) == NUMBERS
 
 
+def test_gzip_chunks_that_are_labelled_with_their_own_compression_read(gzipped):
+    array = {"zarr_format": 2, "shape": [6], "chunks": [3], "dtype": "<i4", "order": "C", "fill_value": 0}
+    array |= {"filters": None, "compressor": {"id": "gzip", "level": 1}}
+    values = np.arange(6, dtype="<i4")
+    place = gzipped({".zarray": json.dumps(array).encode(), "0": values[:3].tobytes(), "1": values[3:].tobytes()})
+    ((_, found),) = cs.open(place.url, storage_options=place.options).items()
+    np.testing.assert_array_equal(found[:], values)
+
+
 @pytest.mark.parametrize(
     ("label", "sent"),
     [
