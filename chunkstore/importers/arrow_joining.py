@@ -145,9 +145,9 @@ def _joined_features(
         elif len({tuple(own) for own in lists if own}) < 2:
             continue
         places = {one: place for place, one in enumerate(names)}
-        for own, changes in zip(lists, renumbered, strict=True):
-            if own != names[: len(own)]:
-                changes[name] = [places[one] for one in own]
+        for own_names, changes in zip(lists, renumbered, strict=True):
+            if own_names != names[: len(own_names)]:
+                changes[name] = [places[one] for one in own_names]
         if any(lists):
             features[name] = hugging_face.with_class_names(feature, names)
         if not request.exact and names != given and any(name in changes for changes in renumbered):

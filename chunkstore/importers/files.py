@@ -86,7 +86,9 @@ def as_list(locations: Locations) -> list[Url]:
     if isinstance(locations, str | os.PathLike | Storage):
         return [locations]
     if hasattr(locations, "columns"):  # iterating over a table gives the names of its columns
-        raise TypeError(f"Expected paths, not a {type(locations).__name__}. Give its columns to from_arrays instead.")
+        raise TypeError(
+            f"Expected paths, not a {type(locations).__name__}. Give it to from_arrow, or its columns to from_arrays."
+        )
     if isinstance(locations, bytes | Mapping) or not isinstance(locations, Iterable):
         raise TypeError(f"Expected a path, a URL, a glob or a list of them, not {type(locations).__name__}.")
     return list(locations)
