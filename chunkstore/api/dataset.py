@@ -10,6 +10,7 @@ import numpy as np
 from chunkstore.api.array import Array, checked_storage, is_writable
 from chunkstore.api.attrs import Attrs
 from chunkstore.api.extending import batches_for
+from chunkstore.api.given_rows import with_members
 from chunkstore.api.indexing import shared_prefix
 from chunkstore.api.rows import Rows
 from chunkstore.api.versions import Versioned
@@ -120,6 +121,7 @@ class Dataset(Rows, Versioned):
             if len(values) != len(names):
                 raise ValueError(f"{what} needs one item for each of {names}, but has {len(values)}.")
             return dict(zip(names, values, strict=True))
+        values = with_members(values, self.source.fields)
         check_names(self.source.fields, values, what)
         return {name: values.get(name) for name in names}
 
@@ -144,7 +146,7 @@ class Dataset(Rows, Versioned):
 
     def writer(self) -> Writer:
         """Use as `with ds.writer() as w:`, to append many rows in bounded memory."""
-        return Writer(self._store, partial(batches_for, self._store))
+        return Writer(self._store, with_members, partial(batches_for, self._store))
 
     def buffered(self) -> AbstractContextManager[None]:
         """Gather assignments, up to 256 MiB, so that a loop writes each shard about once. Any exit writes them."""

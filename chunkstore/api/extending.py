@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from chunkstore.api.array import ViewArray
+from chunkstore.api.given_rows import group_names, with_members
 from chunkstore.api.indexing import Indexing
 from chunkstore.api.saving import batches_to_save
 from chunkstore.arrays.dtypes import STR
@@ -28,14 +29,30 @@ def batches_for(store: Store, given: Any, fields: Mapping[str, Field]) -> Iterat
             common_units(name, [source.attrs_of(name).get("units") for source in (store.table, given.source)])
         yield from _batches_of(given.source, fields)
     elif isinstance(given, Mapping):
+        given = _with_member_columns(given, fields)
         yield {
             name: _MatchedArray(name, column, fields[name]) if _has_other_classes(column, fields.get(name)) else column
             for name, column in given.items()
         }
     else:
         raise TypeError(
-            f"extend() takes a dataset, a view, or a dict with the keys {list(fields)}, not a {type(given).__name__}."
+            f"extend() takes a dataset, a view, or a dict with the keys {list(fields)}, not a {type(given).__name__}. "
+            "Store a table from another library with from_arrow(), and add that."
         )
+
+
+def _with_member_columns(columns: Mapping[str, Any], fields: Mapping[str, Field]) -> Mapping[str, Any]:
+    """A list of dicts under `a` stands for the components named `a.b`."""
+    for group in group_names(columns, fields):
+        if isinstance(columns[group], list):
+            rows = [with_members({group: value}, fields) for value in columns[group]]
+            names = [
+                *(name for name in fields if name.startswith(f"{group}.")),
+                *(name for row in rows for name in row),
+            ]
+            members = {name: [row.get(name) for row in rows] for name in dict.fromkeys(names)}
+            columns = members | {name: column for name, column in columns.items() if name != group}
+    return columns
 
 
 def _batches_of(source: Source, fields: Mapping[str, Field]) -> Iterator[Mapping[str, Any]]:

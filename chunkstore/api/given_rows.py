@@ -14,7 +14,7 @@ from chunkstore.kinds.image_rows import note_pages
 from chunkstore.kinds.images import is_picture
 from chunkstore.kinds.json import MAX_DEPTH
 from chunkstore.kinds.nulls import is_null
-from chunkstore.kinds.numbers import is_sparse
+from chunkstore.kinds.numbers import is_sparse, row_as_array
 from chunkstore.tables.inference import field_of_rows
 
 Columns = dict[str, list[Any]]
@@ -38,7 +38,8 @@ class GivenRows:
         self._known = known
         features = getattr(rows, "features", None) if hasattr(rows, "cast_column") else None
         self._features = _flattened(features or {}, {})
-        self._later = _Batches(known).of(rows)
+        self._batches = _Batches(known)
+        self._later = self._batches.of(rows)
         self.first: Columns = next(self._later, {})
 
     def field(self, name: str, rows: Sequence[Any], first_row: int = 0) -> Field:
@@ -58,6 +59,7 @@ class GivenRows:
             if type(feature).__name__ == "Image" and name in fields and fields[name].has_image_codec
             if feature.decode and not feature.mode and name in self._rows.features
         }
+        self._batches.arrays = {name for name, field in fields.items() if field.handler.is_array and field.shape[1:]}
         if not pictures:
             yield from [self.first] if self.first else []
             yield from self._later
@@ -84,6 +86,8 @@ class _Batches:
         self._batch: Columns = {}
         self._with_values = set(known)
         self._late_names = 0
+        #: The names whose nested lists are known to be numbers, which an array holds in far less time and memory.
+        self.arrays: set[str] = set()
 
     def of(self, rows: Iterable[Mapping[str, Any]]) -> Iterator[Columns]:
         count = size = 0
@@ -94,7 +98,9 @@ class _Batches:
             if row.keys() != self._batch.keys():
                 self._add_names(row, number, count)
             for name, values in self._batch.items():
-                values.append(_kept(row.get(name)))
+                value = row.get(name)
+                array = row_as_array(value) if name in self.arrays and type(value) is list and value else None
+                values.append(_kept(value) if array is None else array)
                 size += _size_of(values[-1])
             count += 1
             if count == _BATCH_ROWS or size >= _BATCH_BYTES:
@@ -130,6 +136,21 @@ class _Batches:
                 self._late_names = max(0, self._late_names - 1)
         self._batch = {name: [] for name in batch}
         return batch
+
+
+def with_members(row: Any, fields: Mapping[str, Field]) -> Any:
+    """A row for a dataset that `from_rows` made: a dict, or a null, stands for the components named `a.b`."""
+    if not isinstance(row, Mapping) or not (groups := group_names(row, fields)):
+        return row
+    members = _flattened({name: row[name] for name in groups}, fields)
+    empty = group_names((name for name, value in members.items() if is_null(value) or type(value) is dict), fields)
+    others = {name: value for name, value in row.items() if name not in groups}
+    return {name: value for name, value in members.items() if name not in empty} | others
+
+
+def group_names(names: Iterable[Any], fields: Mapping[str, Field]) -> list[str]:
+    """Those names `a` that are no components, though some `a.b` is."""
+    return [name for name in names if name not in fields and any(one.startswith(f"{name}.") for one in fields)]
 
 
 def _flattened(

@@ -25,7 +25,9 @@ def storable_dtype(given: Any) -> DType:
     try:
         dtype: DType = np.dtype(given)
     except TypeError as error:
-        raise TypeError(f'{given!r} is not a dtype. Use a NumPy one, such as "float32", or str or bytes.') from error
+        raise TypeError(
+            f'{given!r} is not a dtype. Use a NumPy one, such as "float32", str, bytes or "json".'
+        ) from error
     if dtype.kind in "UTS":
         return BYTES if dtype.kind == "S" else STR
     if dtype.kind in "mM" and np.datetime_data(dtype)[0] == "generic":
@@ -34,7 +36,8 @@ def storable_dtype(given: Any) -> DType:
     if not is_number and not is_bfloat16(dtype):
         raise ValueError(
             f"Zarr cannot hold the dtype {dtype}. Use bool, integers, floats of up to 64 bits, bfloat16, complex64, "
-            "complex128, datetime64, timedelta64, str or bytes; store each member of a record as its own component."
+            'complex128, datetime64, timedelta64, str or bytes. Store lists and dicts as "json", '
+            "and each member of a record as its own component."
         )
     return dtype.newbyteorder("=")
 

@@ -67,11 +67,13 @@ def has_mask(column: Any) -> bool:
     return is_masked(column) or isinstance(column, NullableRagged | NullableSparse)
 
 
-def with_nulls(column: Any, valid: Values, fill: Any = None, empty: Shape | None = None) -> Any:
+def with_nulls(
+    column: Any, valid: Values, fill: Any = None, empty: Shape | None = None, read_only: bool = False
+) -> Any:
     """`column` with nulls where `valid` is False, in the same memory where it can be.
 
     `valid` has a flag for each row, or for an array, for each place along its first few axes. `fill` is what a masked
-    array's `filled()` gives, and `empty` the shape of a ragged row that is null.
+    array's `filled()` gives, and `empty` the shape of a ragged row that is null. A `read_only` mask takes no memory.
     """
     if isinstance(column, Ragged):
         return _flagged(_emptied(column, valid, empty), valid)
@@ -84,6 +86,8 @@ def with_nulls(column: Any, valid: Values, fill: Any = None, empty: Shape | None
         return np.where(valid.reshape(valid.shape + (1,) * (column.ndim - valid.ndim)), column, np.array(None))
     if valid.ndim == column.ndim:
         mask = ~valid
+    elif read_only:
+        mask = np.broadcast_to(~valid.reshape(valid.shape + (1,) * (column.ndim - valid.ndim)), column.shape)
     else:
         mask = np.zeros(column.shape, bool)  # whose pages cost nothing until a null touches them
         mask[~valid] = True

@@ -46,8 +46,9 @@ class ObjectKind(EncodedKind):
     def check(self, field: Field) -> None:
         if field.sparse or field.has_image_codec or field.varies:
             raise ValueError(
-                f"A {self.name} component holds one {self.name} of any length in each row, so it cannot be sparse, "
-                'ragged or an image. Leave the shape as (); for images use Field((None, None, 3), "uint8", ...).'
+                f"A {self.name} component holds one value of any length in each row, so it cannot be sparse, ragged or "
+                'an image. Leave the shape as (). For lists use Field((), "json"), '
+                'and for images Field((None, None, 3), "uint8", ...).'
             )
 
     def checked(self, name: str, field: Field, value: Any, row: int) -> Any:

@@ -55,7 +55,8 @@ def _field_of_numbers(name: str, rows: Iterable[Any], numbers: Sequence[int]) ->
         elif (array := row_as_array(row)) is None:
             raise ValueError(
                 f"Row {number} of {name!r} is {row!r:.60}, which a component of numbers cannot hold. A row is an "
-                'array of numbers, one str or one bytes; for anything else that JSON holds, use Field((), "json").'
+                'array of numbers, one str or one bytes. For anything else that JSON holds, use Field((), "json"); '
+                "for decimals and Arrow's arrays, from_arrow()."
             )
         else:
             shapes.setdefault(array.shape, number)

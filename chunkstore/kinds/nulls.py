@@ -103,7 +103,7 @@ def filled(field: Field, column: Any) -> tuple[Any, Values]:
         return plain, flags_for(field, plain)
     if isinstance(plain, np.ndarray):
         if plain.ndim > valid.ndim:
-            plain[~valid] = _fill_of(field)
+            plain[np.nonzero(~valid)] = _fill_of(field)
         elif plain.dtype.kind in "biu" and not field.fill:
             plain *= valid  # several times as fast as choosing
         else:

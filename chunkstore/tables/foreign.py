@@ -111,6 +111,8 @@ def _component(nodes: ZarrNodes, name: str, path: str) -> tuple[Component, int]:
     check_codecs(document, url)
     attrs = nodes.attributes(path, document)
     is_own = isinstance(attrs.get(OWN), dict)
+    if is_own and attrs[OWN].get("nullable"):
+        warn(f"The array at {url} has nulls, which it cannot tell from values by itself. Open the dataset around it.")
     try:
         chunks = ZarrChunks(storage, path, document)
         layout = Layout.from_zarr(document, chunks.fill)

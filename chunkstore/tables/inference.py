@@ -32,6 +32,8 @@ def field_of_column(name: str, column: Any) -> Field:
     if is_frame(column):
         column = frame_rows(column)
     dtype = getattr(column, "dtype", None)
+    if isinstance(dtype, np.dtype) and dtype.kind in "UT" and column.ndim > 1 and isinstance(column, np.ndarray):
+        return Field((), "json")
     if isinstance(dtype, np.dtype) and dtype.kind != "O":
         return inferred_field(name, column.shape[1:], dtype)
     if hasattr(column, "__array__") and hasattr(column, "shape") and len(column) and not hasattr(column, "iloc"):

@@ -13,15 +13,15 @@ from chunkstore.arrays.types import Allocate, Ints, Values
 from chunkstore.columns.batches import Column
 from chunkstore.columns.nulls import with_nulls
 from chunkstore.kinds.field import Field
-from chunkstore.tables.source import Gather
+from chunkstore.tables.source import Gather, Reading
 
 
-def masked_gather(field: Field, flags: Gather, values: Gather, is_encoded: bool) -> Gather:
-    empty = None if is_encoded else field.least_shape
+def masked_gather(field: Field, flags: Gather, values: Gather, reading: Reading, name: str) -> Gather:
+    empty = None if name in reading.encoded else field.least_shape
 
     def gather(picks: Ints, allocate: Allocate | None) -> Column:
         valid = np.asarray(flags(picks, None))
-        column: Column = with_nulls(values(picks, allocate), valid, field.fill, empty)
+        column: Column = with_nulls(values(picks, allocate), valid, field.fill, empty, read_only=reading.typed)
         return column
 
     return gather

@@ -43,7 +43,8 @@ class Reading:
     encoded: frozenset[str] = frozenset()
     #: Ragged components that will only be sliced and padded, so that their values need not be copied before that.
     padded: frozenset[str] = frozenset()
-    #: The columns must be just as their Fields say, so a map may not give a null where its trials met none.
+    #: The rows are for a loader, which fills in nulls. So masks may be read-only, and the columns must be just as
+    #: their Fields say: a map may not give a null where its trials met none.
     typed: bool = False
     #: If given, tables read nothing: they tell it which rows they were asked for, and their stages cannot be gathered.
     note: Callable[["Component", Ints], None] | None = None
@@ -53,7 +54,7 @@ class Reading:
 
     def decoded(self) -> "Reading":
         """For rows that a user's function will see."""
-        return dataclasses.replace(self, encoded=frozenset(), padded=frozenset())
+        return dataclasses.replace(self, encoded=frozenset(), padded=frozenset(), typed=False)
 
 
 class Stage(ABC):

@@ -162,7 +162,7 @@ class Table(Source):
                 raise component.explain(damage, self.info.rows[name], self.check_current) from None
             if component.field.nullable:
                 flags = gathers.pop(name + VALID)
-                gathers[name] = masked_gather(component.field, flags, gathers[name], name in reading.encoded)
+                gathers[name] = masked_gather(component.field, flags, gathers[name], reading, name)
         self._check_still_there(rows)
         return TableStage(gathers)
 

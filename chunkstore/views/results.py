@@ -97,7 +97,7 @@ class Results:
             column = result[name]
             field = self.fields[name]
             plain, valid = split_nulls(column, field.null_axes) if has_mask(column) else (column, None)
-            if valid is not None and not field.nullable:
+            if not field.nullable and (valid is not None or _has_none(column)):
                 return None
             if name in self.passed and column is given[self.passed[name]]:
                 batch[name] = column
@@ -189,6 +189,10 @@ def _unchanged(name: str, field: Field, value: Any, number: int) -> Any:
     if not fits(field, array.shape) and not (is_untyped(value) and field.shape[:1] == (None,)):
         raise _changed(name, number, f"of shape {array.shape}", f"of shape {field.shape}")
     return array
+
+
+def _has_none(column: Any) -> bool:
+    return isinstance(column, np.ndarray) and column.dtype == object and type(None) in set(map(type, column))
 
 
 def _conforms(field: Field, column: Any) -> bool:

@@ -1,7 +1,7 @@
 """Appending many rows in bounded memory."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from types import TracebackType
 from typing import Any
@@ -12,6 +12,9 @@ from chunkstore.tables.table import Table
 from chunkstore.writing.appender import Appender, check_names, packed_batches, packed_slab
 from chunkstore.writing.store import Store
 from chunkstore.writing.transaction import Transaction
+
+#: Brings what a user gave into the form that a dataset of those Fields takes.
+_Fit = Callable[[Any, Mapping[str, Field]], Any]
 
 _GATHERED_ROWS = 1024
 _GATHERED_BYTES = 4 << 20
@@ -25,9 +28,9 @@ class Writer:
     to the commit, so other writers wait for that long. Rows are copied, so their memory may be reused at once.
     """
 
-    def __init__(self, store: Store, batches_for: Callable[[Any, Mapping[str, Field]], Iterable[Any]]) -> None:
+    def __init__(self, store: Store, row_for: _Fit, batches_for: _Fit) -> None:
         store.check_growable()
-        self._store, self._batches_for = store, batches_for
+        self._store, self._row_for, self._batches_for = store, row_for, batches_for
         self._open: ExitStack | None = None
         self._work: tuple[Transaction, Appender] | None = None
         self._fields: Mapping[str, Field] = {}
@@ -50,6 +53,7 @@ class Writer:
     def append(self, row: Mapping[str, Any]) -> None:
         """Add one row. If it is refused, the rows before it are unharmed."""
         self._begin()
+        row = self._row_for(row, self._fields)
         check_names(self._fields, row, "The row")
         numbers = [self._next_row]
         self._take(packed_slab(self._fields, {name: [row.get(name)] for name in self._fields}, numbers))

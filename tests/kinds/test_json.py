@@ -133,6 +133,24 @@ def test_dicts_become_members_that_select_finds_by_their_prefix():
     assert list(whole["meta"]) == [row["meta"] for row in rows]
 
 
+def test_the_rows_that_made_a_dataset_can_be_added_to_it():
+    rows = [{"meta": {"a": 1, "in": {"b": "x"}}}, {"meta": None}, {"meta": {"a": 2, "in": {}}}]
+    ds = cs.from_rows(cs.MemoryStorage(), rows)
+    ds.extend({"meta": [row["meta"] for row in rows]})
+    with ds.writer() as writer:
+        for row in rows:
+            writer.append(row)
+    ds.append(rows[0])
+    for refused in (lambda: ds.append({"meta": {"c": 1}}), lambda: ds.extend({"meta": [{"c": 1}]})):
+        with pytest.raises(ValueError, match=r"has 'meta\.c', which is not one"):
+            refused()
+    assert plain(ds[:]) == {"meta.a": [1, None, 2] * 3 + [1], "meta.in.b": ["x", None, None] * 3 + ["x"]}
+
+
+def test_an_array_of_texts_is_lists():
+    assert cs.from_arrays(cs.MemoryStorage(), {"x": np.array([["a", "b"]])})[0] == {"x": ["a", "b"]}
+
+
 def test_keys_without_end_and_dicts_without_bottom_are_refused():
     with pytest.raises(ValueError, match=r"By row 1001, over 1,000 names.*'meta.1001'.*\"json\""):
         cs.from_rows(cs.MemoryStorage(), ({"meta": {str(n): n}} for n in range(20_000)))

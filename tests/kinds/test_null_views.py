@@ -27,7 +27,12 @@ SAME_ROWS = {
 }
 
 
-@pytest.mark.parametrize("name", SAME_ROWS)
+QUICK = ("concat", "batched map")
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=() if name in QUICK else pytest.mark.slow) for name in SAME_ROWS]
+)
 def test_nulls_follow_their_rows(holes, name):
     view = SAME_ROWS[name](holes)
     numbers = view["n"][:].tolist()
@@ -40,6 +45,7 @@ def test_nulls_follow_their_rows(holes, name):
         assert not any(np.ma.isMaskedArray(column) or hasattr(column, "valid") for column in batch.values())
 
 
+@pytest.mark.slow
 def test_batches_that_span_windows_and_buckets(holes):
     for options in [{"buffer": "4KiB"}, {"bucket_by": "ragged"}, {"bucket_by": "chat"}, {"bucket_by": "photo"}]:
         batches = list(holes.loader(6, shuffle=True, **options))
@@ -128,6 +134,7 @@ def test_a_map_learns_whether_its_results_are_nullable():
     assert (doubled["y", 776:778].tolist(), filled["x", 777]) == ([1552, None], -1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batched", [False, True])
 def test_a_null_that_a_map_gives_late(batched):
     def without(given):
@@ -148,6 +155,26 @@ def test_a_null_that_a_map_gives_late(batched):
         ds.map(without, batched=batched, fields={"y": cs.Field((), "int64")})[2500]
 
 
+def test_a_late_null_that_a_later_map_fills_or_passes_on():
+    ds = cs.from_arrays(cs.MemoryStorage(), {"x": np.arange(300)})
+    view = ds.map(lambda row: {"y": None if row["x"] == 250 else "a"})
+    (batch,) = view.map(lambda row: {"y": row["y"] or "none"}).loader(300)
+    assert batch["y"][249:251].tolist() == ["a", "none"]
+    for batched in False, True:
+        with pytest.raises(ValueError, match="'y' None in row 250"):
+            list(view.map(dict, batched=batched).loader(300))
+
+
+def test_a_batched_map_in_a_loader_may_change_its_masks(holes):
+    def without_corners(batch):
+        batch["matrix"][:, 0, 0] = 7
+        return {"matrix": batch["matrix"].filled(-1)}
+
+    (batch,) = holes.take(2).select("matrix").map(without_corners, batched=True).loader(2)
+    assert batch["matrix"][:, 0].tolist() == [[7, 1, 1], [7, -1, -1]]
+
+
+@pytest.mark.slow
 def test_dask_arrays_are_masked(holes):
     array = holes["matrix"].to_dask(7)
     assert plain(array.compute(scheduler="sync")) == columns(range(ROWS))["matrix"]
@@ -156,6 +183,7 @@ def test_dask_arrays_are_masked(holes):
     assert plain(copy["matrix"][:]) == columns(range(ROWS))["matrix"]
 
 
+@pytest.mark.slow
 def test_the_command_and_the_preview(holes, tmp_path):
     def run(*arguments):
         result = CliRunner().invoke(app, [*arguments], env={"COLUMNS": "200"})

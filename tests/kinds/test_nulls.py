@@ -1,8 +1,10 @@
 """Writing, storing and indexing nulls."""
 
 import json
+import multiprocessing
 import pickle
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,7 +14,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import chunkstore as cs
-from tests.kinds.nullable import FIELDS, KINDS, ROWS, columns, plain, row, rows
+from tests.kinds.nullable import FIELDS, KINDS, ROWS, columns, loaded, plain, row, rows
+from tests.storage.places import CLOUDS, writable_place
 
 NUMBER = cs.Field((), "int64", nullable=True)
 
@@ -62,13 +65,22 @@ def test_a_comparison_with_a_null_picks_no_row(tmp_path):
         ds["n", ds["rating"][:] % 2]
 
 
-def test_zarr_reads_the_values_and_the_flags(holes):
+@pytest.mark.slow
+def test_zarr_reads_every_array(holes):
     group = zarr.open_group(holes.url, mode="r")
     for name in KINDS:
         assert group[f"{name}_valid"][:].tolist() == [value is not None for value in columns(range(ROWS))[name]]
+    arrays = {path: node[...] for path, node in group.members(None) if isinstance(node, zarr.Array)}
+    assert len(arrays) == sum('"array"' in file.read_text() for file in Path(holes.url).rglob("zarr.json"))
     assert group["float"][:3].tolist() == [0, 0.25, -1]
     start, length = group["chat/index"][1]
     assert json.loads(group["chat/values"][start : start + length].tobytes()) == row(1)["chat"]
+
+
+def test_a_component_that_is_opened_alone(holes):
+    assert cs.Array("number", cs.LocalStorage(holes.url), "r")[0] is None
+    with pytest.warns(cs.ChunkstoreWarning, match="has nulls.*Open the dataset around it"):
+        cs.open(Path(holes.url, "number"))
 
 
 def by_append(ds, count):
@@ -91,12 +103,15 @@ def by_assignment(ds, count):
             ds[n] = row(n)
 
 
-@pytest.mark.parametrize("write", [by_append, by_writer, by_assignment])
+@pytest.mark.parametrize(
+    "write", [by_writer, *(pytest.param(one, marks=pytest.mark.slow) for one in (by_append, by_assignment))]
+)
 def test_each_way_of_writing_rows(tmp_path, write):
     write(ds := cs.create(cs.MemoryStorage(), FIELDS), 3)
     assert plain(list(ds)) == rows(range(3))
 
 
+@pytest.mark.slow
 def test_each_way_of_copying(holes, tmp_path):
     with ThreadPoolExecutor(2) as pool:
         copies = [holes.save(cs.MemoryStorage(), executor=pool, progress=False)]
@@ -264,3 +279,17 @@ def test_damage_to_the_flags_is_reported(tmp_path):
     assert len(cs.open(tmp_path / "ds").verify()) == 1
     with pytest.raises(cs.CorruptionError, match="x_valid"):
         cs.open(tmp_path / "ds")[0]
+
+
+@pytest.mark.slow
+def test_nulls_in_a_bucket_and_from_other_processes(holes, request):
+    url, options = writable_place(CLOUDS[0], request)
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+        ds = holes.save(url, executor=pool, storage_options=options, progress=False)
+        with pytest.raises(ValueError, match="Row 0 of 'x' is null"):
+            pool.submit(cs.from_arrays, "unused", {"x": [None]}, fields={"x": cs.Field()}).result()
+    ds[0] = row(1)
+    (batch,) = cs.open(url, storage_options=options).loader(ROWS)
+    assert plain(batch) == loaded([1, *range(1, ROWS)])
+    late = cs.from_rows(url, [{"x": []}] * 1024 + [{"x": ["a"]}, {"y": 1}], overwrite=True, storage_options=options)
+    assert (plain(late[-3:]), late.verify()) == ({"x": [[], ["a"], None], "y": [None, None, 1]}, [])
