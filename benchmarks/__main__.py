@@ -26,6 +26,7 @@ SUITES = (
     "convert",
     "arrow",
     "sequences",
+    "curating",
     "cluster",
     "versions",
 )

@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from chunkstore.api.array import VIEW_IS_READ_ONLY
 from chunkstore.api.exporting import Exporting
 from chunkstore.api.saving import save
@@ -14,12 +16,19 @@ from chunkstore.storage.urls import Url
 from chunkstore.support.arguments import flag, whole_number
 from chunkstore.support.progress import Progress
 from chunkstore.tables.source import Source
-from chunkstore.views.choosing import names_under, rows_kept, rows_of_splits, rows_taken
+from chunkstore.views.choosing import names_under, rows_kept, rows_taken
 from chunkstore.views.derived import Select, Take, WithIndex
 from chunkstore.views.flattened import Flatten
+from chunkstore.views.folds import fold_of_rows
+from chunkstore.views.join import Join
+from chunkstore.views.keyed_split import rows_by_key
 from chunkstore.views.mapped import Map, RandomMap
 from chunkstore.views.patches import Patches
 from chunkstore.views.resized import Resized
+from chunkstore.views.sampled import Sample
+from chunkstore.views.sorting import sorted_rows
+from chunkstore.views.splits import rows_of_splits
+from chunkstore.views.unique import unique_rows
 from chunkstore.views.windows import Windows, warn_if_split_leaks
 
 if TYPE_CHECKING:
@@ -81,16 +90,68 @@ class Rows(Exporting):
         seed: int = 0,
         stratify: str | None = None,
         group: str | None = None,
+        key: str | Sequence[str] | None = None,
     ) -> dict[str, "View"]:
         """Disjoint views, each in stored order, that cover every row.
 
-        Each value of `stratify` is divided by the fractions. Rows with one value of `group` stay together.
+        Each value of `stratify` is divided by the fractions. Rows with one value of `group` stay together. With
+        `key`, a row's part depends only on its value there and on `seed`, whatever other rows come and go.
         """
-        source, shuffle = self.source, flag("shuffle", shuffle)
-        splits = rows_of_splits(source, fractions, shuffle, whole_number("seed", seed), stratify, group)
-        if scattered := shuffle and group is None:
+        source, shuffle, seed = self.source, flag("shuffle", shuffle), whole_number("seed", seed)
+        splits: Mapping[str, Any]
+        if key is None:
+            splits = rows_of_splits(source, fractions, shuffle, seed, stratify, group)
+            scattered = shuffle and group is None
+        elif shuffle and stratify is None and group is None:
+            splits, scattered = rows_by_key(source, fractions, key, seed)
+        else:
+            raise ValueError(
+                "key excludes stratify, group and shuffle=False, which make a row's part depend on other rows. "
+                "Rows with one key stay together, so to keep groups whole, pass the group as the key."
+            )
+        if scattered:
             warn_if_split_leaks(source)
         return {name: View(Take(source, rows, pinned=True, scattered=scattered)) for name, rows in splits.items()}
+
+    def folds(
+        self, k: int, *, seed: int = 0, stratify: str | None = None, group: str | None = None
+    ) -> list[tuple["View", "View"]]:
+        """`k` (train, test) pairs in stored order, with each row in one test view. The options are those of `split`."""
+        source, k = self.source, whole_number("k", k, 2)
+        fold_of = fold_of_rows(source, k, whole_number("seed", seed), stratify, group)
+        if scattered := group is None:
+            warn_if_split_leaks(source)
+
+        def view(mask: Any) -> View:
+            return View(Take(source, np.flatnonzero(mask), pinned=True, scattered=scattered))
+
+        return [(view(fold_of != fold), view(fold_of == fold)) for fold in range(k)]
+
+    def sort(self, by: str | Sequence[str], *, descending: bool | Sequence[bool] = False) -> "View":
+        """The rows in a stable order, worked out now. NaN and then nulls come last, in either direction."""
+        source = self.source
+        return View(Take(source, sorted_rows(source, by, descending), pinned=True))
+
+    def unique(self, on: str | Sequence[str]) -> "View":
+        """The first row with each value of those components, of any kind, worked out now. Nulls are one value."""
+        source = self.source
+        return View(Take(source, unique_rows(source, on), pinned=True))
+
+    def join(self, other: "Rows", on: str | Sequence[str]) -> "View":
+        """These rows, with the components of the row of `other` that has the same key, or nulls if none has.
+
+        Keys are matched now. A key that `other` repeats is an error, as is any other name that both have.
+        """
+        return View(Join(self.source, source_of(other), on))
+
+    def sample(
+        self, weights: Any = None, *, balance: str | None = None, rows: int | None = None, seed: int = 0
+    ) -> "View":
+        """`rows` draws, new in each epoch, by `weights` (an array or a component) or evenly over `balance`'s classes.
+
+        They stand in stored order, so load them with `shuffle=True`. With neither option, all rows are as likely.
+        """
+        return View(Sample(self.source, weights, balance, rows, seed))
 
     def map(
         self, fn: Callable[[Any], Any], *, batched: bool = False, fields: Mapping[str, Field] | None = None

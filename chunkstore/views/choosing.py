@@ -1,24 +1,20 @@
-"""Working out which rows `take`, `filter` and `split` keep."""
+"""Working out which rows `take` and `filter` keep."""
 
-import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from chunkstore.arrays.noise import key_of, permutation
-from chunkstore.arrays.runs import offsets_of
 from chunkstore.arrays.selection import Selection
-from chunkstore.arrays.types import Ints, Values
-from chunkstore.columns.batches import Row, join_columns, object_array, rows_of
-from chunkstore.columns.nulls import is_masked, split_nulls
+from chunkstore.arrays.types import Ints
+from chunkstore.columns.batches import Row, rows_of
+from chunkstore.columns.nulls import is_masked
 from chunkstore.support.arguments import whole_number
 from chunkstore.support.warn import warn
 from chunkstore.tables.design import rows_in
 from chunkstore.tables.source import Source
 from chunkstore.views.mapped import call_on_row
 
-_SPLIT, _CLASSES = 0x5B117, 0xC1A55
 _PART_BYTES = 8 << 20
 _PART_ROWS = 1 << 16
 
@@ -95,7 +91,7 @@ def _kept(source: Source, fn: Callable[[Any], Any], names: Sequence[str], batche
         verdicts = (call_on_row(lambda row: bool(fn(row)), number, row) for number, row in enumerate(each))
         return np.flatnonzero(np.fromiter(verdicts, bool, len(source)))
     kept = [np.zeros(0, np.int64)]
-    for rows in _parts(source, names):
+    for rows in parts_to_scan(source, names):
         result = fn(source.read(rows, names))
         mask = np.asarray(result.filled(False) if is_masked(result) else result)
         if mask.dtype != bool or mask.shape != rows.shape:
@@ -107,43 +103,7 @@ def _kept(source: Source, fn: Callable[[Any], Any], names: Sequence[str], batche
     return np.concatenate(kept)
 
 
-def rows_of_splits(
-    source: Source, fractions: Mapping[str, float], shuffle: bool, seed: int, stratify: str | None, group: str | None
-) -> dict[str, range | Ints]:
-    """Lay the rows out in a line, with groups and classes kept together, and cut each class's stretch by fraction."""
-    edges, count = _edges(fractions), len(source)
-    if not shuffle and stratify is None and group is None:
-        cuts = np.rint(edges * count).astype(np.int64).tolist()
-        return {name: range(start, stop) for name, start, stop in zip(fractions, [0, *cuts], cuts, strict=False)}
-    unit_of = np.arange(count) if group is None else _codes(source, "group", group)
-    sizes = np.bincount(unit_of)
-    line = permutation(key_of(seed, _SPLIT), len(sizes)) if shuffle else np.arange(len(sizes))
-    strata = np.zeros(len(sizes), np.int64)
-    if stratify is not None:
-        classes = _codes(source, "stratify", stratify)
-        strata = classes[np.unique(unit_of, return_index=True)[1]]  # a group goes by its first row's class
-        if shuffle:  # or the seed would have no say over classes of one row
-            strata = permutation(key_of(seed, _CLASSES), int(classes.max(initial=-1)) + 1)[strata]
-        line = line[np.argsort(strata[line], kind="stable")]
-    middles = offsets_of(sizes[line])[:-1] + sizes[line] / 2
-    part_of = np.zeros(len(sizes), np.min_scalar_type(len(edges)))
-    for cuts in _cuts(np.bincount(strata, sizes).astype(np.int64), edges[:-1]):
-        part_of[line] += middles > cuts[strata[line]]
-    return {name: np.flatnonzero(part_of[unit_of] == part) for part, name in enumerate(fractions)}
-
-
-def _cuts(sizes: Ints, edges: Values) -> Iterator[Ints]:
-    """For each edge, where to cut each of the stretches that have those sizes and lie end to end."""
-    cuts, left = offsets_of(sizes)[:-1], sizes
-    for edge in edges:
-        wanted = np.rint(edge * sizes.sum()) - (sizes - left).sum()
-        # Rounding the running totals, not each class, lets small classes make up each other's errors.
-        taken = np.diff(np.rint(offsets_of(left) * (wanted / max(left.sum(), 1)))).astype(np.int64)
-        cuts, left = cuts + taken, left - taken
-        yield cuts
-
-
-def _parts(source: Source, names: Sequence[str]) -> Iterator[Ints]:
+def parts_to_scan(source: Source, names: Sequence[str]) -> Iterator[Ints]:
     """Parts in which to read those components. Labels come many at a time, however wide the rest of a row is."""
     fields = [source.fields[name] for name in names]
     if source.computes(names) or any(not field.handler.is_fixed for field in fields):
@@ -153,34 +113,4 @@ def _parts(source: Source, names: Sequence[str]) -> Iterator[Ints]:
 
 
 def _plain_rows(source: Source, names: Sequence[str]) -> Iterator[Row]:
-    return (row for rows in _parts(source, names) for row in rows_of(source.read(rows, names)))
-
-
-def _edges(fractions: Any) -> Values:
-    try:
-        shares = np.array(list(fractions.values()), float)
-    except (AttributeError, TypeError, ValueError):
-        shares = np.zeros(0)
-    if shares.ndim != 1 or not (shares >= 0).all() or not math.isclose(shares.sum(), 1, abs_tol=1e-6):
-        raise ValueError(f'The fractions must sum to 1, as in {{"train": 0.9, "test": 0.1}}, not {fractions!r:.200}.')
-    return np.asarray(shares.cumsum() / shares.sum())
-
-
-def _codes(source: Source, option: str, name: str) -> Ints:
-    """A number for each row's value, counted in order of first appearance."""
-    source.check_names([name])
-    if source.fields[name].sparse or source.fields[name].shape not in ((), (1,)):
-        raise ValueError(
-            f"{option} needs one value in each row, but {name!r} has the shape {source.fields[name].shape}."
-        )
-    field = source.fields[name]
-    columns = [source.read(rows, [name])[name].reshape(-1) for rows in _parts(source, [name])]
-    values, valid = split_nulls(join_columns(columns or [np.zeros(0)]))
-    if field.dtype == object:  # lists and dicts cannot be sorted, but their text can
-        values = object_array([field.handler.as_text(field, value) for value in values])
-    if valid is not None and not valid.all():  # the nulls are one more value
-        numbers = np.full(len(values), -1)
-        numbers[valid] = np.unique(values[valid], return_inverse=True)[1]
-        values = numbers
-    _, firsts, codes = np.unique(values, return_index=True, return_inverse=True)
-    return np.argsort(np.argsort(firsts))[codes]
+    return (row for rows in parts_to_scan(source, names) for row in rows_of(source.read(rows, names)))

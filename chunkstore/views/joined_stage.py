@@ -31,7 +31,7 @@ def joined_stage(stages: list[Stage], places: list[Ints], ragged: list[str]) -> 
     if len(joined) == len(names):
         return TableStage(joined)
     others = [TableStage({name: table.gathers[name] for name in names if name not in joined}) for table in tables]
-    return _BothStage(TableStage(joined), _PartsStage([*others], places, ragged), names)
+    return BothStage(TableStage(joined), _PartsStage([*others], places, ragged), names)
 
 
 class _Numberings:
@@ -61,7 +61,7 @@ class _Numberings:
         return bool((places[1:] > places[:-1]).all())
 
 
-class _BothStage(Stage):
+class BothStage(Stage):
     """The components of two stages of the same rows, in the order of `names`."""
 
     def __init__(self, first: Stage, second: Stage, names: list[str]) -> None:

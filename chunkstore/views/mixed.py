@@ -77,7 +77,7 @@ class Mix(Derived):
             stored, among = self._draws[part].rows_to_stage(own)
             staged.append(stored + self._offsets[part])
             places[mine], count = among + count, count + len(stored)
-        return _PickedStage(self.parent.stage(np.concatenate(staged), names, reading), places)
+        return PickedStage(self.parent.stage(np.concatenate(staged), names, reading), places)
 
     def lengths(self, name: str, rows: Ints) -> Ints:
         return self.parent.lengths(name, self.parent_rows(rows))
@@ -90,7 +90,7 @@ class Mix(Derived):
         return view
 
 
-class _PickedStage(Stage):
+class PickedStage(Stage):
     """Another stage's rows at `places`."""
 
     def __init__(self, inner: Stage, places: Ints) -> None:

@@ -13,6 +13,7 @@ from chunkstore.tables.source import BlockRows, Source, Stage
 from chunkstore.views.concat import Concat
 from chunkstore.views.derived import Derived, Select, Take, WithIndex
 from chunkstore.views.mixed import Mix
+from chunkstore.views.sampled import Sample
 
 
 class Regrouped(Derived):
@@ -57,8 +58,8 @@ def origins(source: Source, rows: Ints) -> Iterator[tuple[Source, Ints, Ints]]:
 
     Yields each of those, the places in `rows` that it serves, and its own numbers for them.
     """
-    while isinstance(source, Take | Mix | Select | WithIndex):
-        source, rows = source.parent, source.parent_rows(rows) if isinstance(source, Take | Mix) else rows
+    while isinstance(source, Take | Mix | Sample | Select | WithIndex):
+        source, rows = source.parent, source.parent_rows(rows) if isinstance(source, Take | Mix | Sample) else rows
     if isinstance(source, Concat):
         for part, places, own in by_part(source.offsets, rows):
             yield from ((found, places[inner], at) for found, inner, at in origins(source.sources[part], own))

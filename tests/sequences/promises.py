@@ -11,6 +11,7 @@ import numpy as np
 
 import chunkstore as cs
 from chunkstore.arrays.shard_reader import ShardReader
+from chunkstore.loading.filling import Filling
 
 
 def stored(arrays, **options):
@@ -41,7 +42,7 @@ def check_loading_promises(view, buffer, bucket_by=None):
         made.set_epoch(1)
         return made
 
-    every = rows_in(view.source.at(3, 1).read(np.arange(len(view))))
+    every = rows_in(Filling(view.source.fields)(view.source.at(3, 1).read(np.arange(len(view)))))
     assert [row for step in steps_of(loader(size, shuffle=False, bucket_by=None)) for row in step] == every
 
     steps = steps_of(loader(size))
