@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from chunkstore.arrays.selection import Selection
-from chunkstore.arrays.types import Ints
+from chunkstore.arrays.types import Ints, Values
 from chunkstore.columns.batches import Row, rows_of
 from chunkstore.columns.nulls import is_masked
+from chunkstore.kinds.nulls import valid_rows
 from chunkstore.support.arguments import whole_number
 from chunkstore.support.warn import warn
 from chunkstore.tables.design import rows_in
@@ -92,8 +93,7 @@ def _kept(source: Source, fn: Callable[[Any], Any], names: Sequence[str], batche
         return np.flatnonzero(np.fromiter(verdicts, bool, len(source)))
     kept = [np.zeros(0, np.int64)]
     for rows in parts_to_scan(source, names):
-        result = fn(source.read(rows, names))
-        mask = np.asarray(result.filled(False) if is_masked(result) else result)
+        mask = _verdicts(fn(source.read(rows, names)))
         if mask.dtype != bool or mask.shape != rows.shape:
             raise ValueError(
                 f"A batched filter must return one bool for each of the {len(rows)} rows, "
@@ -101,6 +101,15 @@ def _kept(source: Source, fn: Callable[[Any], Any], names: Sequence[str], batche
             )
         kept.append(rows[mask])
     return np.concatenate(kept)
+
+
+def _verdicts(result: Any) -> Values:
+    """A null counts as false."""
+    if is_masked(result):
+        return np.asarray(result.filled(False))
+    if (valid := valid_rows(result)) is not None:
+        result = [is_valid and verdict for verdict, is_valid in zip(result, valid.tolist(), strict=True)]
+    return np.asarray(result)
 
 
 def parts_to_scan(source: Source, names: Sequence[str]) -> Iterator[Ints]:

@@ -4,6 +4,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
@@ -61,8 +62,9 @@ def test_a_clash_with_the_flags_is_refused_by_loaders_alone():
     assert plain(next(iter(ds.select("x").loader(2)))) == {"x": [1, 0], "x_valid": [True, False]}
 
 
-def test_masked_counts_as_false_in_a_batched_filter(holes):
-    kept = holes.filter(lambda batch: batch["float"] < 2, on="float", batched=True)
+@pytest.mark.parametrize("form", [lambda one: one, list, np.ma.MaskedArray.tolist, lambda one: pd.array(one.tolist())])
+def test_masked_counts_as_false_in_a_batched_filter(holes, form):
+    kept = holes.filter(lambda batch: form(batch["float"] < 2), on="float", batched=True)
     assert kept["n"][:].tolist() == [n for n in range(8) if row(n)["float"] is not None]
 
 
