@@ -86,9 +86,7 @@ class ListedBlocks(Blocks):
 
     def find(self, rows: Ints) -> Ints:
         if self._order is not None:
-            places = np.empty_like(self._order)
-            places[self._order] = np.arange(self.rows)
-            rows = places[rows]
+            rows = places_in(self._order)[rows]
         return self._bounds.searchsorted(rows, side="right") - 1
 
 
@@ -123,6 +121,13 @@ class JoinedBlocks(Blocks):
         for part, places, own in by_part(self._first_rows, rows):
             blocks[places] = self._parts[part].find(own) + self._first_blocks[part]
         return blocks
+
+
+def places_in(order: Ints) -> Ints:
+    """Where each number stands in a permutation."""
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order))
+    return places
 
 
 def by_part(offsets: Ints, numbers: Ints) -> Iterator[tuple[int, Ints, Ints]]:

@@ -11,7 +11,7 @@ from chunkstore.arrays.runs import bounds_of_equal, distinct, expand, offsets_of
 from chunkstore.arrays.types import Ints, Values
 from chunkstore.columns.nulls import is_masked
 from chunkstore.support.arguments import whole_number
-from chunkstore.tables.blocks import Blocks, EvenBlocks
+from chunkstore.tables.blocks import Blocks, EvenBlocks, places_in
 from chunkstore.tables.source import BlockRows, Reading, Source, Stage
 from chunkstore.views.derived import Derived, digest
 from chunkstore.views.equality import are_first, first_equals
@@ -135,9 +135,7 @@ class _DealtBlocks(Blocks):
 
     def find(self, rows: Ints) -> Ints:
         if self._order is not None:
-            places = np.empty_like(self._order)
-            places[self._order] = np.arange(self.rows)
-            rows = places[rows]
+            rows = places_in(self._order)[rows]
         stored = self._bounds.searchsorted(rows, "right") - 1
         hands: Ints = (rows - self._bounds[stored]) % self._hands[stored]
         return self._first_blocks[stored] + hands

@@ -21,6 +21,11 @@ def mix_of_packed(open_at):
     return cs.mix([pack_sequences(half, "history", 64) for half in halves], [2, 1])
 
 
+def joined_to_half(open_at):
+    rows = open_at("rows")
+    return rows.select("row_id", "image").join(rows.select("row_id", "history").take(150), "row_id")
+
+
 #: Each view, and the components that are fetched ahead for it.
 VIEWS = {
     "windows": (lambda open_at: open_at("rows").select("image").windows(3), {"image"}),
@@ -31,6 +36,8 @@ VIEWS = {
     "dense": (lambda open_at: dense_batches(open_at("rows"), **SIZES), {"row_id", "history"}),
     "saved": (saved_batches, {"batch", "batch_ids", "row_ids", "item_lengths"}),
     "mix": (mix_of_packed, {"history"}),
+    "join": (joined_to_half, {"row_id", "history", "image"}),
+    "sample": (lambda open_at: open_at("rows").sample(np.arange(300)), {"row_id", "history", "image"}),
 }
 
 

@@ -17,6 +17,7 @@ def keyed(pairs, dtype):
     return numbered(fields, **columns), pd.DataFrame(columns).astype({"number": "Int64", "text": "string"})
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(st.lists(PAIRS, max_size=20), st.lists(PAIRS, unique=True))
 def test_a_join_is_a_left_merge_in_which_nulls_match_nothing(ours, theirs):
@@ -34,7 +35,7 @@ def test_any_kind_is_a_key(kind):
 
 
 @each_kind
-@pytest.mark.parametrize("picks", [[0, 1, 2], [None, 1, 2]])
+@pytest.mark.parametrize("picks", [[0, 1, 2], pytest.param([None, 1, 2], marks=pytest.mark.slow)])
 def test_any_kind_is_joined_and_can_be_loaded_saved_and_added(kind, picks):
     ids, right = [2, 9, 0, 1, 2, 9], of_kind(kind, picks, id=np.arange(3))
     left = stored({"id": ids})
@@ -102,6 +103,12 @@ def test_the_loaders_promises_hold():
     check_loading_promises(left.join(right.take(40).select("id", "y"), "id"), "1MiB")
     check_refuses_state(left.join(right, "id"), left.join(right.take(40), "id"))
     check_refuses_state(left.join(right, "id"), left.join(right.save(cs.MemoryStorage()), "id"))
+
+
+def test_a_joined_column_is_one_more_version_of_a_dataset_with_a_history():
+    ds = stored({"id": [3, 4]}, history=True)
+    ds.add("row", ds.join(numbered(id=[4]), "id")["row"])
+    assert (rows_of(ds), ds.version, ds.at(0).keys()) == ([None, 0], 1, ["id"])
 
 
 def test_wide_rows_joined_to_narrow_ones_are_still_scanned_in_small_parts():

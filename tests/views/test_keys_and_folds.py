@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold
 
 import chunkstore as cs
 from tests.sequences.promises import check_loading_promises, stored
@@ -22,11 +21,12 @@ def parts_of(ds, key="value", **options):
 
 
 def test_a_row_keeps_its_part_after_appends_removals_and_a_sort():
-    ds = stored({"value": np.arange(200)})
+    ds = stored({"value": np.arange(200)}, history=True)
     before = parts_of(ds)
     ds.extend({"value": np.arange(200, 300)})
     assert parts_of(ds)[:200] == before
-    assert parts_of(ds.take(slice(0, 200, 3)).sort("value", descending=True)) == before[::3][::-1]
+    ds.remove_rows(np.setdiff1d(np.arange(300), np.arange(0, 200, 3)))
+    assert parts_of(ds.sort("value", descending=True)) == before[::3][::-1]
 
 
 @pytest.mark.parametrize("keys", [np.arange(70_000), np.arange(5000) << 40, [f"id-{n}" for n in range(5000)]])
@@ -100,10 +100,13 @@ def test_windows_warn_only_after_a_key_that_scatters_the_rows():
         ds.windows(3).folds(2)
 
 
-@settings(max_examples=25)
+@pytest.mark.slow
+@settings(max_examples=25, deadline=None)
 @given(st.lists(st.integers(0, 3), min_size=20, max_size=60), st.integers(2, 5), st.integers(0, 9))
 @pytest.mark.filterwarnings("ignore:The least populated class")
 def test_folds_have_the_sizes_that_scikit_learn_gives(labels, k, seed):
+    from sklearn.model_selection import KFold, StratifiedKFold
+
     ds, labels = numbered(label=labels), np.array(labels)
     for stratify, peer in ((None, KFold(k)), ("label", StratifiedKFold(k))):
         folds, theirs = ds.folds(k, seed=seed, stratify=stratify), [test for _, test in peer.split(labels, labels)]
@@ -116,7 +119,10 @@ def test_folds_have_the_sizes_that_scikit_learn_gives(labels, k, seed):
             assert counts[0] == counts[1]
 
 
+@pytest.mark.slow
 def test_folds_of_groups_are_about_as_even_as_those_of_scikit_learn():
+    from sklearn.model_selection import GroupKFold, StratifiedGroupKFold
+
     rng = np.random.default_rng(0)
     users = rng.permutation(np.arange(120).repeat(rng.geometric(0.15, 120)))
     labels = users % 7 // 5

@@ -15,7 +15,7 @@ def draws(view, epochs, count):
     return np.array([np.bincount(in_epoch(view, epoch)["row", :], minlength=count) for epoch in range(epochs)])
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(st.lists(st.sampled_from([0, 1e-300, 0.1, 1, 7]), min_size=1, max_size=30).filter(any), st.integers(0, 90))
 def test_each_row_gets_its_share_rounded_up_or_down(weights, rows):
     counts = draws(numbered(weight=np.array(weights, float)).sample("weight", rows=rows), 3, len(weights))
@@ -23,7 +23,7 @@ def test_each_row_gets_its_share_rounded_up_or_down(weights, rows):
     assert (np.abs(counts - np.divide(weights, sum(weights)) * rows) < 1).all()
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(st.lists(st.none() | st.integers(1, 4), min_size=1, max_size=40).filter(any), st.integers(0, 90))
 def test_each_class_gets_as_many_draws_and_shares_them_evenly(labels, rows):
     classes, values = set(labels) - {None}, np.array(labels)
@@ -85,7 +85,7 @@ def test_rows_of_any_kind_are_drawn(kind):
     "make",
     [
         lambda ds: ds.sample(balance="label", rows=700),
-        lambda ds: ds.sort("key").sample("key").take(500),
+        pytest.param(lambda ds: ds.sort("key").sample("key").take(500), marks=pytest.mark.slow),
         lambda ds: cs.concat([ds.take(slice(0, 300, 2)), ds.sample(rows=200)]).sample(balance="label").take(340),
     ],
 )

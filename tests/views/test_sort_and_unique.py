@@ -32,6 +32,7 @@ def test_numbers_sort_and_repeat_as_in_pandas(pool):
     assert rows_of(ds.unique("key")) == series.drop_duplicates().index.tolist()
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(
     st.lists(
@@ -50,6 +51,7 @@ def test_several_components_with_nulls_agree_with_pandas(pairs, names, descendin
     assert rows_of(ds.unique(names)) == frame.drop_duplicates().index.tolist()
 
 
+@pytest.mark.slow
 def test_more_rows_than_are_worked_on_at_a_time():
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"few": rng.integers(2, size=140_000), "many": rng.integers(50_000, size=140_000) * 0.1})
