@@ -18,12 +18,18 @@ class Nesting:
         self.size += len(data)
         if self._in_escape or b"\\" in data:
             data = self._without_escapes(b"\\" * self._in_escape + data)
+        if self._in_string and b'"' not in data:
+            return self
         steps = np.frombuffer(data.translate(_STEPS, _OTHER_BYTES), np.int8)
         if not len(steps):
             return self
         inside = np.logical_xor.accumulate(steps == 0) ^ self._in_string
-        depths = np.cumsum(steps * ~inside, dtype=np.int32) + self._depth
-        self._in_string, self._depth = bool(inside[-1]), int(depths[-1])
+        self._in_string = bool(inside[-1])
+        brackets = (steps * ~inside).tobytes().translate(None, b"\0")
+        if not brackets:
+            return self
+        depths = np.cumsum(np.frombuffer(brackets, np.int8), dtype=np.int32) + self._depth
+        self._depth = int(depths[-1])
         if depths.min() <= 0:
             self.has_ended, depths = True, depths[: np.argmax(depths <= 0)]
         self.deepest = max(self.deepest, int(depths.max(initial=0)))

@@ -55,7 +55,7 @@ class JsonFile:
         pending, size = "", min(_PEEK if peek else _BLOCK, self._usual)
         with self._text.open() as stream:
             while True:
-                is_long = len(pending) > self._usual and pending[0] in "{["
+                is_long = len(pending) > min(_PEEK, self._usual) and pending[0] in "{["
                 more = self._rest(pending, stream) if is_long else stream.read(size) + stream.readline(size)
                 block, size = pending + more, self._usual
                 is_plain = not json_parsers.holds(data := block.encode(), _SUSPECT)
