@@ -82,9 +82,9 @@ class Indexing(ABC):
         """Several rows in one read, which is how PyTorch's DataLoader asks a map-style dataset for a batch."""
         source = self.source
         batch = source.read(split_key((rows,), len(source), 1).rows)
-        values, found = {name: list(each_row(column)) for name, column in batch.items()}, []
+        values = {name: list(each_row(column)) for name, column in batch.items()}
+        found: list[Row] = [{} for _ in next(iter(values.values()), ())]
         for name, column in values.items():  # by columns, which takes a third of the time that `rows_of` does
-            found = found or [{} for _ in column]
             for row, value in zip(found, column, strict=True):
                 row[name] = value
         if "torch.utils.data" in sys.modules:

@@ -1,7 +1,8 @@
 """Reading an array in chunks: find the chunks in memory, then gather rows from a table of their addresses."""
 
 import math
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +19,8 @@ _SHARED_COPY = 16 << 20  # bytes from which a slice is copied by several threads
 _SLACK = 1.125  # whole chunks are staged if they are at most this many times the size of the wanted rows
 
 
-class StagedRows(NamedTuple):
+@dataclass(slots=True)
+class StagedRows:
     """Runs that are checked and in memory, each from its start in `table`. With no `starts`, row `i` is at `i`."""
 
     table: ChunkTable
@@ -71,7 +73,7 @@ class ReadableArray:
     def read(self, selection: Selection) -> Values:
         """The selection's block."""
         others_whole = all(selection.ranges.get(axis) == range(n) for axis, n in enumerate(self.row_shape, 1))
-        if not (self._whole_rows and others_whole and math.prod(selection.block_shape)):
+        if not (self._whole_rows and others_whole and all(selection.block_shape)):
             return self._read_pieces(selection, np.empty(selection.block_shape, self.dtype), None)
         span = selection.ranges.get(0)
         is_run = span is not None and span.step == 1

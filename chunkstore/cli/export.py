@@ -23,7 +23,7 @@ def export(
     """Write a dataset's rows as a Parquet, Arrow or JSON Lines file."""
     options = keywords("--storage-option", storage_options)
     dataset = open_dataset(location, storage_options if "://" in location else None, version)
-    rows = dataset.select(select) if select else dataset
+    rows = dataset.select(*select) if select else dataset
     try:
         rows.export(destination, format=format, overwrite=overwrite, storage_options=options)
     except FileExistsError as error:

@@ -41,7 +41,7 @@ class RecordBatches:
         self._paths = {
             name: self._columns.pop(path)
             for name, column in list(self._columns.items())
-            if (path := column.recorded.get("path")) in fields and fields[path].dtype == STR
+            if isinstance(path := column.recorded.get("path"), str) and path in fields and fields[path].dtype == STR
         }
         members = [  # a map may give a null where none was stored
             column.member.with_nullable(column.member.nullable or source.computes([name]))

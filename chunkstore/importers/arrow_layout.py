@@ -158,21 +158,18 @@ class Layout:
         self, name: str, member: Any, feature: Any, traits: set[Any], request: Request
     ) -> "_Column | exact.ExactColumn":
         given = request.fields.get(name)
-        column: _Column | exact.ExactColumn | None = exact.special_column(
-            name, member, feature, traits, given, self._taken
-        )
-        if column is None:
-            kind = arrays.plain_type(member.type)
-            column = self._plan(name, shaped := exact.shaped_type(kind, feature), traits, request, keeps_nulls=True)
-            assert column.field is not None
-            column.casts = column.casts if shaped is kind else (shaped, *column.casts)
-            column.field = exact.labelled(column.field, feature)
-            if not given or (_is_alike(given, column.field) and not (column.casts or column.as_json)):
-                column.field = exact.with_arrow_field(column.field, name, member, traits)
-            self.fields[name] = column.field
-        else:
-            self.fields |= column.fields
-            self.notes += column.notes
+        if (special := exact.special_column(name, member, feature, traits, given, self._taken)) is not None:
+            self.fields |= special.fields
+            self.notes += special.notes
+            return special
+        kind = arrays.plain_type(member.type)
+        column = self._plan(name, shaped := exact.shaped_type(kind, feature), traits, request, keeps_nulls=True)
+        assert column.field is not None
+        column.casts = column.casts if shaped is kind else (shaped, *column.casts)
+        column.field = exact.labelled(column.field, feature)
+        if not given or (_is_alike(given, column.field) and not (column.casts or column.as_json)):
+            column.field = exact.with_arrow_field(column.field, name, member, traits)
+        self.fields[name] = column.field
         return column
 
     def _plan(self, name: str, kind: Any, traits: set[Any], request: Request, keeps_nulls: bool = False) -> _Column:

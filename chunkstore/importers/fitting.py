@@ -15,6 +15,7 @@ from chunkstore.columns.ragged import Ragged
 from chunkstore.importers.base import Batch, Request, Source, is_within, listed
 from chunkstore.importers.image_fitting import are_files, fitted_images, untouched_images
 from chunkstore.kinds.base import AsStored
+from chunkstore.kinds.encoded import EncodedKind
 from chunkstore.kinds.field import Field
 from chunkstore.support.arguments import whole_number
 from chunkstore.tables.design import chunks_in_a_shard
@@ -197,6 +198,7 @@ def _values(name: str, field: Field, column: Any) -> Any:
     """Nested rows as Python values, which any Field can check."""
     if not isinstance(column, AsStored):
         return column
+    assert isinstance(field.handler, EncodedKind)
     stored = split_nulls(column.rows)[0]
     return field.handler.decode(name, field, stored, np.arange(len(stored)), None)
 

@@ -161,9 +161,9 @@ class VaryingComponent(Component):
     ) -> tuple[ChunkTable, Ints]:
         """Stage one run for each of `rows`. Return their table, and where each starts in it."""
         with _blamed_on(rows, starts, counts):
-            table, firsts = self.arrays[part].stage(Wanted(starts, counts), reading.spread, reading.allocate)
-        assert firsts is not None
-        return table, firsts
+            staged = self.arrays[part].stage(Wanted(starts, counts), reading.spread, reading.allocate)
+        assert staged.starts is not None
+        return staged.table, staged.starts
 
     def _rows_in(self, span: range, length: int, part: str) -> str:
         if part in self.flat_parts:
