@@ -94,7 +94,7 @@ def long_histories(scratch: Path, lance: dict[str, float]) -> Iterator[Figure]:
     for name, call in calls.items():
         few, many = median_seconds(*(partial(call, dataset) for dataset in datasets), repeats=101)
         detail = "; ".join(
-            filter(None, [f"{1000 * many:.2g} ms and {1000 * few:.2g} ms", beside(lance, name, "times")])
+            filter(None, [f"{1000 * many:.3g} ms and {1000 * few:.3g} ms", beside(lance, name, "times")])
         )
         yield Figure(f"`{name}` at {MANY:,} versions, against {FEW}", many / few, at_most=1.2, detail=detail)
 
