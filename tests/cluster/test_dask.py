@@ -94,3 +94,11 @@ def test_with_a_client_the_workers_read_and_write_dask_arrays(client, s3_url, s3
     guard.undo()
     cs.from_arrays(tmp_path, {"x": x + 1, "name": names}, fields=fields)
     assert stored(f"{s3_url}/new") == stored(tmp_path)
+
+
+@pytest.mark.slow
+def test_workers_overwrite_a_dataset_that_has_a_history(client, tmp_path):
+    with client.as_current():
+        cs.from_arrays(tmp_path, {"x": da.arange(9, chunks=4)}, history=True)
+        ds = cs.from_arrays(tmp_path, {"x": da.ones((50, 2), chunks=7)}, overwrite=True)
+    assert (ds.version, ds["x"][:].sum(), ds.at(0)["x"][:].tolist()) == (1, 100, list(range(9)))

@@ -13,6 +13,7 @@ import xarray
 import zarr
 
 import chunkstore as cs
+from tests.datasets.test_damage import mutations
 from tests.datasets.test_mismatched_files import FarBucket
 from tests.durability.stores import Bucket
 
@@ -404,3 +405,26 @@ def test_a_pinned_loaders_state_names_its_version(ds):
     assert "versions" not in ds.loader(4).state_dict()
     with pytest.raises(ValueError, match="damaged"):
         resumed.load_state_dict(state | {"versions": ["0"]})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("file", ["info.json", ".history/versions/1.json", "layout.json"])
+def test_no_change_to_a_historys_metadata_gives_wrong_rows_unreported_or_a_strange_error(file):
+    ds = cs.from_arrays(storage := cs.MemoryStorage(), {"x": np.arange(4), "y": np.arange(4)}, history=True)
+    ds["x", 0] = 9
+    ds.tag("one")
+    with ds.transaction():
+        ds.drop("y")
+        ds["x", 1] = 9
+    key, refused = f".history/{ds.source.info.ids['x']}/{file}" if file == "layout.json" else file, 0
+    for document in mutations(json.loads(storage.get(key).data)):
+        storage.put(key, json.dumps(document).encode())
+        try:
+            old = cs.open(storage, version=1)
+            found = old["x"][:].tolist(), old.diff(0).rows["x"].tolist(), len(old.versions())
+            assert found == ([9, 1, 2, 3], [0], 3) or old.verify(), document
+        except (cs.ChunkstoreError, FileNotFoundError):
+            refused += 1
+        except ValueError as error:  # with no format, it names another writer's arrays
+            assert "format" not in document, error
+    assert refused > 50

@@ -15,6 +15,7 @@ def newest_of(table: Table, call: str) -> Info:
     now = table.info if table.catalog.is_foreign else folder.current()
     if mine and (now.history is None or now.history.history != mine.history):
         raise folder.changed("deleted, with its versions,")
+    folder.check_sound(now)
     history_of(now, folder, call)
     return now
 
@@ -22,5 +23,6 @@ def newest_of(table: Table, call: str) -> Info:
 def pinned(catalog: Catalog, newest: Info, version: Any) -> Table:
     """The version that a number or a tag names, of those that `newest` keeps."""
     folder = catalog.folder
+    folder.check_sound(newest)  # a damaged number or tag would name another version
     info = read_version(folder, newest, history_of(newest, folder, "version=").number_of(version, folder.url))
     return Table(catalog.tied_to(Pinned(info)), info)
