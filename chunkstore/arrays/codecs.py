@@ -132,8 +132,8 @@ class Compressor:
         def decode_blosc(data: Values, out: Values) -> None:
             """Each Python step here holds the GIL, so a sound frame takes few. Any other is left to `decode`."""
             try:
-                if sizes_of(data.data) == (size, len(data) - trailer):
-                    decompress(data, out)
+                if sizes_of(frame := data.data) == (size, len(data) - trailer):
+                    decompress(frame, out)  # numcodecs takes a memoryview here, and an array there, fastest
                     return
             except (RuntimeError, struct.error):
                 pass
