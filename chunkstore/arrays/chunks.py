@@ -21,6 +21,8 @@ Plan: TypeAlias = Callable[[], list["Download"]]
 Spread: TypeAlias = Callable[[Sequence[Task]], Any]
 #: Takes the rising places of some of the requested chunks, and where their values are, only until it returns.
 Use: TypeAlias = Callable[[Ints, "Located"], None]
+#: Decodes checked chunks, given their places among them, end to end into contiguous memory.
+Decode: TypeAlias = Callable[[Ints, Values], None]
 
 
 class LocalTasks(list[Task]):
@@ -100,6 +102,10 @@ class ChunkReader(ABC):
 
     def locate_one(self, number: int) -> tuple[int, object] | None:
         """The address of one such chunk and what keeps it alive, if it has been checked already."""
+        return None
+
+    def checked(self, chunks: Ints, spread: Spread) -> Decode | None:
+        """Check compressed chunks and keep them as they are stored. None if only decoding can check them."""
         return None
 
     def plans(self, chunks: Ints) -> list[Plan]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.arrays.chunks import ChunkReader, Into, Located, Patch, Plan, Spread, Use
+from chunkstore.arrays.chunks import ChunkReader, Decode, Into, Located, Patch, Plan, Spread, Use
 from chunkstore.arrays.dtypes import raw_bytes
 from chunkstore.arrays.runs import bounds_of_equal, distinct, expand
 from chunkstore.arrays.selection import Selection
@@ -15,6 +15,7 @@ from chunkstore.arrays.wanted import Wanted
 from chunkstore.kernel.memory import address_of
 from chunkstore.kernel.table import ChunkTable, row_at
 
+_LONG_ROW = 32 << 10  # bytes beside which the notes that are kept for each compressed row take no room
 _SHARED_COPY = 16 << 20  # bytes from which a slice is copied by several threads
 _SLACK = 1.125  # whole chunks are staged if they are at most this many times the size of the wanted rows
 
@@ -54,6 +55,12 @@ class ReadableArray:
             cuts = wanted.cuts(self.chunk[0])
             return StagedRows(table.end_to_end(cuts.starts, cuts.counts), None)
         return StagedRows(table, wanted.starts)
+
+    def stage_compressed(self, rows: Ints, spread: Spread | None = None) -> Decode | None:
+        """Check long rows that are each a chunk, to be decoded straight into a batch. A pool would only add a copy."""
+        if not (self._whole_rows and self.chunk[0] == 1 and self.row_bytes >= _LONG_ROW) or self._held:
+            return None
+        return self.reader.checked(self._coordinates(rows), spread or self.reader.spread)
 
     def read_rows(self, wanted: Wanted, spread: Spread | None = None, allocate: Allocate = np.empty) -> Values:
         """A copy of the rows, end to end, reading each chunk once."""
@@ -114,8 +121,7 @@ class ReadableArray:
         cuts = wanted.cuts(size).by_chunk()
         bounds = bounds_of_equal(cuts.numbers)
         firsts, sizes = bounds[:-1], np.diff(bounds)
-        chunks = np.zeros((len(firsts), len(self.chunk)), np.int64)
-        chunks[:, 0] = numbers = cuts.numbers[firsts]
+        numbers = cuts.numbers[firsts]
 
         def use(places: Ints, located: Located) -> None:
             table = ChunkTable.of_chunks(numbers[places], *located, self.chunk, self.dtype)
@@ -124,8 +130,13 @@ class ReadableArray:
 
         is_whole = (sizes == 1) & (cuts.counts[firsts] == size)
         into = Into(raw_bytes(out), np.where(is_whole, cuts.targets[firsts] * self.row_bytes, -1))
-        self._visit(chunks, use, into, spread)
+        self._visit(self._coordinates(numbers), use, into, spread)
         return out
+
+    def _coordinates(self, numbers: Ints) -> Ints:
+        chunks = np.zeros((len(numbers), len(self.chunk)), np.int64)
+        chunks[:, 0] = numbers
+        return chunks
 
     def _read_pieces(self, selection: Selection, block: Values, spread: Spread | None) -> Values:
         pieces = list(selection.pieces(self.chunk))

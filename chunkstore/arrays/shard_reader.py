@@ -7,7 +7,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from chunkstore.arrays.chunks import Into, Located, Spread, StoredChunks, Task, Use
+from chunkstore.arrays.chunks import Decode, Into, Located, Spread, StoredChunks, Task, Use
+from chunkstore.arrays.dtypes import raw_bytes
 from chunkstore.arrays.open_shard import OpenShard
 from chunkstore.arrays.ranges import joined
 from chunkstore.arrays.runs import bounds_of_equal
@@ -66,6 +67,27 @@ class ShardReader(ShardOpener):
             return None
         address: int = opened.addresses.item(number % count * stride)
         return (address, opened) if address > 0 else None
+
+    def checked(self, chunks: Ints, spread: Spread) -> Decode | None:
+        found: dict[int, tuple[Shape, Values, Ints]] = {}
+
+        def fetch(shard: Shape, places: Ints, entries: Ints) -> None:
+            for members, data, spans in self._stored(shard, entries):
+                found.update(
+                    zip(places[members].tolist(), ((shard, data, span) for span in spans[:, None]), strict=True)
+                )
+
+        def decode(places: Ints, out: Values) -> None:
+            for place, memory in zip(places.tolist(), raw_bytes(out).reshape(-1, self.layout.chunk_bytes), strict=True):
+                if place in found:
+                    self._check_and_decode(*found[place], [memory])
+                else:
+                    memory.view(self.layout.dtype)[...] = self.fill
+
+        if self.is_raw or not self.layout.checksum:
+            return None
+        spread([partial(fetch, *part) for part in self._parts(chunks)])
+        return decode
 
     @cached_property
     def _row_grid(self) -> tuple[int, int, Shape]:

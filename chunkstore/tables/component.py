@@ -4,13 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from chunkstore.arrays.chunked import ChunkedArray
-from chunkstore.arrays.chunks import ShardDamageError
+from chunkstore.arrays.chunks import Decode, ShardDamageError
 from chunkstore.arrays.documents import Document
-from chunkstore.arrays.types import DType, Shape
+from chunkstore.arrays.types import Allocate, DType, Ints, Shape, Values
 from chunkstore.arrays.wanted import Wanted
 from chunkstore.errors import CorruptionError
 from chunkstore.kinds.field import Field
@@ -118,10 +119,18 @@ class FixedComponent(Component):
         return self.array.row_bytes, self.chunk[0] if self.chunk else 1
 
     def stage(self, rows: Wanted, reading: Reading) -> Gather:
-        if self.dtype.kind not in "OUS":
-            return self.array.stage(rows, reading.spread, reading.allocate)
-        text = self.array.read_rows(rows, reading.spread)
-        return lambda picks, allocate: text[picks].astype(object)
+        if self.dtype.kind in "OUS":
+            text = self.array.read_rows(rows, reading.spread)
+            return lambda picks, allocate: text[picks].astype(object)
+        if decode := self.array.stage_compressed(rows.starts, reading.spread):
+            return partial(self._decoded, decode, int(rows.starts.max(initial=0)) + 1)
+        return self.array.stage(rows, reading.spread, reading.allocate)
+
+    def _decoded(self, decode: Decode, length: int, picks: Ints, allocate: Allocate | None) -> Values:
+        out = (allocate or np.empty)((len(picks), *self.array.row_shape), self.dtype)
+        with self.explained(length, self.check_current):
+            decode(picks, out)
+        return out
 
 
 def _read_shard(array: ChunkedArray, shard: Shape, rows: int) -> None:

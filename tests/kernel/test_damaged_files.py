@@ -52,3 +52,15 @@ def test_a_row_that_points_outside_its_values_is_corruption(kernel, row, column,
     for read in ways_to_read(cs.open(storage), pad=0 if pads else None):
         with pytest.raises(cs.CorruptionError, match=f"Row {row} of 'x'"):
             read()
+
+
+def test_a_long_compressed_row_that_passes_its_checksum_but_does_not_decode_is_corruption(kernel):
+    storage = cs.MemoryStorage()
+    ds = cs.create(storage, {"x": cs.Field((200_000,), "uint8", compress="lz4", fill=3)}, rows=3)
+    ds["x", 0] = 1
+    np.testing.assert_array_equal(next(iter(ds.loader(3)))["x"], np.repeat([[1], [3], [3]], 200_000, axis=1))
+    data = storage.get("x/c/0/0").data
+    size = int.from_bytes(data[12:16], "little")  # of the Blosc frame
+    storage.put("x/c/0/0", with_checksum(bytes(size)) + data[size + 4 :])
+    with pytest.raises(cs.CorruptionError, match=r"'x'.*decompress"):
+        list(cs.open(storage).loader(3))
