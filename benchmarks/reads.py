@@ -4,22 +4,30 @@ small and table are the uncompressed datasets of the local suite, and `take` is 
 and the label. Every chunk has been read before. Token lists are 40,000 rows of 20 to 2,000 int32, in batches of 256,
 and the idle maps return what they are given. The mix is of table's two halves, weighted 3 to 1. The joined views are
 slices of 500 rows of table, and their time covers the join and one shuffled epoch. Times are medians of seven.
+Hugging Face `datasets`, the fastest peer with a real shuffle, reads up to 200 batches as in the peers' suite, with no
+workers; those times are medians of five.
 """
 
 import functools
+import itertools
+import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
 import chunkstore as cs
 from benchmarks.harness import Figure, drain, median_seconds, per_second
-from benchmarks.workloads import SMALL, TABLE
+from benchmarks.workloads import SMALL, TABLE, WORKLOADS, Workload
+from chunkstore.kernel import choice
 
 REPEATS = 7
 RANKS = 8
 VIEW_ROWS = 500
+PEER_STEPS = 200
 
 
 def compared(what: str, count: int, ours: Any, other: Any, goal: float) -> Figure:
@@ -112,6 +120,25 @@ def many_views(scratch: Path) -> Iterator[Figure]:
         yield Figure(what, many / few, at_most=12, detail=f"{many:.2f} s against {few:.2f} s")
 
 
+def without_c(workload: Workload, scratch: Path) -> Figure:
+    from benchmarks.peers.readers import Data, hugging_face
+
+    folder = scratch / "arrow-rows"
+    hugging_face.datasets.disable_progress_bars()
+    hugging_face.write(folder, *workload.arrays(scratch).values())
+    os.sync()
+    theirs = hugging_face.read(Data(str(folder), workload.rows, workload, scratch), 0)
+    ours = workload.dataset(scratch).to_pytorch(batch_size=workload.batch_size, shuffle=True)
+    steps = min(len(ours), PEER_STEPS)
+    with mock.patch.object(choice, "kernel", choice.kernel_named("numpy")):
+        epoch, part = median_seconds(lambda: drain(ours), lambda: drain(itertools.islice(theirs, steps)))
+    shutil.rmtree(folder)
+    detail = f"{per_second(workload.rows, epoch)} against {per_second(steps * workload.batch_size, part)}"
+    what = f"{workload.name}: `to_pytorch` on the NumPy kernel, over `datasets`"
+    return Figure(what, part / steps * len(ours) / epoch, at_least=1, detail=detail)
+
+
 def run(scratch: Path) -> Iterator[Figure]:
     for part in (indexing, token_lists, short_rows, many_views):
         yield from part(scratch)
+    yield from (without_c(workload, scratch) for workload in WORKLOADS)

@@ -35,6 +35,7 @@ def no_data_here(monkeypatch):
         yield begin
 
 
+@pytest.mark.slow
 def test_a_save_with_a_worker_killed_part_way_equals_that_of_one_process(
     client, s3_url, s3_options, tmp_path, no_data_here, monkeypatch
 ):

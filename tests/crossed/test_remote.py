@@ -110,7 +110,7 @@ def test_no_call_takes_a_refusal_or_a_missing_bucket_for_a_missing_dataset(store
         with pytest.raises(error, match=words) as caught:
             call()
         assert not isinstance(caught.value, FileNotFoundError)
-        assert len(s3_proxy.take()) <= 3
+        assert len(s3_proxy.take()) <= 4  # no retry: `open` asks once for info.json and for each of Zarr's three files
 
 
 @heavy

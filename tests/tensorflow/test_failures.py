@@ -83,6 +83,7 @@ def test_an_iterator_outlives_the_dataset_that_made_it():
     assert not loader_threads()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", [("tensorflow", "torch"), ("torch", "tensorflow")])
 def test_tensorflow_and_pytorch_feed_in_one_process_which_exits_mid_epoch(order):
     script = f"""

@@ -27,6 +27,7 @@ def test_keras_resumes_with_the_batches_of_an_unbroken_run(start):
     assert found == ids(ds.loader(8, shuffle=True, epochs=5))[start : start + 12]
 
 
+@pytest.mark.slow
 def test_a_mirrored_strategy_feeds_each_replica_its_own_rows_and_resumes():
     done = subprocess.run(
         [sys.executable, "-m", "tests.tensorflow.recording"], cwd=ROOT, capture_output=True, text=True
@@ -40,6 +41,7 @@ def test_a_mirrored_strategy_feeds_each_replica_its_own_rows_and_resumes():
     assert sorted(flat(found["split"])) == sorted(flat(flat(steps[8:14])))
 
 
+@pytest.mark.slow
 def test_the_example_trains_and_resumes(tmp_path):
     done = subprocess.run(
         [sys.executable, ROOT / "examples/tensorflow_training.py"], cwd=tmp_path, capture_output=True, text=True

@@ -51,6 +51,7 @@ def test_any_workers_give_the_numpy_loaders_batches_and_a_new_epoch_each_pass(ds
     assert (ids(loader), dataset.epoch, len(loader)) == (epoch(7), 8, 11)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "method", "workers", "persistent"),
     [

@@ -61,6 +61,7 @@ def jobs(tmp_path_factory):
     return runs_of(folder, "first"), runs_of(folder, "second"), unbroken
 
 
+@pytest.mark.slow
 def test_a_killed_job_goes_on_with_just_its_unseen_rows_on_other_ranks(jobs):
     first, second, _ = jobs
     assert (len(first["loop"]), len(second["loop"])) == (3, 2)
@@ -69,30 +70,35 @@ def test_a_killed_job_goes_on_with_just_its_unseen_rows_on_other_ranks(jobs):
     assert sorted(flat(before[:14])) == sorted(flat(before[14:] + after)) == list(range(ROWS))
 
 
+@pytest.mark.slow
 def test_a_plain_dataloader_of_rows_gives_ranks_equal_steps(jobs):
     for job, ranks in zip(jobs, (3, 2), strict=False):
         rows = flat(steps(job["plain"]))
         assert (len(job["plain"]), len(rows), set(rows)) == (ranks, ROWS + 1, set(range(ROWS)))
 
 
+@pytest.mark.slow
 def test_lightning_shards_once(jobs):
     first, _, unbroken = jobs
     assert steps(first["lightning"]) == unbroken
     assert flat(steps(first["predict"])) == list(range(ROWS))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("checkpoint", "done"), [("step=12", 12), ("step=18", 18), ("epoch=0", 9)])
 def test_lightning_resumes_inside_an_epoch_at_its_last_step_and_after_it(jobs, checkpoint, done):
     _, second, unbroken = jobs
     assert steps(second[checkpoint]) == unbroken[done:]
 
 
+@pytest.mark.slow
 def test_accelerate_shards_once_and_keeps_the_position(jobs):
     first, second, unbroken = jobs
     assert steps(first["accelerate"]) + steps(second["accelerate"]) == unbroken[:18]
     assert steps(second["skipped"]) == unbroken[4:9]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("axis", "shares"), [("tp", 1), ("cp", 1), ("dp_shard", 2)])
 def test_ranks_of_one_model_get_the_same_rows_as_from_accelerates_own_loader(jobs, axis, shares):
     ours, theirs = jobs[1][f"ours {axis}"], jobs[1][f"theirs {axis}"]
@@ -100,11 +106,13 @@ def test_ranks_of_one_model_get_the_same_rows_as_from_accelerates_own_loader(job
     assert len({str(batches) for batches in ours}) == shares
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run", ["rebuilt True 0", "rebuilt True 1", "rebuilt False 0", "rebuilt False 1"])
 def test_a_plain_dataloader_that_accelerate_divides_is_not_divided_twice(jobs, run):
     assert sorted(flat(steps(jobs[0][run]))) == list(range(960))
 
 
+@pytest.mark.slow
 def test_the_example_trains_stops_and_resumes_on_other_ranks(tmp_path):
     rows = 0
     for ranks, options in ((2, ["--steps", "30"]), (1, [])):

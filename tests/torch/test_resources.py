@@ -38,6 +38,7 @@ def open_files():
     return [os.path.realpath(path) for path in Path("/proc/self/fd").iterdir()]
 
 
+@pytest.mark.slow
 def test_a_thousand_loaders_dropped_half_way_leave_nothing(ds):
     def use(count):
         for number in range(count):
@@ -52,6 +53,7 @@ def test_a_thousand_loaders_dropped_half_way_leave_nothing(ds):
     assert len(gc.get_objects()) < objects + 500
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("plain", [False, True])
 def test_twenty_epochs_of_workers_leave_nothing(ds, plain):
     before = held()
@@ -110,6 +112,7 @@ def test_workers_together_stay_near_the_buffer(tmp_path):
     assert 64 < sum(peaks.values()) / 2**20 < 128 + 3 * 28  # each has a few groups of batches in flight
 
 
+@pytest.mark.slow
 def test_5000_shards_load_with_few_open_files(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)
     fields = {"id": cs.Field((), "int64", chunks=(1,), shards=(1,))}

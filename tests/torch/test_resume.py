@@ -92,6 +92,7 @@ def stateful(ds, by_row, workers, persistent=False, **options):
     return StatefulDataLoader(dataset, 100 if by_row else None, num_workers=workers, persistent_workers=persistent)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("workers", "persistent"), [(0, False), (1, False), (3, False), (2, True)])
 @pytest.mark.parametrize("by_row", [False, True])
 def test_stateful_dataloader_resumes_anywhere_in_an_epoch_and_after_it(ds, by_row, workers, persistent):
