@@ -38,7 +38,9 @@ class FarBucket(Bucket):
     remote = True
 
 
-@pytest.fixture(params=["disk", "unmapped", "bucket", "cached bucket"])
+@pytest.fixture(
+    params=["disk", *(pytest.param(name, marks=pytest.mark.slow) for name in ("unmapped", "bucket")), "cached bucket"]
+)
 def place(request, tmp_path):
     if "bucket" not in request.param:
         return cs.LocalStorage(tmp_path, mmap=request.param == "disk")

@@ -16,6 +16,8 @@ import chunkstore as cs
 from tests.datasets.test_damage import mutations
 from tests.datasets.test_mismatched_files import FarBucket
 from tests.durability.stores import Bucket
+from tests.released.contents import HERE, ROWS, row
+from tests.released.test_released import assert_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore:Each small write rewrites a whole shard")
 X = cs.Field((), "int64", chunks=(2,), shards=(8,))
@@ -47,10 +49,8 @@ def test_keeping_history_moves_no_shard_and_changes_the_format(tmp_path):
     assert (stale.version, ds.at(0)["x", 3], ds.at(1)["x", 3]) == (1, 3, -3)
 
 
+@pytest.mark.slow
 def test_a_dataset_of_the_first_release_keeps_its_versions(tmp_path):
-    from tests.released.contents import HERE, ROWS, row
-    from tests.released.test_released import assert_rows
-
     ds = cs.open(shutil.copytree(HERE / "format-1", tmp_path / "copy"), "r+")
     ds.keep_history()
     ds[3] = row(4)
@@ -135,9 +135,9 @@ def test_what_changes_nothing_makes_no_version(ds):
 def test_each_call_is_one_version(ds):
     ds[3] = {"x": -1, "text": "both"}
     with ds.buffered():
-        for row in range(20):
-            ds["x", row] = ds["x", row] + 1
-            ds["text", row] = "new"
+        for number in range(20):
+            ds["x", number] = ds["x", number] + 1
+            ds["text", number] = "new"
     with ds.writer() as writer:
         writer.append({"x": 1, "text": ""})
         writer.commit()

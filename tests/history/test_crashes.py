@@ -39,9 +39,9 @@ STRIDE = max(1, 8 // SCALE)
 CALLS = ("get", "stat", "map", "put", "list", "children", "delete")
 
 
-def kinds(names, quick=(), slow=()):
+def kinds(names, slow):
     """The others run only with TEST_SCALE above 1."""
-    marks = dict.fromkeys(names, heavy) | dict.fromkeys(slow, pytest.mark.slow) | dict.fromkeys(quick, ())
+    marks = dict.fromkeys(names, heavy) | dict.fromkeys(slow, pytest.mark.slow)
     return pytest.mark.parametrize("kind", [pytest.param(name, marks=mark) for name, mark in marks.items()])
 
 
@@ -54,7 +54,7 @@ def outline(objects, start):
     )
 
 
-@kinds(EVERYTHING, quick=["assign"], slow=["shrink", "reshape", "drop", "expire"])
+@kinds(EVERYTHING, slow=["assign", "shrink", "reshape", "drop", "expire"])
 def test_a_stopped_commit_leaves_every_version_whole_and_takes_the_next_write(kind):
     commit, start, checked = EVERYTHING[kind], starting_files(), {}
     seen, old, new = operations(commit, start), STATES[NEWEST], commit.after(STATES[NEWEST])

@@ -40,9 +40,10 @@ def edit(storage, number):
             ds.expire(ds.version)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "cache"),
-    [("local", None), pytest.param("minio", None, marks=pytest.mark.slow), if_scaled("minio", False)],
+    [("local", None), ("minio", None), if_scaled("minio", False)],
 )
 def test_a_pinned_run_gives_the_same_batches_while_another_process_edits_removes_and_overwrites(kind, cache, request):
     storage, edits = writable_place(kind, request).storage(), FORK.RawValue("q", 0)
