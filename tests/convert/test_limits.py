@@ -102,6 +102,7 @@ PAST_A_LIMIT = {
     "wide.tfrecord": (lambda: framed(*(example(**{f"k{n}": [1]}) for n in range(20_000))), "max_columns"),
 }
 QUICK = ("wide.csv", "line.csv.gz", "linked.avro")
+REACHING = 3  # seconds to read as far as a limit, which may lie 128 MiB into the file. The refusal has 2 more.
 IMPORTS = [f"chunkstore.importers.{name}" for name in ("csv", "jsonl", "avro", "tfrecord")]
 
 
@@ -111,7 +112,7 @@ IMPORTS = [f"chunkstore.importers.{name}" for name in ("csv", "jsonl", "avro", "
 def test_input_past_a_limit_is_refused_under_a_cap_on_memory_and_time(tmp_path, saved, name):
     content, message = PAST_A_LIMIT[name]
     path = saved(name, content()) if callable(content) else gzipped(tmp_path / name, *content)
-    assert re.match(f"FormatError: .*{message}", convert_capped(path, imports=IMPORTS))
+    assert re.match(f"FormatError: .*{message}", convert_capped(path, imports=IMPORTS, seconds=REACHING + 2))
 
 
 def test_the_command_has_a_flag_for_a_limit(saved, tmp_path):
