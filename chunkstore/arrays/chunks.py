@@ -101,7 +101,7 @@ class ChunkReader(ABC):
         return None
 
     def locate_one(self, number: int) -> tuple[int, object] | None:
-        """The address of one such chunk and what keeps it alive, if it has been checked already."""
+        """Check and decode one mapped chunk of whole rows. Return its values' address and what keeps them alive."""
         return None
 
     def checked(self, chunks: Ints, spread: Spread) -> Decode | None:

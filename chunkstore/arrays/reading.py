@@ -72,7 +72,7 @@ class ReadableArray:
         return table.take_runs(wanted.starts, wanted.counts, allocate)
 
     def read_row(self, row: int) -> Any:
-        """As `read_rows` of one row, with no planning if its chunk is at hand."""
+        """As `read_rows` of one row, with none of the planning if its chunk is mapped."""
         if self._whole_rows and not self._held and (found := self.reader.locate_one(row // self.chunk[0])):
             return row_at(found[0] + row % self.chunk[0] * self.row_bytes, self.row_shape, self.dtype)
         return self.read_rows(Wanted(np.array([row])))[0]

@@ -18,6 +18,7 @@ from chunkstore.arrays.types import Ints, Shape, Values
 from chunkstore.errors import ConflictError
 from chunkstore.kernel.checking import check_and_decode
 from chunkstore.kernel.memory import address_of
+from chunkstore.storage import mapping
 from chunkstore.storage.base import VersionMismatchError
 from chunkstore.support.threads import run_all
 
@@ -59,14 +60,24 @@ class ShardReader(ShardOpener):
         return Located(addresses, owners)
 
     def locate_one(self, number: int) -> tuple[int, object] | None:
-        if not self.is_raw or self.remote:
+        if self.remote:
             return None
         count, stride, across = self._row_grid
-        opened = self.open((number // count, *across))
-        if opened.data is None:
+        opened, entry = self.open(shard := (number // count, *across)), number % count * stride
+        if opened.data is None or opened.index is None or (address := opened.addresses.item(entry)) == EMPTY:
             return None
-        address: int = opened.addresses.item(number % count * stride)
-        return (address, opened) if address > 0 else None
+        if address and self.is_raw:
+            return address, opened
+        spans = opened.index[entry : entry + 1]
+        if not address:
+            mapping.start_reading(address := opened.address + spans.item(0), spans.item(1))
+            self._check_and_decode(shard, opened.data, spans, None)
+            opened.addresses[entry] = address
+        if self.is_raw:
+            return address, opened
+        values = np.empty(self.layout.chunk_bytes, np.uint8)
+        self._check_and_decode(shard, opened.data, spans, [values])
+        return address_of(values), values
 
     def checked(self, chunks: Ints, spread: Spread) -> Decode | None:
         found: dict[int, tuple[Shape, Values, Ints]] = {}
