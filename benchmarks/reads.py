@@ -129,6 +129,7 @@ def without_c(workload: Workload, scratch: Path) -> Figure:
     os.sync()
     theirs = hugging_face.read(Data(str(folder), workload.rows, workload, scratch), 0)
     ours = workload.dataset(scratch).to_pytorch(batch_size=workload.batch_size, shuffle=True)
+    ours.set_epoch(0)
     steps = min(len(ours), PEER_STEPS)
     with mock.patch.object(choice, "kernel", choice.kernel_named("numpy")):
         epoch, part = median_seconds(lambda: drain(ours), lambda: drain(itertools.islice(theirs, steps)))

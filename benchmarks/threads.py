@@ -2,6 +2,7 @@
 
 The loader's rate on the datasets of the local suite, for the default `threads` and for powers of two up to the number
 of cores. Times are medians of five shuffled epochs with a warm page cache. It needs at least two cores.
+The goal for two threads is 1.7 times one. With `threads=1`, one thread still stages while another gathers.
 """
 
 import os

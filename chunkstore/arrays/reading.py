@@ -64,7 +64,10 @@ class ReadableArray:
 
     def read_rows(self, wanted: Wanted, spread: Spread | None = None, allocate: Allocate = np.empty) -> Values:
         """A copy of the rows, end to end, reading each chunk once."""
-        is_long_slice = len(wanted.starts) == 1 and wanted.total * self.row_bytes > _SHARED_COPY
+        is_one_run = len(wanted.starts) == 1 and wanted.total > 0
+        if is_one_run and (found := self._in_one_chunk(wanted.starts.item(0), wanted.total)):
+            return row_at(found[0], (wanted.total, *self.row_shape), self.dtype)  # type: ignore[no-any-return]
+        is_long_slice = is_one_run and wanted.total * self.row_bytes > _SHARED_COPY
         if is_long_slice or not (table := self._locate(wanted, spread)):
             return self._copied(wanted, spread, allocate)
         if wanted.counts is None:
@@ -73,8 +76,8 @@ class ReadableArray:
 
     def read_row(self, row: int) -> Any:
         """As `read_rows` of one row, with none of the planning if its chunk is mapped."""
-        if self._whole_rows and not self._held and (found := self.reader.locate_one(row // self.chunk[0])):
-            return row_at(found[0] + row % self.chunk[0] * self.row_bytes, self.row_shape, self.dtype)
+        if found := self._in_one_chunk(row, 1):
+            return row_at(found[0], self.row_shape, self.dtype)
         return self.read_rows(Wanted(np.array([row])))[0]
 
     def read(self, selection: Selection) -> Values:
@@ -92,6 +95,14 @@ class ReadableArray:
         across = [np.arange(-(-n // size)) for n, size in zip(self.row_shape, self.chunk[1:], strict=True)]
         chunks = np.stack(np.meshgrid(distinct(numbers), *across, indexing="ij"), axis=-1)
         return self.reader.plans(chunks.reshape(-1, len(self.chunk)))
+
+    def _in_one_chunk(self, start: int, count: int) -> tuple[int, object] | None:
+        """The address of consecutive rows that lie in one mapped chunk, and what keeps them alive."""
+        number, inside = divmod(start, self.chunk[0])
+        if not self._whole_rows or self._held or inside + count > self.chunk[0]:
+            return None
+        found = self.reader.locate_one(number)
+        return found and (found[0] + inside * self.row_bytes, found[1])
 
     def _locate(self, wanted: Wanted, spread: Spread | None) -> ChunkTable | None:
         """The rows' chunks where they are, if they need neither fetching nor decoding."""

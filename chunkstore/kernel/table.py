@@ -93,7 +93,7 @@ class ChunkTable:
 
 
 def row_at(address: int, row_shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
-    """A copy of the one row at an address: an array, or with no axes a scalar."""
+    """A copy of the values at an address: an array, or with no axes a scalar."""
     out = np.empty(row_shape, dtype)
     choice.kernel.gather_rows(np.array(((0, 1, address),)), out.nbytes, _FIRST_ROW, None, out)
     return out if row_shape else out[()]
