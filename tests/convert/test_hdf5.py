@@ -86,6 +86,7 @@ def in_child(code, *arguments):
     return subprocess.run([sys.executable, "-c", program, *arguments], capture_output=True, text=True).stderr
 
 
+@pytest.mark.slow
 def test_more_sources_than_may_be_open_are_not_read_as_zeros(tmp_path):
     sources = [(write(tmp_path / f"{n}.h5", x=[1, 2, 3]).name, "x") for n in range(80)]
     path = virtual(tmp_path / "all.h5", sources)

@@ -90,6 +90,9 @@ def test_a_refusal_in_mid_epoch_is_named_on_every_rank(on_s3, s3_proxy, fault, e
     assert our_threads() == []
 
 
+ZARR_FILES = ("zarr.json", ".zgroup", ".zarray")
+
+
 @pytest.mark.parametrize("cause", ["refused", "no bucket"])
 def test_no_call_takes_a_refusal_or_a_missing_bucket_for_a_missing_dataset(stored, s3_url, s3_proxy, tmp_path, cause):
     url, error, words = s3_url, PermissionError, s3_url
@@ -110,7 +113,10 @@ def test_no_call_takes_a_refusal_or_a_missing_bucket_for_a_missing_dataset(store
         with pytest.raises(error, match=words) as caught:
             call()
         assert not isinstance(caught.value, FileNotFoundError)
-        assert len(s3_proxy.take()) <= 4  # no retry: `open` asks once for info.json and for each of Zarr's three files
+        # Nothing is retried. Where info.json is refused, Zarr's own files are asked for, as only listing may be denied.
+        paths = [request.path for request in s3_proxy.take()]
+        assert len([path for path in paths if not path.endswith(ZARR_FILES)]) <= 3
+        assert all(paths.count(path) == 1 for path in paths if path.endswith(ZARR_FILES))
 
 
 @heavy

@@ -77,5 +77,11 @@ def chunks_read():
             seen.update((reader.path, *chunk) for chunk in chunks.tolist())
         return real(reader, shard, entries)
 
-    with mock.patch.object(ShardReader, "_stored", counted):
+    def counted_one(reader, number, real_one=ShardReader.locate_one):
+        if (found := real_one(reader, number)) and not reader.is_raw:
+            with lock:
+                seen[reader.path, number, *[0] * len(reader.chunk[1:])] += 1
+        return found
+
+    with mock.patch.multiple(ShardReader, _stored=counted, locate_one=counted_one):
         yield seen
