@@ -90,9 +90,6 @@ def test_a_refusal_in_mid_epoch_is_named_on_every_rank(on_s3, s3_proxy, fault, e
     assert our_threads() == []
 
 
-ZARR_FILES = ("zarr.json", ".zgroup", ".zarray")
-
-
 @pytest.mark.parametrize("cause", ["refused", "no bucket"])
 def test_no_call_takes_a_refusal_or_a_missing_bucket_for_a_missing_dataset(stored, s3_url, s3_proxy, tmp_path, cause):
     url, error, words = s3_url, PermissionError, s3_url
@@ -113,10 +110,8 @@ def test_no_call_takes_a_refusal_or_a_missing_bucket_for_a_missing_dataset(store
         with pytest.raises(error, match=words) as caught:
             call()
         assert not isinstance(caught.value, FileNotFoundError)
-        # Nothing is retried. Where info.json is refused, Zarr's own files are asked for, as only listing may be denied.
-        paths = [request.path for request in s3_proxy.take()]
-        assert len([path for path in paths if not path.endswith(ZARR_FILES)]) <= 3
-        assert all(paths.count(path) == 1 for path in paths if path.endswith(ZARR_FILES))
+        # Nothing is retried. After a refusal of info.json, Zarr's three files are tried, as only listing may be denied.
+        assert len(s3_proxy.take()) <= (5 if cause == "refused" else 3)
 
 
 @heavy
