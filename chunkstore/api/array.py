@@ -19,7 +19,7 @@ from chunkstore.storage.base import Storage
 from chunkstore.support.extras import require
 from chunkstore.tables.folder import Folder
 from chunkstore.tables.row_index import split_key
-from chunkstore.tables.source import Reading, Source
+from chunkstore.tables.source import ReadOptions, Source
 from chunkstore.views.derived import Select
 from chunkstore.writing.assigner import Assigner
 from chunkstore.writing.store import Store, open_array
@@ -206,7 +206,7 @@ class Encoded:
         rows, is_single, inside = split_key(key, len(self), 1)
         if inside:
             raise IndexError("encoded takes one index, for the rows.")
-        column = self._source.read(rows, [self._name], Reading().with_encoded([self._name]))[self._name]
+        column = self._source.read(rows, [self._name], ReadOptions().with_encoded([self._name]))[self._name]
         items = object_array([None if row is None else row.tobytes() for row in column])
         return items[0] if is_single else items
 

@@ -8,8 +8,8 @@ from typing import Any
 from chunkstore.api.dataset import Dataset, dataset_of
 from chunkstore.api.saving import overlap
 from chunkstore.errors import ConflictError
-from chunkstore.importers.base import Batch, Request, Source, WrongGuessError
-from chunkstore.importers.files import Locations, Options, storage_for
+from chunkstore.importers.base import Batch, Contents, Request, WrongGuessError
+from chunkstore.importers.files import Locations, StorageOptions, storage_for
 from chunkstore.importers.fitting import Storing, fitted
 from chunkstore.importers.formats import Input
 from chunkstore.importers.limits import Limits
@@ -41,8 +41,8 @@ def convert(
     history: bool = False,
     executor: Any = None,
     progress: Progress = None,
-    storage_options: Options = None,
-    source_storage_options: Options = None,
+    storage_options: StorageOptions = None,
+    source_storage_options: StorageOptions = None,
     max_columns: int | None = None,
     max_record_bytes: int | str | None = None,
     max_row_bytes: int | str | None = None,
@@ -100,7 +100,7 @@ def request_of(
 
 
 def write_source(
-    storage: Storage, ready: Source, overwrite: bool, history: bool, progress: Progress, executor: Any = None
+    storage: Storage, ready: Contents, overwrite: bool, history: bool, progress: Progress, executor: Any = None
 ) -> Dataset:
     how: dict[str, Any] = {"attrs": ready.attrs, "component_attrs": ready.component_attrs}
     how |= {"overwrite": overwrite, "history": history, "progress": progress}
@@ -110,7 +110,7 @@ def write_source(
     return dataset_of(write_table(storage, ready.fields, _batches(ready, when_read), total=ready.rows, **how))
 
 
-def _batches(source: Source, when_read: Callable[[], None]) -> Iterator[Batch]:
+def _batches(source: Contents, when_read: Callable[[], None]) -> Iterator[Batch]:
     for part in source.parts:
         yield from part.read()
     when_read()

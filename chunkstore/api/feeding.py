@@ -6,7 +6,7 @@ from chunkstore.api.indexing import Indexing
 from chunkstore.kinds.field import NULLS
 from chunkstore.loading.filling import Filling
 from chunkstore.loading.loader import Loader
-from chunkstore.loading.options import Options
+from chunkstore.loading.options import LoaderOptions
 from chunkstore.support.arguments import buffer_bytes
 from chunkstore.support.extras import require
 
@@ -32,7 +32,7 @@ class Feeding(Indexing):
         bucket_by: str | None = None,
     ) -> Loader:
         """Batches as dicts of NumPy arrays. docs/loading.md explains the options and the promises."""
-        options = Options(
+        options = LoaderOptions(
             batch_size=batch_size,
             shuffle=shuffle,
             seed=seed,

@@ -11,7 +11,7 @@ from chunkstore.columns.batches import Batch
 from chunkstore.kinds.field import Field
 from chunkstore.loading.engine import read_groups
 from chunkstore.loading.loader import Loader
-from chunkstore.loading.options import Options
+from chunkstore.loading.options import LoaderOptions
 from chunkstore.loading.plan import Plan
 from chunkstore.loading.stretch import Stretch
 from chunkstore.storage.base import Storage
@@ -136,7 +136,7 @@ def _plan(source: Source, fields: Mapping[str, Field], seed: int, shuffle: bool)
         has_images = any(field.handler.is_media for table in source.tables() for field in table.fields.values())
         most, row_bytes = _COMPUTED_BATCH_ROWS, max(row_bytes, _DECODED_IMAGE_BYTES * has_images)
     batch_size = max(1, min(most, int(_BATCH_BYTES / row_bytes)))
-    options = Options(
+    options = LoaderOptions(
         batch_size=batch_size, shuffle=shuffle, seed=seed, buffer=_SHUFFLE_BYTES if shuffle else _PLAIN_BYTES
     )
     return Loader(source, options).next_plan(), encoded

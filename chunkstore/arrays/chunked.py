@@ -9,7 +9,7 @@ import numpy as np
 
 from chunkstore.arrays.chunks import ChunkReader, ChunkWriter, Patch, Task
 from chunkstore.arrays.reading import ReadableArray
-from chunkstore.arrays.selection import Piece, Selection
+from chunkstore.arrays.selection import ChunkSlice, Selection
 from chunkstore.arrays.types import Shape, Values
 from chunkstore.support.threads import Lock, run_all
 
@@ -24,7 +24,7 @@ class ChunkedArray(ReadableArray):
     def assign(self, selection: Selection, block: Values, guard: Task) -> None:
         """Write a block, one shard at a time. Only the selected values change, whoever else is writing."""
 
-        def write(shard: Shape, pieces: list[Piece]) -> None:
+        def write(shard: Shape, pieces: list[ChunkSlice]) -> None:
             patches = {piece.chunk: self._patched(None, selection, piece, block) for piece in pieces}
             self.writer.patch(shard, patches, guard)
 
@@ -70,7 +70,7 @@ class ChunkedArray(ReadableArray):
     def _blank_patch(self) -> Patch:
         return Patch(np.full(self.chunk, self.reader.fill), np.zeros(self.chunk, bool))
 
-    def _patched(self, patch: Patch | None, selection: Selection, piece: Piece, block: Values) -> Patch:
+    def _patched(self, patch: Patch | None, selection: Selection, piece: ChunkSlice, block: Values) -> Patch:
         values = block[piece.outside]
         if patch is None and not selection.points and values.shape == self.chunk:
             return Patch(values[piece.inside])  # which only reverses the axes that were selected backwards

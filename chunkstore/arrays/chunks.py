@@ -14,9 +14,9 @@ from chunkstore.support.threads import REMOTE_THREADS, run_all, usable_cores
 
 Task: TypeAlias = Callable[[], Any]
 #: Is told how many more bytes have come, and returns whether to go on.
-Progress: TypeAlias = Callable[[int], bool]
+OnBytes: TypeAlias = Callable[[int], bool]
 #: Works out, perhaps with a request, the downloads that bring some chunks into the disk cache.
-Plan: TypeAlias = Callable[[], list["Download"]]
+DownloadPlanner: TypeAlias = Callable[[], list["Download"]]
 #: Runs the tasks, perhaps side by side, and returns when all have ended.
 Spread: TypeAlias = Callable[[Sequence[Task]], Any]
 #: Takes the rising places of some of the requested chunks, and where their values are, only until it returns.
@@ -31,7 +31,7 @@ class LocalTasks(list[Task]):
 
 class Download(NamedTuple):
     size: int
-    run: Callable[[Progress], None]
+    run: Callable[[OnBytes], None]
 
 
 class ShardDamageError(Exception):
@@ -108,7 +108,7 @@ class ChunkReader(ABC):
         """Check compressed chunks and keep them as they are stored. None if only decoding can check them."""
         return None
 
-    def plans(self, chunks: Ints) -> list[Plan]:
+    def plans(self, chunks: Ints) -> list[DownloadPlanner]:
         """How to fetch the chunks ahead of their use. Empty where there is no cache to keep them in.
 
         The plan for a shard whose index is at hand takes no request, and is worked out now.

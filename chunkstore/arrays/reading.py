@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.arrays.chunks import ChunkReader, Decode, Into, Located, Patch, Plan, Spread, Use
+from chunkstore.arrays.chunks import ChunkReader, Decode, DownloadPlanner, Into, Located, Patch, Spread, Use
 from chunkstore.arrays.dtypes import raw_bytes
 from chunkstore.arrays.runs import bounds_of_equal, distinct, expand
 from chunkstore.arrays.selection import Selection
@@ -90,7 +90,7 @@ class ReadableArray:
         wanted = Wanted(np.array([span[0]]), np.array([len(span)])) if span and is_run else Wanted(selection.along(0))
         return self.read_rows(wanted).reshape(selection.block_shape)
 
-    def plans(self, numbers: Ints) -> list[Plan]:
+    def plans(self, numbers: Ints) -> list[DownloadPlanner]:
         """How to fetch ahead every chunk with one of those numbers along the first axis."""
         across = [np.arange(-(-n // size)) for n, size in zip(self.row_shape, self.chunk[1:], strict=True)]
         chunks = np.stack(np.meshgrid(distinct(numbers), *across, indexing="ij"), axis=-1)

@@ -10,11 +10,11 @@ import numpy as np
 from chunkstore.arrays import shard_format
 from chunkstore.arrays.chunks import (
     Download,
+    DownloadPlanner,
     Into,
     LocalTasks,
     Located,
-    Plan,
-    Progress,
+    OnBytes,
     ShardDamageError,
     Spread,
     StoredChunks,
@@ -29,7 +29,7 @@ from chunkstore.arrays.shard_file import ShardFile
 from chunkstore.arrays.shard_reader import ShardReader
 from chunkstore.arrays.stamp import ShardOwner
 from chunkstore.arrays.types import Ints, Shape
-from chunkstore.storage.base import Blob, Storage, Take, VersionMismatchError
+from chunkstore.storage.base import Blob, ByteSink, Storage, VersionMismatchError
 from chunkstore.support.threads import Lock
 
 # A request costs the client and the server as much as a few megabytes, but one connection is slower than the link.
@@ -62,11 +62,11 @@ class RemoteShardReader(ShardReader):
         tasks = super().tasks(chunks, use, into)
         return LocalTasks(tasks) if self._are_cached(chunks) else tasks
 
-    def plans(self, chunks: Ints) -> list[Plan]:
+    def plans(self, chunks: Ints) -> list[DownloadPlanner]:
         if not self.storage.cache:
             return []
         longest = int(np.clip(len(chunks) * self.layout.chunk_bytes // _RANGES_WANTED, *_RANGE_BYTES))
-        plans: list[Plan] = []
+        plans: list[DownloadPlanner] = []
         for shard, _, entries in self._by_shard(chunks):
             if not self._trusted(shard):
                 plans.append(partial(self._plan, shard, entries, longest))
@@ -189,9 +189,9 @@ class RemoteShardReader(ShardReader):
         return []
 
     def _download(
-        self, opened: OpenShard, copy: ShardCopy, index: Ints, at: int, entries: Ints, progress: Progress
+        self, opened: OpenShard, copy: ShardCopy, index: Ints, at: int, entries: Ints, progress: OnBytes
     ) -> None:
-        def take(keep: Take, part: bytes) -> None:
+        def take(keep: ByteSink, part: bytes) -> None:
             keep(part)
             if not progress(len(part)):
                 raise CancelledError

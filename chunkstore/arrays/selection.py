@@ -12,7 +12,7 @@ from chunkstore.arrays.runs import bounds_of_equal
 from chunkstore.arrays.types import Ints, Shape, Values
 
 
-class Piece(NamedTuple):
+class ChunkSlice(NamedTuple):
     """The part of a selection in one chunk: `values.transpose(axes)[inside]` matches `block[outside]`."""
 
     chunk: Shape
@@ -117,7 +117,7 @@ class Selection:
         spread = np.broadcast_to(value, self.shape)
         return np.moveaxis(spread, range(self._at, self._at + count), range(count)).reshape(self.block_shape)
 
-    def pieces(self, chunk: Shape) -> Iterator[Piece]:
+    def pieces(self, chunk: Shape) -> Iterator[ChunkSlice]:
         if 0 in self.block_shape:
             return
         cuts = [_cut(span, chunk[axis]) for axis, span in self.ranges.items()]
@@ -125,7 +125,7 @@ class Selection:
         for numbers, inside, outside in self._point_groups(chunk):
             for parts in itertools.product(*cuts):
                 coordinates = (*numbers, *(part[0] for part in parts))
-                yield Piece(
+                yield ChunkSlice(
                     tuple(coordinates[i] for i in unsorted),
                     (*inside, *(part[1] for part in parts), ...),
                     (outside, *(part[2] for part in parts), ...),

@@ -15,14 +15,14 @@ from chunkstore.arrays.chunks import Located, StoredChunks
 from chunkstore.arrays.layout import Layout
 from chunkstore.arrays.shard_format import EMPTY, check_mapped
 from chunkstore.arrays.types import Ints, Values
-from chunkstore.storage.base import Take
+from chunkstore.storage.base import ByteSink
 from chunkstore.storage.cache import Cache, MappedPiece
 from chunkstore.support.threads import Lock
 
 _NAME = re.compile(r"\w+-([0-9a-f]{1,15})-([0-9a-f]{1,15})(-\w+)?")
 
 
-class Piece(NamedTuple):
+class CachedRange(NamedTuple):
     start: int
     stop: int
     name: str
@@ -31,13 +31,13 @@ class Piece(NamedTuple):
 class _Listing(NamedTuple):
     """Pieces that rise in both start and stop, so that the last to start before a chunk is the one to hold it."""
 
-    pieces: list[Piece]
+    pieces: list[CachedRange]
     starts: Ints
     stops: Ints  # and then one that holds nothing
 
     @classmethod
-    def of(cls, pieces: Iterable[Piece]) -> "_Listing":
-        kept: list[Piece] = []
+    def of(cls, pieces: Iterable[CachedRange]) -> "_Listing":
+        kept: list[CachedRange] = []
         for piece in sorted(pieces):
             if not kept or piece.stop > kept[-1].stop:
                 kept.append(piece)
@@ -51,9 +51,9 @@ class _Listing(NamedTuple):
 
 
 @lru_cache(1 << 14)
-def _piece(name: str) -> Piece | None:
+def _piece(name: str) -> CachedRange | None:
     found = _NAME.fullmatch(name)
-    return found and Piece(int(found[1], 16), int(found[2], 16), name)
+    return found and CachedRange(int(found[1], 16), int(found[2], 16), name)
 
 
 def _suffix(checksum: int) -> str:
@@ -88,7 +88,7 @@ class ShardCopy:
             self._listing = _Listing.of(filter(None, (_piece(name) for name in names if name.startswith(self._tag))))
 
     @contextmanager
-    def receiving(self, start: int, stop: int) -> Iterator[Take]:
+    def receiving(self, start: int, stop: int) -> Iterator[ByteSink]:
         """Take that range in parts. What has come is kept, even if the rest never does."""
         draft, reached, checksum = self.cache.draft(self._group, stop - start), start, 0
 
@@ -108,7 +108,7 @@ class ShardCopy:
                 name = f"{self._tag}-{start:x}-{reached:x}" + ("" if self._layout.checksum else _suffix(checksum))
                 draft.keep(name)
                 with self._lock:
-                    self._listing = _Listing.of([*self._listing.pieces, Piece(start, reached, name)])
+                    self._listing = _Listing.of([*self._listing.pieces, CachedRange(start, reached, name)])
 
     def store(self, start: int, data: bytes) -> None:
         with self.receiving(start, start + len(data)) as take:
@@ -162,7 +162,7 @@ class ShardCopy:
         known = self._maps.get(start)
         return known() if known else None
 
-    def _checked(self, piece: Piece, entries: Ints) -> MappedPiece | None:
+    def _checked(self, piece: CachedRange, entries: Ints) -> MappedPiece | None:
         mapped = self.cache.map(self._group, piece.name, self._reader)
         if mapped is None or mapped is not self._mapped(piece.start):
             self._checked_in[self._checked_in == piece.start] = -1
@@ -181,12 +181,12 @@ class ShardCopy:
             self._checked_in[entries], self._addresses[entries] = piece.start, spans[:, 0] + mapped.address
         return mapped
 
-    def _is_whole(self, piece: Piece, data: Values) -> bool:
+    def _is_whole(self, piece: CachedRange, data: Values) -> bool:
         if len(data) != piece.stop - piece.start:
             return False
         return self._layout.checksum or piece.name.endswith(_suffix(google_crc32c.value(data)))
 
-    def _drop(self, piece: Piece) -> None:
+    def _drop(self, piece: CachedRange) -> None:
         self.cache.discard(self._group, piece.name, self._reader)
         self._maps.pop(piece.start, None)
         self._listing = _Listing.of(other for other in self._listing.pieces if other != piece)

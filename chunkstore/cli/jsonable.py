@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkstore.api.summary.text import Unread
+from chunkstore.api.summary.text import TooLarge
 from chunkstore.arrays.dtypes import dtype_name
 from chunkstore.columns.nulls import each_row
 from chunkstore.columns.sparse import Sparse
@@ -26,7 +26,7 @@ def jsonable(value: Any) -> Any:
         return [jsonable(item) for item in value]
     if isinstance(value, Sparse):
         return jsonable({"shape": value.shape, "indices": value.indices, "values": value.values})
-    if isinstance(value, Unread) or (isinstance(value, np.ndarray) and value.size > _MOST_VALUES):
+    if isinstance(value, TooLarge) or (isinstance(value, np.ndarray) and value.size > _MOST_VALUES):
         return {"shape": list(value.shape), "dtype": dtype_name(value.dtype)}
     if isinstance(value, np.ndarray):
         return jsonable(list(each_row(value)) if value.ndim else value[()])

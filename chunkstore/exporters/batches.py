@@ -17,7 +17,7 @@ from chunkstore.exporters.columns import ArrowColumn, has_unnamed_numbers, is_re
 from chunkstore.kinds.field import Field
 from chunkstore.tables.component import FixedComponent
 from chunkstore.tables.design import rows_in
-from chunkstore.tables.source import Reading, Source
+from chunkstore.tables.source import ReadOptions, Source
 from chunkstore.tables.table import Table
 from chunkstore.views.derived import Select
 
@@ -85,7 +85,7 @@ def _batches(source: Source, most_rows: int) -> Iterator[Batch]:
     # What a map or a decoder makes may be far larger than what is stored.
     step = _COMPUTED_ROWS if source.computes([name for name in fields if name not in stored]) else most_rows
     for rows in source.parts():
-        stage = source.stage(rows, source.names, Reading().with_encoded(stored))
+        stage = source.stage(rows, source.names, ReadOptions().with_encoded(stored))
         for start in range(0, len(rows), step):
             yield stage.gather(np.arange(start, min(start + step, len(rows))), _from_arrows_pool)
 

@@ -9,14 +9,14 @@ from typing import Any
 from chunkstore.arrow.buffers import pa
 from chunkstore.importers.arrow_joining import Conformer, joined, wanted_columns
 from chunkstore.importers.arrow_runs import Run, sliced, source_of
-from chunkstore.importers.base import Request, Source
+from chunkstore.importers.base import Contents, Request
 from chunkstore.importers.files import File, blamed_on
 from chunkstore.importers.table_files import of_table_files
 from chunkstore.support.extras import require
 
 
 @of_table_files
-def open_source(files: Sequence[File], request: Request) -> Source:
+def open_source(files: Sequence[File], request: Request) -> Contents:
     request, notes = replace(request, exact=True), list[str]()
     schemas, places = [], []
     for file in files:

@@ -93,7 +93,7 @@ class _Column:
         return {self.name: arrays.shaped_like(array, items)} | masks
 
 
-class Layout:
+class BatchConverter:
     """Turns record batches of `schema` into batches of `fields`, or raises WrongGuessError if `traits` fell short."""
 
     def __init__(self, schema: Any, traits: Traits, request: Request) -> None:

@@ -1,4 +1,4 @@
-"""From runs of Arrow batches to a Source, for every format that Arrow reads."""
+"""From runs of Arrow batches to the Contents, for every format that Arrow reads."""
 
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
@@ -6,9 +6,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from chunkstore.arrow.schema_attrs import attrs_of
-from chunkstore.importers.arrow_layout import Layout
+from chunkstore.importers.arrow_layout import BatchConverter
 from chunkstore.importers.arrow_traits import Traits, traits_of
-from chunkstore.importers.base import Part, Request, Source, rows_in_a_batch
+from chunkstore.importers.base import Contents, Part, Request, rows_in_a_batch
 
 _SAMPLE_ROWS = 256
 _DECODING_FACTOR = 2  # Arrow needs several times a batch's size to decode it, so batches are half the usual
@@ -33,7 +33,7 @@ def sliced(batches: Iterable[Any], most_rows: int | None = None) -> Generator[An
         yield from (batch[start : start + step] for start in range(0, len(batch), step))
 
 
-def source_of(schema: Any, runs: Sequence[Run], known: Traits, request: Request, notes: list[str]) -> Source:
+def source_of(schema: Any, runs: Sequence[Run], known: Traits, request: Request, notes: list[str]) -> Contents:
     """The fields are guessed from the `known` traits and the first rows, unless the request is thorough."""
     traits, row_bytes = set(known), 0.0
     for run in runs[:1]:
@@ -44,9 +44,9 @@ def source_of(schema: Any, runs: Sequence[Run], known: Traits, request: Request,
     readers = [partial(run.read, rows_in_a_batch(_DECODING_FACTOR * max(row_bytes, run.row_bytes))) for run in runs]
     if request.thorough:
         traits = traits_of(batch for read in readers for batch in read())
-    layout = Layout(schema, traits, request)
+    layout = BatchConverter(schema, traits, request)
     parts = [
         Part(partial(layout.converted, read, run.url, run.first_row), run.rows)
         for read, run in zip(readers, runs, strict=True)
     ]
-    return Source(layout.fields, parts, notes + layout.notes, attrs_of(schema) if request.exact else {})
+    return Contents(layout.fields, parts, notes + layout.notes, attrs_of(schema) if request.exact else {})

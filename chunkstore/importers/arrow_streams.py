@@ -14,7 +14,7 @@ from chunkstore.errors import FormatError
 from chunkstore.importers.arrow_joining import joined, wanted_columns
 from chunkstore.importers.arrow_runs import Run, sliced, source_of
 from chunkstore.importers.arrow_traits import Trait, Traits, traits_of
-from chunkstore.importers.base import Request, Source
+from chunkstore.importers.base import Contents, Request
 
 _WHAT = "the table"
 _HELD_BYTES = 32 << 20
@@ -24,7 +24,7 @@ Read = Callable[[], Iterable[Any]]
 
 
 @contextmanager
-def opened(data: Any, request: Request) -> Iterator[Source]:
+def opened(data: Any, request: Request) -> Iterator[Contents]:
     """Fields depend on every row, such as one null or a new category, so all are seen before any is stored."""
     with ExitStack() as stack:
         whole, read, is_repeatable = _batches_of(data)

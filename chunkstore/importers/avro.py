@@ -12,7 +12,7 @@ from chunkstore.importers.arrow_arrays import pa
 from chunkstore.importers.arrow_layout import traits_of
 from chunkstore.importers.avro_floats import FloatRuns
 from chunkstore.importers.avro_types import ArrowTypes, columns_in, only_branch, suits_json, times_in
-from chunkstore.importers.base import BATCH_BYTES, Part, Request, Source, listed
+from chunkstore.importers.base import BATCH_BYTES, Contents, Part, Request, listed
 from chunkstore.importers.declared_text import joined, with_meanings
 from chunkstore.importers.files import File, blamed_on
 from chunkstore.importers.objects import AS_JSON, Records, json_members_note, layout_of, members_of
@@ -26,11 +26,11 @@ _UNITS = ("ms", "us", "ns")
 
 
 @of_table_files
-def open_source(files: Sequence[File], request: Request, *, reader_schema: Any = None) -> Source:
+def open_source(files: Sequence[File], request: Request, *, reader_schema: Any = None) -> Contents:
     first, classes = None, []
     for file in files:
         with file.open(1 << 16) as stream:
-            header = _Header.of(AvroFile(stream, file.url, reader_schema, request.limits), file.url, request)
+            header = _SchemaColumns.of(AvroFile(stream, file.url, reader_schema, request.limits), file.url, request)
         first = first or header
         if header.kind != first.kind or header.times != first.times:
             raise FormatError(f"{file.url} and {files[0].url} differ in schema. Pass a reader_schema that fits both.")
@@ -42,11 +42,11 @@ def open_source(files: Sequence[File], request: Request, *, reader_schema: Any =
         traits = traits_of(batches if request.thorough else islice(batches, 1))
     layout = layout_of(kind, meanings, traits, request)
     parts = [Part(partial(layout.converted, read)) for read in readers]
-    return Source(layout.fields, parts, [*json_members_note(kind, request), *layout.notes, *first.notes(request)])
+    return Contents(layout.fields, parts, [*json_members_note(kind, request), *layout.notes, *first.notes(request)])
 
 
 @dataclass(frozen=True)
-class _Header:
+class _SchemaColumns:
     """What a file's schema says of its columns."""
 
     columns: dict[str, AvroType]
@@ -55,7 +55,7 @@ class _Header:
     classes: dict[str, list[str]]
 
     @classmethod
-    def of(cls, avro: AvroFile, url: str, request: Request) -> "_Header":
+    def of(cls, avro: AvroFile, url: str, request: Request) -> "_SchemaColumns":
         columns, types = columns_in(avro.type), ArrowTypes(request.exact)
         kind = pa.struct((name, types.of_column(column)) for name, column in columns.items())
         names = columns if request.exact else (name for name, _ in members_of(kind))

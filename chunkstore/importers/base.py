@@ -53,7 +53,7 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Source:
+class Contents:
     """Data in another format: its fields, and its rows as picklable parts, in order."""
 
     fields: dict[str, Field]

@@ -6,8 +6,8 @@ from functools import partial
 
 from chunkstore.errors import FormatError
 from chunkstore.importers.arrow_arrays import pa
-from chunkstore.importers.arrow_layout import Layout, Trait
-from chunkstore.importers.base import Part, Request, Source, distinct_names, listed
+from chunkstore.importers.arrow_layout import BatchConverter, Trait
+from chunkstore.importers.base import Contents, Part, Request, distinct_names, listed
 from chunkstore.importers.combining import Combining, way_out
 from chunkstore.importers.csv_cells import Cells
 from chunkstore.importers.csv_choices import is_wanted_as_text, reading_for, text_notes
@@ -48,7 +48,7 @@ def open_source(
     trim: bool | None = None,
     combine: str | None = None,
     apart: str | Sequence[str] = (),
-) -> Source:
+) -> Contents:
     delimiter = "\t" if delimiter == r"\t" else delimiter
     if delimiter is not None and not (isinstance(delimiter, str) and len(delimiter) == 1 and delimiter not in '"\r\n'):
         raise ValueError(f"delimiter must be one character, such as ';', not {delimiter!r}.")
@@ -99,7 +99,7 @@ def _source(
     keep_unnamed: bool,
     mind_spaces: bool,
     notes: list[str],
-) -> Source:
+) -> Contents:
     whole, members = tables[0].combined or ("", [])
     names = [name for table in tables for name in table.names]
     if members:
@@ -123,10 +123,10 @@ def _source(
             notes += text_notes(name, seen, name in request.fields, mind_spaces and not tables[0].trim)
     types = {name: pa.list_(how.type, len(members)) if name == whole else how.type for name, how in readings.items()}
     traits = {((name,), Trait.NULL_ITEMS if name == whole else Trait.NULL_ROWS) for name in gaps}
-    layout = Layout(pa.schema(types), traits, request)
+    layout = BatchConverter(pa.schema(types), traits, request)
     parts = [Part(partial(layout.converted, partial(table.batches, readings)), count) for count, table in scans]
     attrs = {whole: {"columns": members}} if whole in readings else {}
-    return Source(layout.fields, parts, notes + layout.notes, component_attrs=attrs)
+    return Contents(layout.fields, parts, notes + layout.notes, component_attrs=attrs)
 
 
 def _width(header: list[str]) -> int:

@@ -16,7 +16,7 @@ import numpy as np
 from chunkstore.errors import FormatError
 from chunkstore.importers.arrow_arrays import pa, pc
 from chunkstore.importers.csv_dialect import Dialect, is_fence
-from chunkstore.importers.csv_lines import Lines, cells_of_any_length
+from chunkstore.importers.csv_lines import Utf8Lines, cells_of_any_length
 from chunkstore.importers.limits import Limits
 from chunkstore.importers.text import TextFile
 from chunkstore.support.extras import require
@@ -66,7 +66,7 @@ class Cells:
         typed = pa.schema([(name, (self.types or {}).get(at, pa.string())) for at, name in enumerate(schema.names)])
         size = _BLOCK * min(1 + len(schema) // _COLUMNS_IN_A_BLOCK, _MOST_BLOCKS)
         with self.text.open_as_utf8() as read:
-            lines = Lines(read, self.text.file.url, self.limits)
+            lines = Utf8Lines(read, self.text.file.url, self.limits)
             for _ in range(self.dialect.skipped):
                 lines.line()
             while True:
@@ -79,7 +79,7 @@ class Cells:
                 else:
                     yield table
 
-    def _next_block(self, lines: Lines, size: int) -> bytes:
+    def _next_block(self, lines: Utf8Lines, size: int) -> bytes:
         """Whole lines, and a few more where that closes a quote."""
         pieces, length = [lines.block(size)], 0
         quotes = np.count_nonzero(np.frombuffer(pieces[0], np.uint8) == ord('"')) if self.dialect.quoted else 0
@@ -109,7 +109,7 @@ class Cells:
         except pa.ArrowInvalid:
             return None
 
-    def _careful_rows(self, block: str, rest: Lines, lines_before: int, oddities: Oddities) -> list[list[str]]:
+    def _careful_rows(self, block: str, rest: Utf8Lines, lines_before: int, oddities: Oddities) -> list[list[str]]:
         """The rows that start in `block`, none wider than the header."""
         lines, width, rows, done = list(io.StringIO(block, newline="")), len(self.dialect.names), [], 0
         url = self.text.file.url

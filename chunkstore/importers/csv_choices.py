@@ -14,9 +14,9 @@ from chunkstore.importers.csv_types import (
     MONTH_FIRST,
     POINT,
     ZONED,
+    ColumnFormat,
     Evidence,
     Notation,
-    Reading,
 )
 from chunkstore.importers.floats import changed_note
 from chunkstore.kinds.field import Field
@@ -31,11 +31,11 @@ def is_wanted_as_text(given: Field | None, seen: Evidence) -> bool:
 
 def reading_for(
     name: str, evidence: dict[str, Evidence], as_floats: bool, table: CsvTable, request: Request, notes: list[str]
-) -> Reading:
+) -> ColumnFormat:
     """`as_floats` is for integers with gaps, where NaN is to mark those."""
     seen = evidence[name]
     if not seen.values:
-        return Reading(POINT, pa.float64())
+        return ColumnFormat(POINT, pa.float64())
     if not seen.fits:
         return AS_TEXT
     notation: Notation = next(iter(seen.fits))
@@ -63,7 +63,7 @@ def reading_for(
         if as_text:
             return AS_TEXT
     kind = pa.float64() if as_floats and pa.types.is_integer(kind) and not seen.has_long_integers else kind
-    return Reading(notation, kind, is_bare=seen.is_bare and notation == POINT)
+    return ColumnFormat(notation, kind, is_bare=seen.is_bare and notation == POINT)
 
 
 def _told_apart(evidence: dict[str, Evidence], one: Notation, other: Notation) -> Notation | None:

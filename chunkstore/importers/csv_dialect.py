@@ -11,7 +11,7 @@ from typing import Any
 
 from chunkstore.errors import FormatError
 from chunkstore.importers.base import listed
-from chunkstore.importers.csv_lines import Lines, cells_of_any_length
+from chunkstore.importers.csv_lines import Utf8Lines, cells_of_any_length
 from chunkstore.importers.limits import Limits
 from chunkstore.importers.text import TextFile
 
@@ -62,7 +62,7 @@ class _Row:
 def sample_lines(text: TextFile, header: int | None, limits: Limits, check_width: Callable[[int], None]) -> list[str]:
     """The first lines, up to one that is very long. If that is the header, its width is checked before any parsing."""
     with text.open_as_utf8() as read:
-        file = Lines(read, text.file.url, limits)
+        file = Utf8Lines(read, text.file.url, limits)
         lines = [file.line().decode() for _ in range(max(header or 0, 1))]
         if len(lines[-1]) > _MOST_CHARACTERS:
             outside_quotes = "".join(lines[-1][:_MOST_CHARACTERS].split('"')[::2])

@@ -14,7 +14,7 @@ _TO_CLOSING_QUOTE = re.compile(rb'(?:[^"]++|"")*+"[^\r\n]*+(?:\r\n?|\n)?')
 _cell_limit = Lock()
 
 
-class Lines:
+class Utf8Lines:
     """Gives UTF-8, from a function that reads so many bytes of it. Lines end in LF, CR or both."""
 
     def __init__(self, read: Callable[[int], bytes], url: str, limits: Limits) -> None:
@@ -72,7 +72,7 @@ class Lines:
 
 @contextmanager
 def cells_of_any_length() -> Iterator[None]:
-    """Python's reader has one limit on cells for the whole process. `Lines` keeps rows within ours."""
+    """Python's reader has one limit on cells for the whole process. `Utf8Lines` keeps rows within ours."""
     with _cell_limit:
         usual = csv.field_size_limit(2**31 - 1)
         try:

@@ -15,8 +15,8 @@ from chunkstore.importers.base import listed
 from chunkstore.importers.csv_cells import Cells, Oddities
 from chunkstore.importers.csv_types import (
     AS_TEXT,
+    ColumnFormat,
     Evidence,
-    Reading,
 )
 from chunkstore.support.threads import run_all, usable_cores
 
@@ -49,7 +49,7 @@ class CsvTable:
                 columns[name] = by_column.take(np.arange(len(by_column)).reshape(len(members), -1).T.ravel())
             yield cells[0], columns
 
-    def batches(self, readings: dict[str, Reading]) -> Iterator[Any]:
+    def batches(self, readings: dict[str, ColumnFormat]) -> Iterator[Any]:
         whole, members = self.combined or ("", [])
         hows = readings | dict.fromkeys(members, readings.get(whole, AS_TEXT))
         types = {at: hows[name].type for at, name in enumerate(self.names) if hows.get(name, AS_TEXT).is_bare}

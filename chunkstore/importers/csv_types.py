@@ -123,7 +123,7 @@ def _types(notation: Notation) -> list[Any]:
 
 
 @dataclass(frozen=True)
-class Reading:
+class ColumnFormat:
     """How one column is read. With no notation it is text."""
 
     notation: Notation | None
@@ -142,7 +142,7 @@ class Reading:
         return self.notation.rewritten(cells).cast(self.type) if self.notation else cells
 
 
-AS_TEXT = Reading(None, pa.string())
+AS_TEXT = ColumnFormat(None, pa.string())
 
 
 @dataclass

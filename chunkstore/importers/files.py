@@ -17,7 +17,7 @@ from chunkstore.storage.local import LocalStorage
 from chunkstore.storage.urls import Url, storage_at
 
 Locations: TypeAlias = Url | Iterable[Url]
-Options: TypeAlias = Mapping[str, Any] | None
+StorageOptions: TypeAlias = Mapping[str, Any] | None
 
 _REMOTE_BUFFER = 4 << 20
 _CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "_success", "_metadata", "_common_metadata", "__pycache__"}
@@ -59,7 +59,7 @@ class File:
         return io.BufferedReader(_RangeReader(self), buffer_size or _REMOTE_BUFFER)
 
 
-def find_files(locations: Locations, storage_options: Options = None) -> list[File]:
+def find_files(locations: Locations, storage_options: StorageOptions = None) -> list[File]:
     """Return the files named, in the order of a list; those of one folder or glob are sorted.
 
     A folder or a zip archive gives all files below it but hidden ones and clutter such as Thumbs.db. In a glob, `**`
@@ -94,13 +94,13 @@ def as_list(locations: Locations) -> list[Url]:
     return list(locations)
 
 
-def storage_for(location: Url, options: Options) -> Storage:
+def storage_for(location: Url, options: StorageOptions) -> Storage:
     """The storage at `location`. Options are for URLs, so that one list can hold local and remote files."""
     is_url = isinstance(location, str) and "://" in location and not location.startswith(("file://", "memory://"))
     return storage_at(location, options if is_url else None)
 
 
-def named_file(location: Url, options: Options) -> File | None:
+def named_file(location: Url, options: StorageOptions) -> File | None:
     """The file at `location`, unless that is a folder, a zip archive, a glob or nothing."""
     path = _Path.of(location)
     if len(path.parts) <= path.first or path.parts[-1] in ("", ".", "..") or path.is_archive:
@@ -141,7 +141,7 @@ class _Path(NamedTuple):
         )
 
 
-def _expand(location: Url, options: Options) -> list[File]:
+def _expand(location: Url, options: StorageOptions) -> list[File]:
     whole, path = storage_for(location, options), _Path.of(location)
     if file := named_file(location, options):
         return [file]

@@ -12,7 +12,7 @@ from chunkstore.arrays.codecs import IMAGE_CODECS
 from chunkstore.arrays.dtypes import BYTES, STR
 from chunkstore.columns.nulls import split_nulls
 from chunkstore.columns.ragged import Ragged
-from chunkstore.importers.base import Batch, Request, Source, is_within, listed
+from chunkstore.importers.base import Batch, Contents, Request, is_within, listed
 from chunkstore.importers.image_fitting import are_files, fitted_images, untouched_images
 from chunkstore.kinds.base import AsStored
 from chunkstore.kinds.encoded import EncodedKind
@@ -92,7 +92,7 @@ def _check_names(option: str, names: Any, fields: Mapping[str, Field]) -> None:
         raise ValueError(f"{option} names {listed(unknown)}, but the components are {listed(fields)}.")
 
 
-def fitted(source: Source, request: Request, storing: Storing) -> Source:
+def fitted(source: Contents, request: Request, storing: Storing) -> Contents:
     """The source with only the selected components, each with its final Field and columns that suit that."""
     found = source.fields
     for chosen in request.select or ():
@@ -154,7 +154,7 @@ def _takes_images(old: Field, new: Field) -> bool:
     return new.dtype != BYTES if old.handler.is_media else old.dtype == BYTES and len(new.shape) > 1
 
 
-def _image_change(name: str, source: Source, new: Field, storing: Storing, exact: bool) -> Change:
+def _image_change(name: str, source: Contents, new: Field, storing: Storing, exact: bool) -> Change:
     old = source.fields[name]
     is_recoded = new.compress != old.compress or storing.sets_level_of(name, new)
     recode = old.handler.is_media and new.handler.is_media and is_recoded

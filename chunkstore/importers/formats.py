@@ -9,8 +9,8 @@ from functools import partial
 from typing import Any
 
 from chunkstore.errors import FormatError
-from chunkstore.importers.base import Request, Source, listed
-from chunkstore.importers.files import File, Locations, Options, as_list, find_files, named_file, storage_for
+from chunkstore.importers.base import Contents, Request, listed
+from chunkstore.importers.files import File, Locations, StorageOptions, as_list, find_files, named_file, storage_for
 from chunkstore.importers.recordio import detect_format
 from chunkstore.importers.saved_datasets import saved_files
 from chunkstore.importers.unread import refuse_by_content, refuse_by_ending, refuse_logged_tables
@@ -50,7 +50,9 @@ _WRAPPING = re.compile(r"(-\d+-of-\d+)?(\.(gz|gzip|bz2|xz|zst|zstd))?$")
 class Input:
     """The files to convert, in one format. Everything about the arguments is checked here, before any is read."""
 
-    def __init__(self, locations: Locations, format: str | None, options: Mapping[str, Any], storage: Options) -> None:
+    def __init__(
+        self, locations: Locations, format: str | None, options: Mapping[str, Any], storage: StorageOptions
+    ) -> None:
         if format is not None and (not isinstance(format, str) or format.lower() not in FORMATS):
             raise ValueError(f"There is no format {format!r}. Choose one of {', '.join(sorted(FORMATS))}.")
         self.notes: list[str] = []
@@ -61,9 +63,9 @@ class Input:
             own = f"Its options are {', '.join(known)}." if known else "It has no options of its own."
             raise TypeError(f"The format {self.format} has no option {listed(unknown)}. {own}")
         defaults = {"delimiter": "\t"} if format and format.lower() == "tsv" else {}
-        self.open: Callable[[Request], Source] = partial(opener, self.files, **(defaults | dict(options)))
+        self.open: Callable[[Request], Contents] = partial(opener, self.files, **(defaults | dict(options)))
 
-    def _find(self, locations: Locations, format: str | None, options: Options) -> tuple[str, list[File]]:
+    def _find(self, locations: Locations, format: str | None, options: StorageOptions) -> tuple[str, list[File]]:
         files, stores = [], []
         for location in as_list(locations):
             try:

@@ -10,7 +10,7 @@ from chunkstore.errors import FormatError
 from chunkstore.importers import hdf5_checks as checks
 from chunkstore.importers.array_files import ArrayFile, Stored, numpy_field
 from chunkstore.importers.attributes import Attributes
-from chunkstore.importers.base import TEXT, Request, Source, listed
+from chunkstore.importers.base import TEXT, Contents, Request, listed
 from chunkstore.importers.files import File, blamed_on
 from chunkstore.importers.ndarrays import is_needed, source_of
 from chunkstore.kinds.field import Field
@@ -25,7 +25,7 @@ _FEWER = "Keep fewer with select. If each array is one sample, give them to from
 _BARE_DIMENSION = b"This is a netCDF dimension but not a netCDF variable"
 
 
-def open_source(files: Sequence[File], request: Request) -> Source:
+def open_source(files: Sequence[File], request: Request) -> Contents:
     notes: list[str] = []
     return source_of([_describe(file, request, notes) for file in files], request, notes, _field_of)
 

@@ -10,7 +10,7 @@ from chunkstore.arrays.types import DType, Values
 from chunkstore.importers.base import Request
 from chunkstore.kinds import images
 from chunkstore.kinds.field import Field
-from chunkstore.kinds.image_headers import Header
+from chunkstore.kinds.image_headers import ImageHeader
 from chunkstore.kinds.image_rows import CheckedImage, ImageFit, Loss
 
 
@@ -25,7 +25,7 @@ class PageForm(NamedTuple):
     is_one_of_many: bool
 
 
-def forms_in(data: bytes, header: Header) -> set[PageForm]:
+def forms_in(data: bytes, header: ImageHeader) -> set[PageForm]:
     is_jpeg, has_pages = data.startswith(b"\xff\xd8"), len(header.pages) > 1
     return {PageForm(p.channels, p.dtype, p.is_plain, p.has_palette, is_jpeg, has_pages) for p in header.pages}
 

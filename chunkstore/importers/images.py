@@ -17,9 +17,9 @@ from chunkstore.importers.base import (
     FLAG,
     TEXT,
     Batch,
+    Contents,
     Part,
     Request,
-    Source,
     WrongGuessError,
     listed,
     null_note,
@@ -27,7 +27,7 @@ from chunkstore.importers.base import (
 from chunkstore.importers.files import File
 from chunkstore.importers.image_plan import ImagePlan, PageForm, forms_in
 from chunkstore.kinds.field import Field
-from chunkstore.kinds.image_headers import Header, header_of
+from chunkstore.kinds.image_headers import ImageHeader, header_of
 from chunkstore.kinds.image_pages import pages_of
 from chunkstore.kinds.image_rows import ImageFit, Loss
 from chunkstore.kinds.images import check_encoded
@@ -50,7 +50,7 @@ class _Image(NamedTuple):
     label: int
 
 
-def open_source(files: Sequence[File], request: Request, *, skip_damaged: bool = False) -> Source:
+def open_source(files: Sequence[File], request: Request, *, skip_damaged: bool = False) -> Contents:
     paths = _paths(files)
     folders = _class_folders([file.key for file in files], paths)
     classes, attrs = sorted(set(folders) - {""}), {}
@@ -78,7 +78,7 @@ def open_source(files: Sequence[File], request: Request, *, skip_damaged: bool =
     fields["path"] = TEXT
     runs = [images[at : at + _IMAGES_IN_A_PART] for at in range(0, len(images), _IMAGES_IN_A_PART)]
     parts = [Part(partial(reader.batches, run), None if reader.plan.has_pages else len(run)) for run in runs]
-    return Source(fields, parts, notes, attrs)
+    return Contents(fields, parts, notes, attrs)
 
 
 @dataclass
@@ -213,7 +213,7 @@ def _contents(images: Sequence[_Image]) -> Iterator[tuple[_Image, bytes]]:
         yield from zip(group, contents, strict=True)
 
 
-def _headers(images: Sequence[_Image]) -> Iterator[tuple[_Image, bytes, Header]]:
+def _headers(images: Sequence[_Image]) -> Iterator[tuple[_Image, bytes, ImageHeader]]:
     """Of those that have one. The others are named when they are converted."""
     for image, data in _contents(images):
         with suppress(ValueError):

@@ -12,8 +12,8 @@ from typing import Any
 from chunkstore.errors import FormatError
 from chunkstore.importers import combining
 from chunkstore.importers.arrow_arrays import pa
-from chunkstore.importers.arrow_layout import Layout
-from chunkstore.importers.base import Batch, Part, Request, Source, WrongGuessError, listed
+from chunkstore.importers.arrow_layout import BatchConverter
+from chunkstore.importers.base import Batch, Contents, Part, Request, WrongGuessError, listed
 from chunkstore.importers.combining import Combining
 from chunkstore.importers.declared_text import joined, with_meanings
 from chunkstore.importers.files import File
@@ -31,7 +31,7 @@ _MOST_CELLS = 4 << 20  # in a batch, since a key that a record lacks takes no te
 
 
 @dataclass(frozen=True)
-class _Rows:
+class _RowStructure:
     """How one file holds its rows."""
 
     text: TextFile
@@ -63,7 +63,7 @@ class _Survey:
         self.kind = pa.null()
         self._request, self._combine = request, combine
 
-    def blocks(self, rows: _Rows) -> Iterator[Any]:
+    def blocks(self, rows: _RowStructure) -> Iterator[Any]:
         """Yield the file's blocks, each after taking note of it."""
         for block in rows.blocks(self._request, self.losses, self._schema_for_arrow):
             if isinstance(block, list):
@@ -75,7 +75,7 @@ class _Survey:
             self.kind = self.seen.arrow_type()
             yield block
 
-    def _kept(self, records: list[Record], rows: _Rows) -> list[Record]:
+    def _kept(self, records: list[Record], rows: _RowStructure) -> list[Record]:
         self.has_keys |= any(records)
         if self._combine:
             name, apart = self._combine.name, self._combine.apart
@@ -87,7 +87,7 @@ class _Survey:
             records[:] = [{key: value for key, value in each.items() if key in wanted} for each in records]
         return records
 
-    def _check_width(self, count: int, rows: _Rows) -> None:
+    def _check_width(self, count: int, rows: _RowStructure) -> None:
         way_out = rows.way_out or combining.way_out("one JSON object")
         self._request.limits.check_columns(count, rows.text.file.url, way_out)
 
@@ -108,7 +108,7 @@ def open_source(
     orient: str | None = None,
     combine: str | None = None,
     apart: str | Sequence[str] = (),
-) -> Source:
+) -> Contents:
     if orient is not None and orient not in ORIENTS:
         raise ValueError(f"orient must be one of {listed(ORIENTS)}, not {orient!r}.")
     notes: list[str] = []
@@ -122,17 +122,17 @@ def open_source(
     if not survey.has_keys:
         raise FormatError(f"{files[0].url} holds no JSON object with a key, so there is nothing to convert.")
     if not survey.seen.members:  # which is for the caller to blame on `select`
-        return Source({}, [])
+        return Contents({}, [])
     kind = survey.kind
     free_text = {member.name for member in kind if member.type == pa.string()} - request.fields.keys()
     meanings = {name: meaning for name, meaning in meanings.items() if name in free_text}
     layout = layout_of(kind, meanings, set(survey.seen.traits((), survey.seen.count)), request)
     parts = [Part(partial(_batches, table, survey, meanings, layout)) for table in tables]
     notes += [*survey.losses.notes.values(), *json_members_note(kind, request), *layout.notes]
-    return Source(layout.fields, parts, notes)
+    return Contents(layout.fields, parts, notes)
 
 
-def _scan(survey: _Survey, tables: list[_Rows], thorough: bool) -> None:
+def _scan(survey: _Survey, tables: list[_RowStructure], thorough: bool) -> None:
     width = 0
     with closing(block for table in tables for block in survey.blocks(table)) as blocks:
         for _ in blocks:
@@ -140,7 +140,7 @@ def _scan(survey: _Survey, tables: list[_Rows], thorough: bool) -> None:
                 return
 
 
-def _rows_of(text: TextFile, orient: str | None, request: Request, is_alone: bool, notes: list[str]) -> _Rows:
+def _rows_of(text: TextFile, orient: str | None, request: Request, is_alone: bool, notes: list[str]) -> _RowStructure:
     url = text.file.url
     whole = None if orient == "records" else _only_object(text, request)
     if orient is None and whole:
@@ -148,22 +148,22 @@ def _rows_of(text: TextFile, orient: str | None, request: Request, is_alone: boo
         # A file of JSON Lines, or one of many files, may well be one row.
         may_be_table = is_sure or (is_alone and not re.search(r"\.(jsonl|ndjson)", text.file.name.lower()))
         if orient == "records" or not may_be_table:
-            return _Rows(text)
+            return _RowStructure(text)
         if not request.exact:
             way_out = f"To read the rows of its layout {orient!r}, pass exact=True"
             notes.append(f"{url} is stored as one row, but looks like a whole table, as pandas writes one. {way_out}.")
-            return _Rows(text, way_out=way_out)
+            return _RowStructure(text, way_out=way_out)
         if not is_sure:
             notes.append(
                 f"{url} is read as a table in the layout {orient!r}. If that is wrong, pass orient: 'columns' or "
                 "'index' where its keys are those of columns or of rows, or 'records' where it is one row."
             )
     if orient in (None, "records"):
-        return _Rows(text)
+        return _RowStructure(text)
     if not whole or not fits(whole, orient):
         raise FormatError(f"{url} is not one JSON object in the layout {orient!r}. Check orient, or leave it out.")
     table = unpacked(whole, orient)
-    return _Rows(text, orient, table.has_own_labels, meanings_in(table))
+    return _RowStructure(text, orient, table.has_own_labels, meanings_in(table))
 
 
 def _only_object(text: TextFile, request: Request) -> Record | None:
@@ -173,7 +173,9 @@ def _only_object(text: TextFile, request: Request) -> Record | None:
     return first[0] if len(first) == 1 and file.closer is None else None
 
 
-def _batches(rows: _Rows, surveyed: _Survey, meanings: dict[str, Any], layout: Layout) -> Iterator[Batch]:
+def _batches(
+    rows: _RowStructure, surveyed: _Survey, meanings: dict[str, Any], layout: BatchConverter
+) -> Iterator[Batch]:
     survey, url = copy.deepcopy(surveyed), rows.text.file.url  # other parts may be running in other threads
     most_rows = max(_MOST_CELLS // surveyed.seen.width, 1)
     for block in survey.blocks(rows):

@@ -15,9 +15,9 @@ from chunkstore.importers.base import (
     BINARY,
     PART_BYTES,
     Batch,
+    Contents,
     Part,
     Request,
-    Source,
     WrongGuessError,
     distinct_names,
     listed,
@@ -38,7 +38,7 @@ def is_needed(name: str, request: Request) -> bool:
 
 def source_of(
     files: Sequence[ArrayFile], request: Request, notes: list[str], field_of: FieldOf = numpy_field
-) -> Source:
+) -> Contents:
     check_same_names(files, [list(filter(request.may_want, file.arrays)) for file in files])
     held = [
         {
@@ -75,7 +75,7 @@ def source_of(
     else:
         notes += json_note(texts)
     notes += convention_notes(kept, attributes)
-    return Source(fields, parts, notes, *attributes.split(fields))
+    return Contents(fields, parts, notes, *attributes.split(fields))
 
 
 def _named(members: list[Member], request: Request, notes: list[str]) -> dict[str, Member]:

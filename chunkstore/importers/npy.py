@@ -21,7 +21,7 @@ from chunkstore.arrays.types import Values
 from chunkstore.errors import FormatError
 from chunkstore.importers.array_files import ArrayFile, Stored
 from chunkstore.importers.attributes import Attributes
-from chunkstore.importers.base import Request, Source, distinct_names, listed
+from chunkstore.importers.base import Contents, Request, distinct_names, listed
 from chunkstore.importers.files import File, blamed_on
 from chunkstore.importers.ndarrays import is_needed, source_of
 
@@ -43,7 +43,7 @@ _DAMAGE = (
 )
 
 
-def open_source(files: Sequence[File], request: Request) -> Source:
+def open_source(files: Sequence[File], request: Request) -> Contents:
     """.npy files whose names differ only in digits are one array, `data`. Otherwise each is named after its file."""
     notes: list[str] = []
     are_archives = set(map(_is_archive, files))

@@ -13,7 +13,7 @@ import numpy as np
 from chunkstore.arrays.runs import offsets_of
 from chunkstore.importers.arrow_arrays import pa
 from chunkstore.importers.arrow_exact import KIND
-from chunkstore.importers.arrow_layout import Layout
+from chunkstore.importers.arrow_layout import BatchConverter
 from chunkstore.importers.arrow_traits import Traits, traits_of
 from chunkstore.importers.base import Request
 from chunkstore.importers.declared_text import with_meanings
@@ -162,11 +162,11 @@ def _builder(kind: Any, write_json: Writer) -> _Builder:
     return (Records if pa.types.is_struct(kind) else _Lists if pa.types.is_list(kind) else _Scalars)(kind, write_json)
 
 
-def layout_of(kind: Any, meanings: dict[str, Any], traits: Traits, request: Request) -> Layout:
+def layout_of(kind: Any, meanings: dict[str, Any], traits: Traits, request: Request) -> BatchConverter:
     """The layout for records of this type, whose batches have been given `with_meanings`."""
     empty = with_meanings(pa.RecordBatch.from_pylist([], pa.schema(map(_marked, kind))), meanings)
     classes = traits_of([empty.select(list(meanings))])
-    return Layout(empty.schema, traits | classes, request)
+    return BatchConverter(empty.schema, traits | classes, request)
 
 
 def _marked(member: Any) -> Any:

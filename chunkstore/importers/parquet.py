@@ -14,7 +14,7 @@ from chunkstore.importers.arrow_arrays import pa
 from chunkstore.importers.arrow_joining import Conformer, joined, wanted_columns
 from chunkstore.importers.arrow_layout import Trait
 from chunkstore.importers.arrow_runs import Run, source_of
-from chunkstore.importers.base import PART_BYTES, Request, Source, listed
+from chunkstore.importers.base import PART_BYTES, Contents, Request, listed
 from chunkstore.importers.files import File, blamed_on
 from chunkstore.importers.table_files import folder_values, source_doubts, table_files
 from chunkstore.importers.unread import refuse_by_content
@@ -64,7 +64,7 @@ class _Footer(NamedTuple):
     with_nulls: set[str]
 
 
-def open_source(files: Sequence[File], request: Request) -> Source:
+def open_source(files: Sequence[File], request: Request) -> Contents:
     notes: list[str] = []
     files = _without_leftovers(files, notes)
     footers = [_footer(file, request) for file in files]

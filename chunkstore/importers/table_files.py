@@ -11,12 +11,12 @@ from urllib.parse import unquote
 import numpy as np
 
 from chunkstore.errors import FormatError
-from chunkstore.importers.base import FLAG, TEXT, Batch, Request, Source, listed, null_note, unused_name
+from chunkstore.importers.base import FLAG, TEXT, Batch, Contents, Request, listed, null_note, unused_name
 from chunkstore.importers.files import File
 from chunkstore.kinds.field import Field
 
 P = ParamSpec("P")
-Opener = Callable[Concatenate[Sequence[File], Request, P], Source]
+Opener = Callable[Concatenate[Sequence[File], Request, P], Contents]
 
 #: Spark, Hive and pyarrow pass over names that start with `_`. The rest are what Beam, TensorFlow Datasets, Hadoop,
 #: editors and downloads call files that are unfinished or spare.
@@ -84,7 +84,7 @@ def of_table_files(open_source: Opener[P]) -> Opener[P]:
     """For a format with a part for each file: read only `table_files`, and add `name=value` folders as columns."""
 
     @wraps(open_source)
-    def opened(files: Sequence[File], request: Request, /, *args: P.args, **options: P.kwargs) -> Source:
+    def opened(files: Sequence[File], request: Request, /, *args: P.args, **options: P.kwargs) -> Contents:
         notes: list[str] = []
         files = table_files(files, notes)
         notes += source_doubts([file for file in files if not file.is_named])
@@ -106,7 +106,7 @@ def folder_values(file: File) -> dict[str, str | None]:
     return {unquote(name): None if value == _NULL_FOLDER else unquote(value) for name, value in pairs}
 
 
-def _with_column(source: Source, name: str, texts: list[str | None], request: Request) -> Source:
+def _with_column(source: Contents, name: str, texts: list[str | None], request: Request) -> Contents:
     given = request.fields.get(name)
     is_text = given is not None and (given.dtype == TEXT.dtype or bool(given.classes))
     are_numbers = not is_text and all(text is None or re.fullmatch(r"0|-?[1-9]\d{0,17}", text) for text in texts)

@@ -17,9 +17,9 @@ from chunkstore.importers.base import (
     FLAG,
     TEXT,
     Batch,
+    Contents,
     Part,
     Request,
-    Source,
     WrongGuessError,
     distinct_names,
     null_note,
@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 _MOST_CELLS = 4 << 20  # in a batch, since a feature that a record lacks takes no bytes but does take memory
 
 
-class _Plan(NamedTuple):
+class _FeatureTarget(NamedTuple):
     field: Field
     as_json: bool = False
     as_base64: bool = False
@@ -66,16 +66,16 @@ class _PlainColumns:
         ]
 
     @staticmethod
-    def plan(key: FeatureKey, seen: Feature) -> _Plan:
+    def plan(key: FeatureKey, seen: Feature) -> _FeatureTarget:
         lengths = seen.lengths | ({0} if seen.is_null or (seen.is_absent and not key.is_sequence) else set())
         length = max(lengths, default=0)
         item_shape = (None,) if len(lengths) > 1 or not length else () if length == 1 else (length,)
         if seen.kinds == {"bytes"} and length == 1 and not key.is_sequence:
-            return _Plan(BINARY, has_gaps=0 in lengths)
+            return _FeatureTarget(BINARY, has_gaps=0 in lengths)
         if "bytes" in seen.kinds or len(seen.kinds) > 1 or (key.is_sequence and len(lengths) > 1):
-            return _Plan(TEXT, as_json=True, as_base64=seen.is_binary)
+            return _FeatureTarget(TEXT, as_json=True, as_base64=seen.is_binary)
         shape = (None, *item_shape) if key.is_sequence else item_shape
-        return _Plan(Field(shape if length else (None,), next(iter(seen.kinds), "float32")))
+        return _FeatureTarget(Field(shape if length else (None,), next(iter(seen.kinds), "float32")))
 
     def batch(self, examples: list[Example]) -> Batch:
         batch = {}
@@ -88,7 +88,7 @@ class _PlainColumns:
 
 
 @of_table_files
-def open_source(files: Sequence[File], request: Request) -> Source:
+def open_source(files: Sequence[File], request: Request) -> Contents:
     features, count = Features(request), 0
     with closing(examples for file in files for examples in features.examples(file)) as batches:
         for _ in batches:
@@ -110,7 +110,7 @@ def open_source(files: Sequence[File], request: Request) -> Source:
     else:
         columns = _PlainColumns(kept, request)
     parts = [Part(partial(_batches, file, features, names, columns)) for file in files]
-    return Source(columns.fields, parts, notes + columns.notes)
+    return Contents(columns.fields, parts, notes + columns.notes)
 
 
 def _batches(
@@ -130,7 +130,7 @@ def _has_values(feature: Any) -> bool:
     return feature is not None and len(feature) > 0
 
 
-def _column(rows: list[Any], plan: _Plan, is_sequence: bool) -> Any:
+def _column(rows: list[Any], plan: _FeatureTarget, is_sequence: bool) -> Any:
     if plan.as_json:
         as_list = partial(_as_list, as_text=not plan.as_base64)
         return [to_json(list(map(as_list, row)) if is_sequence else as_list(row)) for row in rows]

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from chunkstore.errors import FormatError
-from chunkstore.importers.files import File, Options, storage_for
+from chunkstore.importers.files import File, StorageOptions, storage_for
 from chunkstore.storage.base import Storage, join
 
 
@@ -69,7 +69,7 @@ def _refusal(file: File, unread: Unread) -> FormatError:
     return FormatError(f"Cannot convert {file.url}: it is {unread.what}. {unread.way_out}.")
 
 
-def refuse_logged_tables(found: Sequence[File], options: Options) -> None:
+def refuse_logged_tables(found: Sequence[File], options: StorageOptions) -> None:
     """Such a table keeps the files of rows that were deleted. `found` are the files of one folder or glob."""
     folders = {file.key.rpartition("/")[0] for file in found if re.search(r"\.(parquet|orc|avro)$", file.name)}
     if not folders:

@@ -16,7 +16,7 @@ from chunkstore.errors import FormatError
 from chunkstore.importers.array_files import ArrayFile, Stored
 from chunkstore.importers.array_joins import joined_attributes
 from chunkstore.importers.attributes import Attributes
-from chunkstore.importers.base import PART_BYTES, Batch, Part, Request, Source
+from chunkstore.importers.base import PART_BYTES, Batch, Contents, Part, Request
 from chunkstore.importers.files import File
 from chunkstore.importers.ndarrays import source_of
 from chunkstore.kinds.field import Field
@@ -26,7 +26,7 @@ from chunkstore.tables.folder import METADATA, Folder
 from chunkstore.tables.foreign_nodes import ZarrNodes, is_array
 from chunkstore.tables.history.pinning import pinned
 from chunkstore.tables.info import INFO
-from chunkstore.tables.source import Reading
+from chunkstore.tables.source import ReadOptions
 from chunkstore.tables.table import Table
 from chunkstore.writing.store import Store
 
@@ -56,7 +56,7 @@ def stores_holding(files: Sequence[File]) -> list[File]:
     return []
 
 
-def open_source(files: Sequence[File], request: Request, version: int | str | None = None) -> Source:
+def open_source(files: Sequence[File], request: Request, version: int | str | None = None) -> Contents:
     """Here each of `files` is the folder of a store. `version` is of a dataset that keeps its history."""
     _check_width(files[0], request)
     tables = [Store(Folder(file.storage, file.key), writable=False).table for file in files]
@@ -79,7 +79,7 @@ def open_source(files: Sequence[File], request: Request, version: int | str | No
     ]
     attributes = joined_attributes(described, names, notes)
     parts = [part for table in tables for part in _parts(table, names)]
-    return Source(dict(fields), parts, notes, *attributes.split(fields), is_stored=True)
+    return Contents(dict(fields), parts, notes, *attributes.split(fields), is_stored=True)
 
 
 def _check_width(place: File, request: Request) -> None:
@@ -122,13 +122,13 @@ def _parts(table: Table, names: list[str]) -> Iterator[Part]:
 
 
 def _batches(table: Table, names: list[str], start: int, stop: int) -> Iterator[Batch]:
-    reading = Reading().with_encoded([name for name in names if table.fields[name].handler.is_media])
+    reading = ReadOptions().with_encoded([name for name in names if table.fields[name].handler.is_media])
     for rows in table.parts(np.arange(start, stop)):
         yield table.read(rows, names, reading)
 
 
 @dataclass(frozen=True)
-class _Rows:
+class _TableRows:
     table: Table
     name: str
 
@@ -138,8 +138,8 @@ class _Rows:
 
 
 @contextmanager
-def _opened(table: Table) -> Iterator[Callable[[str], _Rows]]:
-    yield partial(_Rows, table)
+def _opened(table: Table) -> Iterator[Callable[[str], _TableRows]]:
+    yield partial(_TableRows, table)
 
 
 def _describe(table: Table, request: Request, notes: list[str]) -> ArrayFile:

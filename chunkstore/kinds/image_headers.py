@@ -23,7 +23,7 @@ _TIFF_COLOURS = {0: 1, 1: 1, 2: 3, 3: 1, 5: 4, 6: 3, 8: 3}
 _LEAST_FRAME_BYTES = 12
 
 
-class Page(NamedTuple):
+class ImagePage(NamedTuple):
     """A page or a frame. Its height and width are as stored, before any turn."""
 
     height: int
@@ -44,8 +44,8 @@ class Page(NamedTuple):
         return self.height * self.width * self.channels * self.dtype.itemsize
 
 
-class Header(NamedTuple):
-    pages: tuple[Page, ...]
+class ImageHeader(NamedTuple):
+    pages: tuple[ImagePage, ...]
     is_tiff: bool = False
     #: An orientation that `images.decode` does not apply: that of a JPEG with no EXIF near its start.
     ignored_turn: int | None = None
@@ -54,17 +54,17 @@ class Header(NamedTuple):
     jpeg: images.JpegHeader | None = None
 
 
-def header_of(data: bytes) -> Header:
+def header_of(data: bytes) -> ImageHeader:
     """Raises a ValueError if the bytes are no image."""
     if jpeg := images.jpeg_header(data):
         metadata = b"" if jpeg.has_exif else _jpeg_metadata(data)
         is_hinted = b"tiff:Orientation" in metadata or b"Exif\0\0" in metadata
         turn = images.orientation_of(images.opened(data)) if is_hinted else None
-        return Header((Page(jpeg.height, jpeg.width, jpeg.channels),), ignored_turn=turn, jpeg=jpeg)
+        return ImageHeader((ImagePage(jpeg.height, jpeg.width, jpeg.channels),), ignored_turn=turn, jpeg=jpeg)
     if (png := _SIMPLE_PNG.match(data)) and all(data.find(name, 0, data.find(b"IDAT")) < 0 for name in _PNG_EXTRAS):
         height, width = int.from_bytes(png["height"]), int.from_bytes(png["width"])  # Pillow takes far longer to say
         images.check_pixels(height, width)
-        return Header((Page(height, width, _PNG_CHANNELS[png["colours"][0]]),))
+        return ImageHeader((ImagePage(height, width, _PNG_CHANNELS[png["colours"][0]]),))
     if data.startswith(_TIFF):
         with suppress(_UnreadableTiffError):  # Pillow may forgive it, and otherwise explains
             return _tiff_header(data)
@@ -73,10 +73,10 @@ def header_of(data: bytes) -> Header:
         frames = 1 if picture.format == "MPO" else getattr(picture, "n_frames", 1)  # a photograph and its previews
     page = _first_page(picture, data)
     if frames > len(data) // _LEAST_FRAME_BYTES + 1:
-        return Header((page,), lacks_pages=True)
+        return ImageHeader((page,), lacks_pages=True)
     if frames > 1 and page.has_palette:  # each frame may have a palette of its own, and is drawn over the last
         page = page._replace(has_palette=False)
-    return Header(tuple(page._replace(place=place) for place in range(frames)))
+    return ImageHeader(tuple(page._replace(place=place) for place in range(frames)))
 
 
 def _jpeg_metadata(data: bytes) -> bytes:
@@ -87,10 +87,10 @@ def _jpeg_metadata(data: bytes) -> bytes:
     return data[:at]
 
 
-def _first_page(picture: Any, data: bytes) -> Page:
+def _first_page(picture: Any, data: bytes) -> ImagePage:
     colours = 1 if picture.mode in ("1", "L", "I", "I;16", "F") else 3
     channels = 4 if picture.has_transparency_data else colours
-    page = Page(picture.height, picture.width, channels, has_palette=picture.mode == "P")
+    page = ImagePage(picture.height, picture.width, channels, has_palette=picture.mode == "P")
     if picture.format == "PNG" and data[24] == 16:
         return page._replace(channels=_PNG_CHANNELS[data[25]], dtype=_UINT16, is_plain=False)
     if picture.mode == "F":
@@ -116,7 +116,7 @@ def tiff_file(data: bytes) -> Iterator[Any]:
         raise _UnreadableTiffError(f"the image is cut short or damaged ({error})") from None
 
 
-def _tiff_header(data: bytes) -> Header:
+def _tiff_header(data: bytes) -> ImageHeader:
     with tiff_file(data) as tiff:
         found = [(place, page.aspage()) for place, page in enumerate(tiff.pages)]
         pages = [_tiff_page(page, place) for place, page in found if not place or not (page.is_reduced or page.is_mask)]
@@ -128,16 +128,16 @@ def _tiff_header(data: bytes) -> Header:
         is_packed = len(found) == 1 and (tiff.is_imagej or tiff.is_shaped) and tiff.series[0].size > found[0][1].size
     for page in pages:
         images.check_pixels(page.height, page.width)
-    return Header(tuple(pages), is_tiff=True, lacks_pages=is_cut or is_packed)
+    return ImageHeader(tuple(pages), is_tiff=True, lacks_pages=is_cut or is_packed)
 
 
-def _tiff_page(page: Any, place: int) -> Page:
+def _tiff_page(page: Any, place: int) -> ImagePage:
     height, width, samples = map(operator.index, (page.imagelength, page.imagewidth, page.samplesperpixel))
     colours = _TIFF_COLOURS.get(page.photometric, 0)
     has_alpha = samples == colours + 1 and tuple(page.extrasamples) != (0,)  # 0 is a band of some other kind
     bits = int(np.max(page.bitspersample))
     if bits > 8 or page.sampleformat != 1 or not (samples == colours or has_alpha):
-        return Page(height, width, samples, page.dtype.newbyteorder("="), False, place=place)
+        return ImagePage(height, width, samples, page.dtype.newbyteorder("="), False, place=place)
     has_palette = page.photometric == 3
     channels = 4 if has_alpha else 3 if has_palette or colours > 1 else 1
-    return Page(height, width, channels, _UINT8, True, has_palette, 2**bits - 1, place)
+    return ImagePage(height, width, channels, _UINT8, True, has_palette, 2**bits - 1, place)

@@ -10,12 +10,12 @@ import numpy as np
 
 from chunkstore.arrays.types import Values
 from chunkstore.kinds import images
-from chunkstore.kinds.image_headers import Header, Page, tiff_file
+from chunkstore.kinds.image_headers import ImageHeader, ImagePage, tiff_file
 
 _LUMA = (0.299, 0.587, 0.114)
 
 
-def pages_of(data: bytes, header: Header) -> Iterator[tuple[Page, Any]]:
+def pages_of(data: bytes, header: ImageHeader) -> Iterator[tuple[ImagePage, Any]]:
     """Each page: as a Pillow image if it is plain, and otherwise as height x width x channels."""
     picture, deep = None, _deep_pages(data, header)
     for page in header.pages:
@@ -29,7 +29,7 @@ def pages_of(data: bytes, header: Header) -> Iterator[tuple[Page, Any]]:
             yield page, next(deep)
 
 
-def _deep_pages(data: bytes, header: Header) -> Iterator[Values]:
+def _deep_pages(data: bytes, header: ImageHeader) -> Iterator[Values]:
     pages = [page for page in header.pages if not page.is_plain]
     if not header.is_tiff:
         with images.as_damage():
@@ -65,7 +65,7 @@ def _by_tifffile(page: Any) -> Values | None:
     return np.asarray(np.moveaxis(samples[:, 0], 0, -1).reshape(height, width, channels * planes))
 
 
-def _by_opencv(data: bytes, page: Page) -> Values:
+def _by_opencv(data: bytes, page: ImagePage) -> Values:
     """Pillow cuts colour to 8 bits, and stretches a PGM's numbers."""
     cv2, found = images.library("cv2"), []
     with suppress(cv2.error):

@@ -10,7 +10,7 @@ import numpy as np
 from chunkstore.arrays.types import Values
 from chunkstore.kinds import images
 from chunkstore.kinds.field import Field
-from chunkstore.kinds.image_headers import Header, Page, header_of
+from chunkstore.kinds.image_headers import ImageHeader, ImagePage, header_of
 from chunkstore.kinds.image_pages import pages_of, with_channels, with_orientation
 from chunkstore.support.warn import warn
 
@@ -55,7 +55,7 @@ class ImageFit:
     """How one image file is read for a Field. Methods raise a ValueError if it cannot be."""
 
     data: bytes
-    header: Header
+    header: ImageHeader
     field: Field
     exact: bool = False
 
@@ -81,7 +81,7 @@ class ImageFit:
         is_single = all(page.channels == 1 or page.has_palette for page in self.header.pages)
         return self.field.classes is not None and (self.channels == 1 or (self.channels is None and is_single))
 
-    def _keeps_numbers(self, page: Page) -> bool:
+    def _keeps_numbers(self, page: ImagePage) -> bool:
         """Whether the page's own numbers are wanted, and differ from its 8-bit pixels."""
         if not page.is_plain:
             return self.exact or self.field.classes is not None or self.field.dtype != np.uint8 or self.is_stack
@@ -144,7 +144,7 @@ class ImageFit:
     def _shaped(self, pixels: Values) -> Values:
         return pixels[..., 0] if len(self.field.shape) - self.is_stack == 2 and pixels.shape[2] == 1 else pixels
 
-    def _pixels(self, page: Page, decoded: Any) -> Values:
+    def _pixels(self, page: ImagePage, decoded: Any) -> Values:
         if page.is_plain and not self._keeps_numbers(page):
             return images.pixels_of(decoded, self.channels)
         if page.has_palette and decoded.mode in ("P", "PA"):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from chunkstore.columns.batches import Batch, rows_of
-from chunkstore.loading.options import Options, check_rank
+from chunkstore.loading.options import LoaderOptions, check_rank
 from chunkstore.support.arguments import buffer_bytes
 from chunkstore.tables.source import Source
 from chunkstore.views.derived import WithIndex
@@ -18,12 +18,12 @@ from chunkstore.views.mapped import call_on_row
 ProcessGroup = Callable[[], tuple[int, int] | None]
 
 _ROW_NUMBER = "\0row"
-_KEYWORDS = [field.name for field in dataclasses.fields(Options) if field.name not in ("batch_size", "even")]
+_KEYWORDS = [field.name for field in dataclasses.fields(LoaderOptions) if field.name not in ("batch_size", "even")]
 _MOST_ROWS_A_STEP = 32
 _MOST_BYTES_A_STEP = 16 << 20
 
 
-def find_ranks(options: Options, group: ProcessGroup | None = None) -> tuple[int, int]:
+def find_ranks(options: LoaderOptions, group: ProcessGroup | None = None) -> tuple[int, int]:
     """The rank and the world size: from the options, or else the process group, or else RANK and WORLD_SIZE."""
     rank, world_size = options.rank, options.world_size
     if world_size == 1 or (rank is not None and world_size is not None):
@@ -51,15 +51,15 @@ def _from_environment(name: str) -> int | None:
     return int(text) if text else None
 
 
-def adapter_options(source: Source, batch_size: int | None, keywords: Mapping[str, Any]) -> Options:
+def adapter_options(source: Source, batch_size: int | None, keywords: Mapping[str, Any]) -> LoaderOptions:
     """Options from a user's keywords. With no `batch_size`, rows are read in small steps, equal on all ranks."""
     if unknown := [name for name in keywords if name not in _KEYWORDS]:
         raise TypeError(f"There is no loader option {unknown[0]!r}. The options are {', '.join(_KEYWORDS)}.")
     if "buffer" in keywords:
         keywords = {**keywords, "buffer": buffer_bytes(keywords["buffer"])}
     if batch_size is not None:
-        return Options(batch_size=batch_size, **keywords)
-    options = Options(batch_size=1, even=True, **keywords)
+        return LoaderOptions(batch_size=batch_size, **keywords)
+    options = LoaderOptions(batch_size=1, even=True, **keywords)
     for name in ("pad", "bucket_by"):
         if getattr(options, name) is not None:
             raise ValueError(f"{name} works on batches, so it needs a batch_size.")

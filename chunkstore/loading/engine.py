@@ -22,7 +22,7 @@ from chunkstore.loading.prefetch import Prefetcher
 from chunkstore.loading.recycler import keep_freed_batches, recycler_for
 from chunkstore.loading.sizing import Sizing
 from chunkstore.support.threads import REMOTE_THREADS, run_on
-from chunkstore.tables.source import Reading, Source, Stage
+from chunkstore.tables.source import ReadOptions, Source, Stage
 
 T = TypeVar("T")
 
@@ -118,7 +118,7 @@ class _Engine(Generic[T]):
         self._gatherers = ThreadPoolExecutor(threads, _THREAD_PREFIX)
         self._dispatcher = threading.Thread(target=self._dispatch, name=_THREAD_PREFIX, daemon=True)
         padded = options.pad if isinstance(options.pad, dict) else () if options.pad is None else source.names
-        self._reading = Reading(
+        self._reading = ReadOptions(
             self._spread, recycler_for(options.buffer), frozenset(encoded), frozenset(padded), typed
         )
         self._whole: tuple[Source, list[int], Window, Stage] | None = None
@@ -161,7 +161,7 @@ class _Engine(Generic[T]):
                 self._dispatcher.join()
             for pool in pools:
                 pool.shutdown()
-        self._whole, self._reading, self._results = None, Reading(), queue.SimpleQueue()
+        self._whole, self._reading, self._results = None, ReadOptions(), queue.SimpleQueue()
 
     def _dispatch(self) -> None:
         last: Future[_Done[T]] | None = None

@@ -9,7 +9,7 @@ from chunkstore.columns.batches import Batch
 from chunkstore.loading.engine import Group, read_groups
 from chunkstore.loading.filling import Filling
 from chunkstore.loading.nested import nested_decoders
-from chunkstore.loading.options import Options
+from chunkstore.loading.options import LoaderOptions
 from chunkstore.loading.padding import Padding
 from chunkstore.loading.plan import Plan
 from chunkstore.loading.recycler import recycler_for
@@ -37,8 +37,10 @@ class Loader:
     size whenever a pass is planned.
     """
 
-    def __init__(self, source: Source, options: Options, ranks: Callable[[], tuple[int, int]] | None = None) -> None:
-        if not isinstance(options, Options):
+    def __init__(
+        self, source: Source, options: LoaderOptions, ranks: Callable[[], tuple[int, int]] | None = None
+    ) -> None:
+        if not isinstance(options, LoaderOptions):
             raise TypeError("A Loader is not built by hand. Call loader(batch_size) on a dataset or a view.")
         self.source, self.options = source, options
         self._ranks = ranks or options.one_process_ranks

@@ -8,7 +8,7 @@ from chunkstore.support.arguments import byte_size, flag, whole_number
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class LoaderOptions:
     """docs/loading.md explains each. `even` is for adapters that yield rows: it gives all ranks equally many."""
 
     batch_size: int

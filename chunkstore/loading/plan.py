@@ -11,11 +11,11 @@ import numpy as np
 
 from chunkstore.arrays.noise import key_of
 from chunkstore.arrays.types import Ints
-from chunkstore.loading.options import Options
+from chunkstore.loading.options import LoaderOptions
 from chunkstore.loading.order import LEAST_ROW_BYTES, BucketedOrder, Order, StoredOrder, Window, shuffled_order
 from chunkstore.loading.state import Constants, Place
 from chunkstore.loading.steps import Share, Steps
-from chunkstore.tables.source import Reading, Source, Stage
+from chunkstore.tables.source import ReadOptions, Source, Stage
 
 #: Returns when that window of the epoch can be read. It may be asked twice.
 Wait: TypeAlias = Callable[["Epoch", int], None]
@@ -56,7 +56,7 @@ class Epoch:
                 yield window
             done += window.length
 
-    def stage(self, window: Window, reading: Reading) -> Stage:
+    def stage(self, window: Window, reading: ReadOptions) -> Stage:
         return self.source.stage(window.rows, self.source.names, reading)
 
     def _whole_windows(self, wait: Wait) -> Iterator[Window]:
@@ -94,7 +94,7 @@ class Plan:
     """A pass from `place` on. It can be sent to other processes."""
 
     source: Source
-    options: Options
+    options: LoaderOptions
     rank: int
     world_size: int
     place: Place

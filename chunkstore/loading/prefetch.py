@@ -21,7 +21,7 @@ from chunkstore.loading.plan import Epoch
 from chunkstore.storage.cache import Cache
 from chunkstore.support.threads import REMOTE_THREADS, run_all, usable_cores
 from chunkstore.tables.component import Component
-from chunkstore.tables.source import NotReadError, Reading, Source
+from chunkstore.tables.source import NotReadError, ReadOptions, Source
 from chunkstore.tables.varying import VaryingComponent
 
 T = TypeVar("T")
@@ -131,14 +131,16 @@ class Prefetcher:
 
         def note_values(component: Component, rows: Ints) -> None:
             if isinstance(component, VaryingComponent):
-                starts, _, counts = component.entries(rows, Reading(self._run))
+                starts, _, counts = component.entries(rows, ReadOptions(self._run))
                 for array in (component.arrays[part] for part in component.flat_parts):
                     wanted.setdefault(array, []).append(Wanted(starts, counts).chunks(array.chunk[0]))
 
         for note in (note_rows, note_values):
             if not any(cache.writable for cache in self._caches) or (note is note_values and not has_values):
                 return
-            self._run([partial(_note_window, epoch, window, Reading(note=note)) for window in windows], _NOTING_THREADS)
+            self._run(
+                [partial(_note_window, epoch, window, ReadOptions(note=note)) for window in windows], _NOTING_THREADS
+            )
             plans = [plan for array, parts in wanted.items() for plan in array.plans(np.concatenate(parts))]
             wanted.clear()
             yield [download for downloads in self._run(plans) for download in downloads]
@@ -160,7 +162,7 @@ def _stretch(epoch: Epoch, first: int, caches: Sequence[Cache]) -> range:
     return range(first, first + math.ceil(left / math.ceil(left / fitting))) if left and fitting else range(0)
 
 
-def _note_window(epoch: Epoch, window: int, noting: Reading) -> None:
+def _note_window(epoch: Epoch, window: int, noting: ReadOptions) -> None:
     """Damage is left to the read that needs those rows, which can say more about it."""
     with suppress(NotReadError, ShardDamageError, CorruptionError):
         epoch.source.stage(_rows_of(epoch, window), epoch.source.names, noting)

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from chunkstore.loading import order
-from chunkstore.loading.options import Options
+from chunkstore.loading.options import LoaderOptions
 from chunkstore.tables.source import Source
 
 
@@ -21,7 +21,7 @@ class Constants:
     bucket_rows: int
 
     @classmethod
-    def of(cls, source: Source, options: Options, world_size: int) -> "Constants":
+    def of(cls, source: Source, options: LoaderOptions, world_size: int) -> "Constants":
         bucket_rows = options.batch_size * world_size if options.bucket_by else 0
         blocks = [table.block_rows for table in source.tables()]
         return cls(len(source), blocks, math.ceil(source.row_bytes), options.buffer, bucket_rows)
@@ -40,7 +40,7 @@ class Place:
     position: int = 0
     constants: Constants | None = None
 
-    def to_state(self, source: Source, options: Options, world_size: int) -> dict[str, Any]:
+    def to_state(self, source: Source, options: LoaderOptions, world_size: int) -> dict[str, Any]:
         constants = self.constants or Constants.of(source, options, world_size)
         versions = [table.pinned_version for table in source.tables()]
         return {
@@ -58,7 +58,7 @@ class Place:
         }
 
     @classmethod
-    def from_state(cls, state: Any, source: Source, options: Options) -> "Place":
+    def from_state(cls, state: Any, source: Source, options: LoaderOptions) -> "Place":
         """Raises a ValueError that says what differs, unless the state is sound and for these very rows."""
         _check_form(state)
         for version, table in zip(state.get("versions", ()), source.tables(), strict=False):

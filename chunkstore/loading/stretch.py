@@ -8,7 +8,7 @@ from chunkstore.columns.batches import Batch
 from chunkstore.loading.order import picks_at
 from chunkstore.loading.plan import Plan
 from chunkstore.loading.steps import Share, Steps
-from chunkstore.tables.source import Reading
+from chunkstore.tables.source import ReadOptions
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Stretch:
         epoch, size, left = next(self.plan.epochs()), self.plan.options.batch_size, self.rows
         share = Share(Steps(self.start + self.rows, self.start, 1, 1), epoch.order.lanes, 0)
         for window in dataclasses.replace(epoch, share=share, position=self.start).windows():
-            stage, places = epoch.stage(window, Reading().with_encoded(self.encoded)), range(window.length)
+            stage, places = epoch.stage(window, ReadOptions().with_encoded(self.encoded)), range(window.length)
             for at in places[::size]:
                 yield stage.gather(picks_at(window.picks, places[at : at + size]))
             if not (left := left - len(places)):

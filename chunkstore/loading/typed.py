@@ -13,7 +13,7 @@ from chunkstore.kinds.stacking import stack_rows
 from chunkstore.loading.adapting import Arrangement, RowTransform
 from chunkstore.loading.engine import Group
 from chunkstore.loading.filling import Filling
-from chunkstore.loading.options import Options
+from chunkstore.loading.options import LoaderOptions
 from chunkstore.loading.padding import Padding
 from chunkstore.loading.recycler import Recycler
 from chunkstore.tables.source import Source
@@ -45,7 +45,7 @@ class TypedItems:
     """
 
     def __init__(
-        self, source: Source, options: Options, transform: Any, as_tuple: Any, to_numpy: Callable[[Any], Any]
+        self, source: Source, options: LoaderOptions, transform: Any, as_tuple: Any, to_numpy: Callable[[Any], Any]
     ) -> None:
         self.options = dataclasses.replace(options, pad=None)
         self._arrangement = Arrangement(as_tuple)

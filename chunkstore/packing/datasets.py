@@ -5,7 +5,7 @@ from typing import NamedTuple
 from chunkstore.api.convert import convert
 from chunkstore.api.dataset import Dataset
 from chunkstore.api.rows import Rows, View
-from chunkstore.importers.files import Options, as_list, find_files, named_file, storage_for
+from chunkstore.importers.files import StorageOptions, as_list, find_files, named_file, storage_for
 from chunkstore.packing.config import Config, Files, shapes_of
 from chunkstore.packing.dense import DenseBatches
 from chunkstore.packing.histories import Names
@@ -63,7 +63,7 @@ def _names_in(source: Source) -> Names:
     return _ALX_NAMES if _ALX_NAMES.history in source.names and Names().history not in source.names else Names()
 
 
-def _opened(files: Files, options: Options) -> Source:
+def _opened(files: Files, options: StorageOptions) -> Source:
     if isinstance(files, Rows):
         return files.source
     locations = as_list(files)

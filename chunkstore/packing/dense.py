@@ -10,10 +10,10 @@ from chunkstore.arrays.runs import expand, offsets_of
 from chunkstore.arrays.types import Ints
 from chunkstore.columns.batches import Batch
 from chunkstore.packing.histories import Names, id_dtype, read_ids, read_lists
-from chunkstore.packing.lines import Lines, lines_for
+from chunkstore.packing.lines import PackedLines, lines_for
 from chunkstore.packing.shapes import OWNERS, Shapes, filler
 from chunkstore.support.warn import warn
-from chunkstore.tables.source import Reading, Source, Stage
+from chunkstore.tables.source import ReadOptions, Source, Stage
 from chunkstore.views.derived import digest
 from chunkstore.views.pieces import changed_length, sequence_lengths
 from chunkstore.views.regrouped import Regrouped, StageOf
@@ -87,7 +87,7 @@ class DenseBatches(Regrouped):
         shapes, needed = self._shapes, -(-length // self._shapes.seq_len)
         if needed > shapes.lines[array]:
             option = shapes.option("batch_size" if array == "batch" else "ground_truth_batch_size")
-            (row_id,) = read_ids(self.parent, self._row_id, np.array([row]), Reading())
+            (row_id,) = read_ids(self.parent, self._row_id, np.array([row]), ReadOptions())
             raise ValueError(
                 f"The {self._lists[array]!r} of row_id {row_id}, the longest, has {length} items and needs {option}="
                 f"{needed} at seq_len={shapes.seq_len}, but {option} is {shapes.lines[array]}. Raise one of the two, "
@@ -109,7 +109,7 @@ class DenseBatches(Regrouped):
     def computes(self, names: Sequence[str]) -> bool:
         return False
 
-    def stage(self, rows: Ints, names: Sequence[str], reading: Reading) -> Stage:
+    def stage(self, rows: Ints, names: Sequence[str], reading: ReadOptions) -> Stage:
         shapes, devices = self._shapes, np.arange(self._shapes.num_devices)
         batches = (rows[:, None] * len(devices) + devices).reshape(-1)
         counts = self._bounds[batches + 1] - self._bounds[batches]
@@ -121,7 +121,7 @@ class DenseBatches(Regrouped):
         lines, each = {}, {}
         for array, name in lists.items():
             pieces = read_lists(self.parent, name, histories, reading)
-            lines[array] = Lines(pieces, firsts, shapes.lines[array], shapes.seq_len)
+            lines[array] = PackedLines(pieces, firsts, shapes.lines[array], shapes.seq_len)
             if (is_over := lines[array].used > shapes.lines[array]).any():
                 raise changed_length(name, int(histories[firsts[is_over.argmax()]]))
         if "row_ids" in names:

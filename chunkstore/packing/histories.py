@@ -7,7 +7,7 @@ import numpy as np
 from chunkstore.arrays.dtypes import cast_exactly
 from chunkstore.arrays.types import DType, Ints, Values
 from chunkstore.columns.nulls import split_nulls
-from chunkstore.tables.source import Reading, Source
+from chunkstore.tables.source import ReadOptions, Source
 from chunkstore.views.pieces import Pieces, read_pieces
 
 
@@ -30,14 +30,14 @@ def id_dtype(source: Source, name: str, is_list: bool) -> DType:
     return np.dtype(np.int64) if field.dtype == np.uint64 else np.promote_types(field.dtype, np.int8)
 
 
-def read_ids(source: Source, name: str, rows: Ints, reading: Reading) -> Values:
+def read_ids(source: Source, name: str, rows: Ints, reading: ReadOptions) -> Values:
     ids, valid = split_nulls(source.read(rows, [name], reading)[name])
     if valid is not None and not valid.all():
         raise ValueError(f"Row {rows[valid.argmin()]} of {name!r} is null, so it has no id. filter() such rows out.")
     return _signed(source, name, ids.reshape(-1))
 
 
-def read_lists(source: Source, name: str, rows: Ints, reading: Reading) -> Pieces:
+def read_lists(source: Source, name: str, rows: Ints, reading: ReadOptions) -> Pieces:
     items, lengths = read_pieces(source, name, rows, reading)
     return Pieces(_signed(source, name, items), lengths)
 

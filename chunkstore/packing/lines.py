@@ -32,7 +32,7 @@ class _Grid(NamedTuple):
     late_lines: Values
 
 
-class Lines:
+class PackedLines:
     """Staged lists, of which batch `b` holds those from `firsts[b]` to `firsts[b + 1]` and so has `used[b]` lines."""
 
     def __init__(self, lists: Pieces, firsts: Ints, capacity: int, seq_len: int) -> None:

@@ -9,7 +9,7 @@ from chunkstore.arrays.types import Ints, Values
 from chunkstore.columns.batches import Batch
 from chunkstore.packing.shapes import OWNERS, Shapes, filler
 from chunkstore.packing.transposing import Pairs
-from chunkstore.tables.source import Reading, Source, Stage
+from chunkstore.tables.source import ReadOptions, Source, Stage
 from chunkstore.views.derived import digest
 from chunkstore.views.regrouped import Regrouped, StageOf
 
@@ -56,7 +56,7 @@ class SavedBatches(Regrouped):
         stop, step = len(self.parent) * self._in_a_row, self._shapes.step_batches
         while stop:
             batches = np.arange(max(0, stop - step), stop)
-            ids = self._stage_batches(batches, ["row_ids"], Reading()).gather(np.arange(len(batches)))["row_ids"]
+            ids = self._stage_batches(batches, ["row_ids"], ReadOptions()).gather(np.arange(len(batches)))["row_ids"]
             if len(used := batches[(ids != -1).any(axis=1)]):
                 return int(used[-1]) + 1
             stop = int(batches[0])
@@ -77,7 +77,7 @@ class SavedBatches(Regrouped):
     def computes(self, names: Sequence[str]) -> bool:
         return self.parent.computes([self._stored[name] for name in names])
 
-    def stage(self, rows: Ints, names: Sequence[str], reading: Reading) -> Stage:
+    def stage(self, rows: Ints, names: Sequence[str], reading: ReadOptions) -> Stage:
         devices = np.arange(self._shapes.num_devices)
         batches = rows[:, None] * len(devices) + devices
         is_saved = batches < self._count
@@ -94,7 +94,7 @@ class SavedBatches(Regrouped):
 
         return StageOf(gather)
 
-    def _stage_batches(self, batches: Ints, names: Sequence[str], reading: Reading) -> Stage:
+    def _stage_batches(self, batches: Ints, names: Sequence[str], reading: ReadOptions) -> Stage:
         """A stage whose rows are single batches."""
         names = list(self._stored) if self._is_alx else names
         rows, places = np.unique(batches // self._in_a_row, return_inverse=True)

@@ -16,7 +16,7 @@ from chunkstore.kinds.field import Field
 from chunkstore.support.arguments import whole_number
 from chunkstore.tables.blocks import Blocks, ListedBlocks
 from chunkstore.tables.design import BLOCK_BYTES, rows_in
-from chunkstore.tables.source import BlockRows, Reading, Source, Stage
+from chunkstore.tables.source import BlockRows, ReadOptions, Source, Stage
 from chunkstore.views.derived import digest
 from chunkstore.views.flattened import Flatten
 from chunkstore.views.regrouped import Regrouped, StageOf
@@ -125,7 +125,7 @@ class PackedSequences(Regrouped):
         bound.parent = bound._streams[self.parent.name]
         return bound
 
-    def stage(self, rows: Ints, names: Sequence[str], reading: Reading) -> Stage:
+    def stage(self, rows: Ints, names: Sequence[str], reading: ReadOptions) -> Stage:
         length, counts = self._length, self._firsts[rows + 1] - self._firsts[rows]
         pieces, firsts = expand(self._firsts[rows], counts), offsets_of(counts)
         starts, sizes = self._starts[pieces], self._sizes[pieces].astype(np.int64)

@@ -21,7 +21,7 @@ from chunkstore.packing.histories import Names, id_dtype, read_ids, read_lists
 from chunkstore.packing.temporary import temporary_dataset
 from chunkstore.storage.urls import Url, storage_at
 from chunkstore.support.arguments import buffer_bytes
-from chunkstore.tables.source import Reading, Source
+from chunkstore.tables.source import ReadOptions, Source
 from chunkstore.views.derived import digest
 from chunkstore.writing.creation import write_table
 
@@ -66,8 +66,8 @@ def transpose(
 def pairs_of(source: Source, names: Names) -> Pairs:
     def slabs() -> Iterator[tuple[Values, Values]]:
         for rows in source.parts():
-            items, lengths = read_lists(source, names.history, rows, Reading())
-            yield read_ids(source, names.row_id, rows, Reading()).repeat(lengths), items
+            items, lengths = read_lists(source, names.history, rows, ReadOptions())
+            yield read_ids(source, names.row_id, rows, ReadOptions()).repeat(lengths), items
 
     dtypes = id_dtype(source, names.row_id, False), id_dtype(source, names.history, True)
     return Pairs(slabs(), *dtypes, digest(source.fingerprint(len(source)), len(source), *names[:2]))

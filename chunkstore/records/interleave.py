@@ -19,7 +19,7 @@ AUTOTUNE = -1
 
 
 @dataclass(frozen=True)
-class Interleaving:
+class InterleaveOptions:
     """The options of an interleave. A bad number, or a bad mixture, raises ValueError."""
 
     num_parallel_reads: int | None = None
@@ -59,7 +59,7 @@ def _whole(value: Any) -> int:
     return operator.index(value) if hasattr(value, "__index__") and not isinstance(value, bool) else 0
 
 
-def interleave(sources: Iterable[RecordLists[T]], options: Interleaving) -> Generator[T, None, None]:
+def interleave(sources: Iterable[RecordLists[T]], options: InterleaveOptions) -> Generator[T, None, None]:
     """Yield every record of every source. However it ends, the sources are closed and the threads are gone."""
     pool = ThreadPoolExecutor(options.threads, "chunkstore-records") if options.threads else None
     waiting = iter(sources)

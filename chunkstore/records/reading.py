@@ -7,11 +7,11 @@ import numpy as np
 
 from chunkstore.errors import FormatError
 from chunkstore.importers.base import unused_name
-from chunkstore.importers.files import File, Locations, Options, find_files
+from chunkstore.importers.files import File, Locations, StorageOptions, find_files
 from chunkstore.importers.limits import Limits
 from chunkstore.importers.recordio import AvroFile, Example, detect_format, load_schema, read_examples
 from chunkstore.importers.table_files import table_files
-from chunkstore.records.interleave import Interleaving, RecordLists, interleave
+from chunkstore.records.interleave import InterleaveOptions, RecordLists, interleave
 from chunkstore.records.lists import in_lists
 from chunkstore.support.arguments import byte_size
 from chunkstore.support.warn import warn
@@ -28,7 +28,7 @@ def read(
     deterministic: bool = True,
     buffer_size: int | str | None = None,
     reader_schema: Any = None,
-    storage_options: Options = None,
+    storage_options: StorageOptions = None,
     max_record_bytes: int | str | None = None,
     max_depth: int | None = None,
 ) -> Generator[Record, None, None]:
@@ -46,7 +46,7 @@ def read(
         reader_schema: The schema that Avro records are resolved to, as JSON text or a dict.
         max_record_bytes, max_depth: Raise the limits on a TFRecord record or an Avro block, and on nesting.
     """
-    options = Interleaving(num_parallel_reads, num_parallel_calls, block_length, deterministic)
+    options = InterleaveOptions(num_parallel_reads, num_parallel_calls, block_length, deterministic)
     buffer_bytes = byte_size("buffer_size", buffer_size) if buffer_size else None
     limits = Limits.of(max_record_bytes=max_record_bytes, max_depth=max_depth)
     with limits.room_to_recurse():
@@ -55,7 +55,7 @@ def read(
     return interleave((_records_of(file, buffer_bytes, schema, limits) for file in found), options)
 
 
-def record_files(locations: Locations, storage_options: Options) -> list[File]:
+def record_files(locations: Locations, storage_options: StorageOptions) -> list[File]:
     """The files at `locations` that hold records, with a warning about any that are left out."""
     notes: list[str] = []
     found = table_files(find_files(locations, storage_options), notes)

@@ -17,7 +17,7 @@ Bytes: TypeAlias = bytes | bytearray | memoryview | NDArray[np.uint8]
 #: A cache or its folder; False for none; None for a temporary one.
 CacheOption: TypeAlias = Cache | str | os.PathLike[str] | Literal[False] | None
 #: Is given the next part of a range.
-Take: TypeAlias = Callable[[bytes], None]
+ByteSink: TypeAlias = Callable[[bytes], None]
 
 #: What `stream` asks for at once where a reply has to be held whole.
 LONGEST_GET = 4 << 20
@@ -104,7 +104,7 @@ class Storage(ABC):
     def delete(self, keys: Iterable[str]) -> None:
         """Remove the objects. Missing ones are passed over."""
 
-    def stream(self, key: str, start: int, stop: int, version: str, take: Take) -> None:
+    def stream(self, key: str, start: int, stop: int, version: str, take: ByteSink) -> None:
         """Give `take` that version's `object[start:stop]`, in order and a few megabytes at a time.
 
         Any other version raises VersionMismatchError. An error in `take` ends the transfer, and is passed on.

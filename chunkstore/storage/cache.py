@@ -102,9 +102,9 @@ class Cache:
         with suppress(OSError):
             os.unlink(self._path(group, name))
 
-    def draft(self, group: str, size: int) -> "Draft":
+    def draft(self, group: str, size: int) -> "PendingPiece":
         """Make room for a piece of up to `size` bytes. If there can be none, the draft drops what it is given."""
-        draft = Draft(f"{self.folder}/{group}", self._rename, self._note_write)
+        draft = PendingPiece(f"{self.folder}/{group}", self._rename, self._note_write)
         if cost_of(size) <= self.size * _KEPT_BY_EVICTION:
             draft.open(partial(self._reserve, size=size))
         return draft
@@ -182,7 +182,7 @@ class Cache:
             unlock_and_close(descriptor)
 
 
-class Draft:
+class PendingPiece:
     """A piece that is being written. A fault of the disk loses it, and goes to `report` instead of being raised."""
 
     def __init__(

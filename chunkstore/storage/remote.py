@@ -11,11 +11,11 @@ from typing import TypeVar
 from chunkstore.storage.base import (
     Blob,
     Bytes,
+    ByteSink,
     Expect,
     Mapped,
     Stat,
     Storage,
-    Take,
     check_expectation,
     checked_key,
     join,
@@ -66,7 +66,7 @@ class RemoteStorage(Storage):
         check_expectation(self.url(key), version or Expect.ANYTHING, blob.version)
         return blob
 
-    def stream(self, key: str, start: int, stop: int, version: str, take: Take) -> None:
+    def stream(self, key: str, start: int, stop: int, version: str, take: ByteSink) -> None:
         def count(part: bytes) -> None:
             nonlocal start
             start += len(part)  # a try that follows a failure asks only for the rest

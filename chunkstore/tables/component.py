@@ -16,7 +16,7 @@ from chunkstore.arrays.wanted import Wanted
 from chunkstore.errors import CorruptionError
 from chunkstore.kinds.field import Field
 from chunkstore.tables.description import OWN
-from chunkstore.tables.source import Gather, Reading
+from chunkstore.tables.source import Gather, ReadOptions
 
 
 @dataclass(eq=False)
@@ -49,7 +49,7 @@ class Component(ABC):
         """The mean stored size of a row, and the rows in a chunk where that is fixed."""
 
     @abstractmethod
-    def stage(self, rows: Wanted, reading: Reading) -> Gather: ...
+    def stage(self, rows: Wanted, reading: ReadOptions) -> Gather: ...
 
     def learn_classes(self, document: Document) -> None:
         """Take in any that its zarr.json has gained since it was loaded."""
@@ -118,7 +118,7 @@ class FixedComponent(Component):
     def width(self, rows: int, values: int) -> tuple[float, int | None]:
         return self.array.row_bytes, self.chunk[0] if self.chunk else 1
 
-    def stage(self, rows: Wanted, reading: Reading) -> Gather:
+    def stage(self, rows: Wanted, reading: ReadOptions) -> Gather:
         if self.dtype.kind in "OUS":
             text = self.array.read_rows(rows, reading.spread)
             return lambda picks, allocate: text[picks].astype(object)

@@ -13,10 +13,10 @@ from chunkstore.arrays.types import Allocate, Ints, Values
 from chunkstore.columns.batches import Column
 from chunkstore.columns.nulls import with_nulls
 from chunkstore.kinds.field import Field
-from chunkstore.tables.source import Gather, Reading
+from chunkstore.tables.source import Gather, ReadOptions
 
 
-def masked_gather(field: Field, flags: Gather, values: Gather, reading: Reading, name: str) -> Gather:
+def masked_gather(field: Field, flags: Gather, values: Gather, reading: ReadOptions, name: str) -> Gather:
     empty = None if name in reading.encoded else field.least_shape
 
     def gather(picks: Ints, allocate: Allocate | None) -> Column:

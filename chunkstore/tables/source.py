@@ -35,7 +35,7 @@ class NotReadError(Exception):
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
     """How to read: the threads and the memory to use, and the encoded components to give as a Ragged of bytes."""
 
     spread: Spread | None = None
@@ -49,10 +49,10 @@ class Reading:
     #: If given, tables read nothing: they tell it which rows they were asked for, and their stages cannot be gathered.
     note: Callable[["Component", Ints], None] | None = None
 
-    def with_encoded(self, names: Sequence[str] | frozenset[str]) -> "Reading":
+    def with_encoded(self, names: Sequence[str] | frozenset[str]) -> "ReadOptions":
         return dataclasses.replace(self, encoded=frozenset(names))
 
-    def decoded(self) -> "Reading":
+    def decoded(self) -> "ReadOptions":
         """For rows that a user's function will see."""
         return dataclasses.replace(self, encoded=frozenset(), padded=frozenset(), typed=False)
 
@@ -102,7 +102,7 @@ class Source(ABC):
         """Text that is equal just when the first `rows` rows are the same stored rows, in the same order."""
 
     @abstractmethod
-    def stage(self, rows: Ints, names: Sequence[str], reading: Reading) -> Stage:
+    def stage(self, rows: Ints, names: Sequence[str], reading: ReadOptions) -> Stage:
         """Do all the I/O for those components of those rows, which may repeat and come in any order."""
 
     @property
@@ -156,8 +156,8 @@ class Source(ABC):
         parts = [lengths_of(self.read(part, [name])[name]) for part in self.parts(rows)]
         return np.concatenate([np.zeros(0, np.int64), *parts])
 
-    def read(self, rows: Ints, names: Sequence[str] | None = None, reading: Reading | None = None) -> Batch:
-        stage = self.stage(rows, self.names if names is None else names, reading or Reading())
+    def read(self, rows: Ints, names: Sequence[str] | None = None, reading: ReadOptions | None = None) -> Batch:
+        stage = self.stage(rows, self.names if names is None else names, reading or ReadOptions())
         return stage.gather(np.arange(len(rows)))
 
     def index(self, name: str, key: Any) -> Any:
@@ -179,7 +179,7 @@ class Source(ABC):
         images = any(field.handler.is_media for table in self.tables() for field in table.fields.values())
         step = 1 if images else max(1, min(1024, int((1 << 20) / max(self.gathered_bytes, 1))))
         for rows in self.parts():
-            stage = self.stage(rows, names, Reading())
+            stage = self.stage(rows, names, ReadOptions())
             for start in range(0, len(rows), step):
                 yield from stage.rows(np.arange(start, min(start + step, len(rows))))
 

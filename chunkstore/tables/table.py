@@ -24,7 +24,7 @@ from chunkstore.tables.history.viewpoints import Pinned
 from chunkstore.tables.info import Info
 from chunkstore.tables.masking import flags_at, masked_gather
 from chunkstore.tables.row_index import masked_part, split_key
-from chunkstore.tables.source import BlockRows, Gather, NotReadError, Reading, Source, Stage
+from chunkstore.tables.source import BlockRows, Gather, NotReadError, ReadOptions, Source, Stage
 from chunkstore.tables.varying import VaryingComponent
 
 
@@ -149,7 +149,7 @@ class Table(Source):
         elif not self.catalog.is_foreign and self.folder.current().id != self.info.id:
             raise self.folder.changed()
 
-    def stage(self, rows: Ints, names: Sequence[str], reading: Reading) -> Stage:
+    def stage(self, rows: Ints, names: Sequence[str], reading: ReadOptions) -> Stage:
         if reading.note:
             for component in self._stored(names).values() if self.folder.storage.cache else ():
                 reading.note(component, rows)

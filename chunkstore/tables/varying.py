@@ -23,7 +23,7 @@ from chunkstore.kernel.table import ChunkTable
 from chunkstore.kinds.base import Packed
 from chunkstore.kinds.encoded import EncodedKind
 from chunkstore.tables.component import Component
-from chunkstore.tables.source import Gather, Reading
+from chunkstore.tables.source import Gather, ReadOptions
 
 _INDEX_SCAN = 1 << 20
 
@@ -65,7 +65,7 @@ class VaryingComponent(Component):
                 self.arrays[part].reader.forget()
             self.known_values = count
 
-    def entries(self, rows: Ints, reading: Reading) -> Entries:
+    def entries(self, rows: Ints, reading: ReadOptions) -> Entries:
         if self.held and self.write_held and not self.held.keys().isdisjoint(rows.tolist()):
             self.write_held()
         table = self.arrays["index"].read_rows(Wanted(rows), reading.spread)
@@ -83,7 +83,7 @@ class VaryingComponent(Component):
             raise CorruptionError(f"Row {row} of {self.name!r} is damaged: its index entry points outside its values.")
         return Entries(starts, shapes, math.prod(axes[1:], start=axes[0].copy()))
 
-    def stage(self, wanted: Wanted, reading: Reading) -> Gather:
+    def stage(self, wanted: Wanted, reading: ReadOptions) -> Gather:
         rows = wanted.starts
         starts, shapes, counts = self.entries(rows, reading)
         staged = [self._stage_flat(part, rows, starts, counts, reading) for part in self.flat_parts]
@@ -106,10 +106,10 @@ class VaryingComponent(Component):
     def lengths(self, rows: Ints) -> Ints:
         """Text counts its bytes here."""
         if self.field.handler.is_media:
-            return lengths_of(self.stage(Wanted(rows), Reading())(np.arange(len(rows)), None))
-        return self.entries(rows, Reading()).shapes[:, 0].copy()
+            return lengths_of(self.stage(Wanted(rows), ReadOptions())(np.arange(len(rows)), None))
+        return self.entries(rows, ReadOptions()).shapes[:, 0].copy()
 
-    def read_pieces(self, rows: Ints, cuts: tuple[Ints, Ints] | None, reading: Reading) -> tuple[Values, Ints]:
+    def read_pieces(self, rows: Ints, cuts: tuple[Ints, Ints] | None, reading: ReadOptions) -> tuple[Values, Ints]:
         """The flat values of whole rows, or of `cuts` (starts and counts) along their first axis, and their lengths.
 
         A cut stops at the end of its row. All other axes must be fixed.
@@ -124,7 +124,7 @@ class VaryingComponent(Component):
 
     def read_inside(self, row: int, key: tuple[Any, ...]) -> Any:
         """Index inside one row of numbers, bytes or text, reading only the chunks that the index needs."""
-        entries = self.entries(np.array([row]), Reading())
+        entries = self.entries(np.array([row]), ReadOptions())
         start, shape = int(entries.starts[0]), tuple(entries.shapes[0].tolist())
         return self.field.handler.read_inside(partial(self._read_touched, row, start, shape), key)
 
@@ -133,7 +133,7 @@ class VaryingComponent(Component):
         yield from found
         for start in range(0, 0 if found else rows, _INDEX_SCAN):
             try:
-                self.entries(np.arange(start, min(start + _INDEX_SCAN, rows)), Reading())
+                self.entries(np.arange(start, min(start + _INDEX_SCAN, rows)), ReadOptions())
             except CorruptionError as error:
                 yield str(error)
 
@@ -152,12 +152,12 @@ class VaryingComponent(Component):
         lows = (np.flatnonzero(is_needed) + start // size) * size
         lows, highs = np.maximum(lows, start), np.minimum(lows + size, start + whole.size)
         starts, counts = joined_runs(lows, highs - lows)
-        table, firsts = self._stage_flat("values", np.full(len(starts), row), starts, counts, Reading())
+        table, firsts = self._stage_flat("values", np.full(len(starts), row), starts, counts, ReadOptions())
         table.copy_runs(firsts[: len(starts)], counts, starts - start, whole)
         return whole
 
     def _stage_flat(
-        self, part: str, rows: Ints, starts: Ints, counts: Ints, reading: Reading
+        self, part: str, rows: Ints, starts: Ints, counts: Ints, reading: ReadOptions
     ) -> tuple[ChunkTable, Ints]:
         """Stage one run for each of `rows`. Return their table, and where each starts in it."""
         with _blamed_on(rows, starts, counts):

@@ -18,7 +18,7 @@ from chunkstore.kinds.numbers import common_shape
 from chunkstore.support.warn import warn
 from chunkstore.tables.blocks import Blocks, JoinedBlocks, by_part
 from chunkstore.tables.row_index import one_row
-from chunkstore.tables.source import BlockRows, Reading, Source, Stage
+from chunkstore.tables.source import BlockRows, ReadOptions, Source, Stage
 from chunkstore.tables.table import Table
 from chunkstore.views.derived import Select, Take, digest
 from chunkstore.views.joined_stage import joined_stage
@@ -129,7 +129,7 @@ class Concat(Source):
                 return self.sources[part].index(name, (int(own[0]), *found.inside))
         return super().index(name, key)
 
-    def stage(self, rows: Ints, names: Sequence[str], reading: Reading) -> Stage:
+    def stage(self, rows: Ints, names: Sequence[str], reading: ReadOptions) -> Stage:
         """Views that pick from one source are staged together, so that many cost no more than one."""
         lots: dict[int, tuple[Source, list[Ints], list[Ints]]] = {}
         for origin, places, own in self._picked(rows) if len(rows) else [(self.sources[0], rows, rows)]:

@@ -14,7 +14,7 @@ from chunkstore.columns.batches import Batch
 from chunkstore.kinds.field import Field
 from chunkstore.tables.blocks import Blocks
 from chunkstore.tables.row_index import one_row
-from chunkstore.tables.source import BlockRows, Reading, Source, Stage
+from chunkstore.tables.source import BlockRows, ReadOptions, Source, Stage
 from chunkstore.tables.table import Table
 
 
@@ -72,7 +72,7 @@ class Derived(Source):
     def fingerprint(self, rows: int) -> str:
         return self.parent.fingerprint(rows)
 
-    def stage(self, rows: Ints, names: Sequence[str], reading: Reading) -> Stage:
+    def stage(self, rows: Ints, names: Sequence[str], reading: ReadOptions) -> Stage:
         return self.parent.stage(rows, names, reading)
 
     def computes(self, names: Sequence[str]) -> bool:
@@ -151,7 +151,7 @@ class Take(Derived):
             self._fingerprints[rows] = digest("take", self.parent.fingerprint(reach), described)
         return self._fingerprints[rows]
 
-    def stage(self, rows: Ints, names: Sequence[str], reading: Reading) -> Stage:
+    def stage(self, rows: Ints, names: Sequence[str], reading: ReadOptions) -> Stage:
         return self.parent.stage(self.parent_rows(rows), names, reading)
 
     def lengths(self, name: str, rows: Ints) -> Ints:
@@ -194,7 +194,7 @@ class WithIndex(Derived):
     def computes(self, names: Sequence[str]) -> bool:
         return self.parent.computes(self._inherited(names))
 
-    def stage(self, rows: Ints, names: Sequence[str], reading: Reading) -> Stage:
+    def stage(self, rows: Ints, names: Sequence[str], reading: ReadOptions) -> Stage:
         inner = self.parent.stage(rows, self._inherited(names), reading)
         return ExtendedStage(inner, names, self._name, lambda picks, _: rows[picks]) if self._name in names else inner
 

@@ -84,7 +84,7 @@ class Draws(Blocks):
         return self._edges.searchsorted(draws, "right") - 1
 
 
-class Interleaving:
+class MixSchedule:
     """Spreads the draws of several sources, numbered end to end, evenly over as many rows.
 
     The sources are halved again and again, and the rows are dealt to the halves as a line is drawn on a raster.
@@ -93,7 +93,7 @@ class Interleaving:
     def __init__(self, counts: Ints, key: int) -> None:
         counts, self._total = counts[counts > 0], int(counts.sum())
         halves = itertools.pairwise([0, len(counts) // 2, len(counts)] if len(counts) > 1 else [])
-        self._halves = [Interleaving(counts[start:stop], key_of(key, start)) for start, stop in halves]
+        self._halves = [MixSchedule(counts[start:stop], key_of(key, start)) for start, stop in halves]
         self._phase = key % max(self._total, 1)
 
     def draws_at(self, rows: Ints) -> Ints:

@@ -7,7 +7,7 @@ import numpy as np
 from chunkstore.arrays.runs import bounds_of_equal, expand, offsets_of
 from chunkstore.arrays.types import Ints, Values
 from chunkstore.tables.design import VALUES_CHUNK_BYTES, rows_in
-from chunkstore.tables.source import Reading, Source, Stage
+from chunkstore.tables.source import ReadOptions, Source, Stage
 from chunkstore.views.derived import digest
 from chunkstore.views.pieces import changed_length, item_field, read_pieces, sequence_lengths
 from chunkstore.views.regrouped import Regrouped, StageOf
@@ -41,7 +41,7 @@ class Flatten(Regrouped):
     def computes(self, names: Sequence[str]) -> bool:
         return False  # a map underneath has run by the end of `stage`, once for each of its rows
 
-    def stage(self, rows: Ints, names: Sequence[str], reading: Reading) -> Stage:
+    def stage(self, rows: Ints, names: Sequence[str], reading: ReadOptions) -> Stage:
         if not names:
             return StageOf(lambda picks: {})
         bounds = bounds_of_equal(rows - np.arange(len(rows)))
@@ -51,7 +51,7 @@ class Flatten(Regrouped):
         items = self.read_runs(starts, counts, reading)
         return StageOf(lambda picks: {self.name: items.take(picks, axis=0)})
 
-    def read_runs(self, starts: Ints, counts: Ints, reading: Reading) -> Values:
+    def read_runs(self, starts: Ints, counts: Ints, reading: ReadOptions) -> Values:
         """Runs of items, none empty, end to end."""
         rows, cuts, lengths = self._pieces(starts, counts)
         pieces = read_pieces(self.parent, self.name, rows, reading, cuts)
@@ -59,7 +59,7 @@ class Flatten(Regrouped):
             raise changed_length(self.name, int(rows[changed.argmax()]))
         return pieces.items
 
-    def note_runs(self, starts: Ints, counts: Ints, reading: Reading) -> Stage:
+    def note_runs(self, starts: Ints, counts: Ints, reading: ReadOptions) -> Stage:
         """Tell `reading.note` of the rows under those runs, but for long ones of which little is wanted."""
         rows, (_, wanted), lengths = self._pieces(starts, counts)
         is_worth = (2 * wanted >= lengths) | (lengths * self.row_bytes <= _FETCHED_WHOLE)

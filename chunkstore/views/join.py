@@ -13,7 +13,7 @@ from chunkstore.columns.ragged import Ragged
 from chunkstore.columns.sparse import Sparse
 from chunkstore.kinds.field import Field
 from chunkstore.tables.row_index import one_row
-from chunkstore.tables.source import Reading, Source, Stage
+from chunkstore.tables.source import ReadOptions, Source, Stage
 from chunkstore.tables.table import Table
 from chunkstore.views.derived import Derived, digest
 from chunkstore.views.joined_stage import BothStage
@@ -82,7 +82,7 @@ class Join(Derived):
         ours, theirs = self._by_side(names)
         return self.parent.computes(ours) or self._other.computes(theirs)
 
-    def stage(self, rows: Ints, names: Sequence[str], reading: Reading) -> Stage:
+    def stage(self, rows: Ints, names: Sequence[str], reading: ReadOptions) -> Stage:
         ours, theirs = self._by_side(names)
         if not theirs:
             return self.parent.stage(rows, ours, reading)

@@ -18,7 +18,7 @@ from chunkstore.kinds.field import Field
 from chunkstore.kinds.nulls import flags_for, is_null
 from chunkstore.kinds.numbers import is_sparse
 from chunkstore.tables.packed import length_of, stored_column
-from chunkstore.tables.source import Reading, Source, Stage
+from chunkstore.tables.source import ReadOptions, Source, Stage
 from chunkstore.views.concat import Concat
 from chunkstore.views.derived import Derived
 from chunkstore.views.results import Results, Trial, is_untyped, passed_on
@@ -102,7 +102,7 @@ class Map(Derived):
     def computes(self, names: Sequence[str]) -> bool:
         return bool(names)
 
-    def stage(self, rows: Ints, names: Sequence[str], reading: Reading) -> Stage:
+    def stage(self, rows: Ints, names: Sequence[str], reading: ReadOptions) -> Stage:
         inner = self.parent.stage(rows, self.parent.names if names else [], reading.decoded())
         return _MapStage(self, inner, rows, names, reading)
 
@@ -175,7 +175,7 @@ class RandomMap(Map, Seeded):
 
 
 class _MapStage(Stage):
-    def __init__(self, view: Map, inner: Stage, rows: Ints, names: Sequence[str], reading: Reading) -> None:
+    def __init__(self, view: Map, inner: Stage, rows: Ints, names: Sequence[str], reading: ReadOptions) -> None:
         self._view, self._inner, self._rows, self._names = view, inner, rows, names
         self._typed, self._encoded = reading.typed, reading.encoded.intersection(names)
         self._decodes = any(field.handler.is_media for field in view.parent.fields.values())

@@ -9,7 +9,7 @@ from chunkstore.arrays.types import Ints, Values
 from chunkstore.columns.batches import object_array
 from chunkstore.columns.nulls import split_nulls, with_nulls
 from chunkstore.kinds.field import Field
-from chunkstore.tables.source import Reading, Source, Stage
+from chunkstore.tables.source import ReadOptions, Source, Stage
 from chunkstore.views.concat import Concat
 from chunkstore.views.derived import Derived, Select
 from chunkstore.views.equality import are_first, equal_in_both, first_equals
@@ -83,7 +83,7 @@ class _ConvertedKey(Derived):
     def fields(self) -> Mapping[str, Field]:
         return {self._name: self._target}
 
-    def stage(self, rows: Ints, names: Sequence[str], reading: Reading) -> Stage:
+    def stage(self, rows: Ints, names: Sequence[str], reading: ReadOptions) -> Stage:
         inner, name = self.parent.stage(rows, names, reading), self._name
         return StageOf(lambda picks: {name: self._converted(inner.gather(picks)[name])})
 

@@ -14,10 +14,10 @@ from chunkstore.columns.batches import Batch
 from chunkstore.support.arguments import whole_number
 from chunkstore.support.warn import warn
 from chunkstore.tables.blocks import Blocks, JoinedBlocks, by_part
-from chunkstore.tables.source import BlockRows, Reading, Source, Stage
+from chunkstore.tables.source import BlockRows, ReadOptions, Source, Stage
 from chunkstore.views.concat import Concat
 from chunkstore.views.derived import Derived, digest
-from chunkstore.views.draws import Draws, Interleaving
+from chunkstore.views.draws import Draws, MixSchedule
 
 _MIX = 0x313C
 
@@ -34,7 +34,7 @@ class Mix(Derived):
         total = len(joined) if rows is None else whole_number("rows", rows)
         self._counts = _apportioned(_checked(weights, sources), total)
         self._firsts = offsets_of(self._counts)
-        self._interleaving = Interleaving(self._counts, key_of(_MIX, self._seed))
+        self._interleaving = MixSchedule(self._counts, key_of(_MIX, self._seed))
         self._stored = [source.blocks(lambda table: table.block_rows) for source in sources]
 
     def __len__(self) -> int:
@@ -71,7 +71,7 @@ class Mix(Derived):
         shapes = [(blocks.rows, blocks.count) for blocks in self._stored]
         return digest("mix", self.parent.fingerprint(len(self.parent)), shapes, self._counts, self._seed)
 
-    def stage(self, rows: Ints, names: Sequence[str], reading: Reading) -> Stage:
+    def stage(self, rows: Ints, names: Sequence[str], reading: ReadOptions) -> Stage:
         staged, places, count = [np.zeros(0, np.int64)], np.empty(len(rows), np.int64), 0
         for part, mine, own in by_part(self._firsts, self._interleaving.draws_at(rows)):
             stored, among = self._draws[part].rows_to_stage(own)
@@ -103,7 +103,7 @@ class PickedStage(Stage):
 class _InterleavedBlocks(Blocks):
     """Blocks of draws, in terms of the rows where those draws stand."""
 
-    def __init__(self, draws: Blocks, interleaving: Interleaving) -> None:
+    def __init__(self, draws: Blocks, interleaving: MixSchedule) -> None:
         self._draws, self._interleaving, self.rows, self.count = draws, interleaving, draws.rows, draws.count
 
     def sizes(self, blocks: Ints) -> Ints:

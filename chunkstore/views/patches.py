@@ -17,7 +17,7 @@ from chunkstore.support.arguments import whole_number
 from chunkstore.support.threads import run_all, usable_cores
 from chunkstore.tables.blocks import Blocks, EvenBlocks
 from chunkstore.tables.design import rows_in
-from chunkstore.tables.source import BlockRows, Reading, Source, Stage
+from chunkstore.tables.source import BlockRows, ReadOptions, Source, Stage
 from chunkstore.tables.table import Table
 from chunkstore.tables.varying import VaryingComponent
 from chunkstore.views.crops import Crop, as_ragged
@@ -95,7 +95,7 @@ class Patches(Seeded):
     def lengths(self, name: str, rows: Ints) -> Ints:
         return super().lengths(name, rows) if name in self._crops else self.parent.lengths(name, rows // self._per_row)
 
-    def stage(self, rows: Ints, names: Sequence[str], reading: Reading) -> Stage:
+    def stage(self, rows: Ints, names: Sequence[str], reading: ReadOptions) -> Stage:
         cropped = [name for name in names if name in self._crops]
         distinct, places = np.unique(rows // self._per_row, return_inverse=True)
         if cropped and not self._in_place:
@@ -158,7 +158,7 @@ class Patches(Seeded):
             shapes[name][np.ix_(is_null, np.array(self._crops[name].axes))] = extents[is_null]
         return shapes
 
-    def _read(self, rows: Ints, names: Sequence[str], reading: Reading) -> dict[str, Values]:
+    def _read(self, rows: Ints, names: Sequence[str], reading: ReadOptions) -> dict[str, Values]:
         pools = {name: self._crops[name].empty(len(rows), reading.allocate) for name in names}
         tasks: list[Task] = []
         for origin, places, own in origins(self.parent, rows // self._per_row) if names else ():
@@ -211,5 +211,5 @@ def _shapes(source: Source, name: str, rows: Ints) -> Ints:
     if isinstance(source, Table):
         with source.reading_from(name, rows) as component:
             if isinstance(component, VaryingComponent):
-                return component.entries(rows, Reading()).shapes
+                return component.entries(rows, ReadOptions()).shapes
     return np.concatenate([source.read(part, [name])[name].shapes for part in source.parts(rows)])

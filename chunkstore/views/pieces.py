@@ -13,7 +13,7 @@ from chunkstore.columns.ragged import Ragged
 from chunkstore.errors import ConflictError
 from chunkstore.kinds.field import Field
 from chunkstore.kinds.nulls import filled
-from chunkstore.tables.source import Reading, Source
+from chunkstore.tables.source import ReadOptions, Source
 from chunkstore.tables.table import Table
 from chunkstore.tables.varying import VaryingComponent
 from chunkstore.views.regrouped import origins
@@ -60,7 +60,7 @@ def _valid(source: Source, name: str, rows: Ints) -> Values:
     return filled(source.fields[name], source.read(rows, [name])[name])[1]
 
 
-def read_pieces(source: Source, name: str, rows: Ints, reading: Reading, cuts: Cuts = None) -> Pieces:
+def read_pieces(source: Source, name: str, rows: Ints, reading: ReadOptions, cuts: Cuts = None) -> Pieces:
     """Whole rows, or the `cuts` of them. Of a long stored row, only the chunks under the cut are read."""
     field = source.fields[name]
     found = [
@@ -95,7 +95,9 @@ def _among(cuts: Cuts, places: Ints) -> Cuts:
     return cuts and (cuts[0][places], cuts[1][places])
 
 
-def _from_origin(source: Source, name: str, rows: Ints, reading: Reading, cuts: Cuts) -> Iterator[tuple[Ints, Pieces]]:
+def _from_origin(
+    source: Source, name: str, rows: Ints, reading: ReadOptions, cuts: Cuts
+) -> Iterator[tuple[Ints, Pieces]]:
     """The pieces, in one or several lots, each with its places in `rows`."""
     field, everything = source.fields[name], np.arange(len(rows))
     shape = (-1, *field.least_shape[1:])

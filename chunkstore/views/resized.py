@@ -14,7 +14,7 @@ from chunkstore.kinds import images
 from chunkstore.kinds.field import Field
 from chunkstore.kinds.image import decode_row
 from chunkstore.support.arguments import whole_number
-from chunkstore.tables.source import Reading, Source, Stage
+from chunkstore.tables.source import ReadOptions, Source, Stage
 from chunkstore.views.mapped import Seeded
 
 _CROPS = (None, "center", "random_resized")
@@ -63,7 +63,7 @@ class Resized(Seeded):
     def lengths(self, name: str, rows: Ints) -> Ints:
         return np.full(len(rows), self._size[0]) if name == self._name else self.parent.lengths(name, rows)
 
-    def stage(self, rows: Ints, names: Sequence[str], reading: Reading) -> Stage:
+    def stage(self, rows: Ints, names: Sequence[str], reading: ReadOptions) -> Stage:
         if self._name not in names:
             return self.parent.stage(rows, names, reading)
         if self._stored.has_image_codec:

@@ -14,7 +14,7 @@ from chunkstore.columns.nulls import is_masked, masked_in, split_nulls
 from chunkstore.columns.ragged import Ragged
 from chunkstore.columns.sparse import Sparse
 from chunkstore.kinds.field import Field
-from chunkstore.tables.source import Reading, Source
+from chunkstore.tables.source import ReadOptions, Source
 from chunkstore.views.keys import has_one_value, is_float
 
 #: Turns a flat array of numbers into another of the same length.
@@ -37,7 +37,7 @@ def rows_as_bytes(
     source: Source, name: str, rows: Ints | None = None, convert: Convert = normalised, encoded: bool = False
 ) -> Iterator[bytes | None]:
     """Those rows, or all, with None for each null. An image is its pixels, or with `encoded` its file."""
-    field, reading = source.fields[name], Reading().with_encoded([name] * encoded)
+    field, reading = source.fields[name], ReadOptions().with_encoded([name] * encoded)
     for part in source.parts(rows):
         stage, step = source.stage(part, [name], reading), _COMPUTED_ROWS if source.computes([name]) else len(part)
         for start in range(0, len(part), step):

@@ -12,7 +12,7 @@ from chunkstore.arrays.types import Ints, Values
 from chunkstore.columns.nulls import is_masked
 from chunkstore.support.arguments import whole_number
 from chunkstore.tables.blocks import Blocks, EvenBlocks, places_in
-from chunkstore.tables.source import BlockRows, Reading, Source, Stage
+from chunkstore.tables.source import BlockRows, ReadOptions, Source, Stage
 from chunkstore.views.derived import Derived, digest
 from chunkstore.views.equality import are_first, first_equals
 from chunkstore.views.keys import check_one_value, is_float, single_values, stable_order
@@ -62,7 +62,7 @@ class Sample(Derived):
         count = len(self.parent)
         return digest("sample", self.parent.fingerprint(count), count, self._quotas.fingerprint, self._length)
 
-    def stage(self, rows: Ints, names: Sequence[str], reading: Reading) -> Stage:
+    def stage(self, rows: Ints, names: Sequence[str], reading: ReadOptions) -> Stage:
         """Where the draws are about as many as the rows of their blocks, those are staged whole, as long runs."""
         drawn, span = self.parent_rows(rows), self.block_span(max(table.block_rows for table in self.tables()))
         if 1 < span <= len(drawn):

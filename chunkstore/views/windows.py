@@ -15,7 +15,7 @@ from chunkstore.support.warn import warn
 from chunkstore.tables.blocks import Blocks, EvenBlocks
 from chunkstore.tables.description import ROW
 from chunkstore.tables.design import rows_in
-from chunkstore.tables.source import BlockRows, Reading, Source, Stage
+from chunkstore.tables.source import BlockRows, ReadOptions, Source, Stage
 from chunkstore.views.concat import Concat
 from chunkstore.views.derived import Derived, Take, digest
 from chunkstore.views.flattened import Flatten
@@ -76,7 +76,7 @@ class Windows(Regrouped):
         reach = (rows - 1) * self.stride + self.size if rows else 0
         return digest("windows", self.parent.fingerprint(reach), self.size, self.stride, self._block)
 
-    def stage(self, rows: Ints, names: Sequence[str], reading: Reading) -> Stage:
+    def stage(self, rows: Ints, names: Sequence[str], reading: ReadOptions) -> Stage:
         starts, counts, places = _covering(rows * self.stride, self.size)
         parent = self.parent
         if reading.note:
@@ -85,13 +85,13 @@ class Windows(Regrouped):
             return parent.stage(expand(starts, counts), names, reading)
         if counts.sum() * parent.row_bytes > max(_MOST_STAGED_BYTES, 2 * len(rows) * self.row_bytes):
             # A thin sample of windows shares fewer rows than the buffer was sized for, and is read as it is needed.
-            return StageOf(lambda picks: self._read_now(rows[picks], names, Reading(typed=reading.typed)))
+            return StageOf(lambda picks: self._read_now(rows[picks], names, ReadOptions(typed=reading.typed)))
         return self._staged(starts, counts, places, names, reading)
 
-    def _read_now(self, rows: Ints, names: Sequence[str], reading: Reading) -> Batch:
+    def _read_now(self, rows: Ints, names: Sequence[str], reading: ReadOptions) -> Batch:
         return self._staged(*_covering(rows * self.stride, self.size), names, reading).gather(np.arange(len(rows)))
 
-    def _staged(self, starts: Ints, counts: Ints, places: Ints, names: Sequence[str], reading: Reading) -> Stage:
+    def _staged(self, starts: Ints, counts: Ints, places: Ints, names: Sequence[str], reading: ReadOptions) -> Stage:
         parent, size = self.parent, self.size
         computes = parent.computes(names)
         is_plain = all(self.fields[name].handler.is_fixed and not self.fields[name].nullable for name in names)
@@ -110,7 +110,7 @@ class Windows(Regrouped):
 
         return StageOf(gather)
 
-    def _pools(self, starts: Ints, counts: Ints, names: Sequence[str], reading: Reading) -> dict[str, Values]:
+    def _pools(self, starts: Ints, counts: Ints, names: Sequence[str], reading: ReadOptions) -> dict[str, Values]:
         """The runs end to end, read a slab at a time: the numbers of narrow rows outweigh their values."""
         parent, offsets = self.parent, offsets_of(counts)
         if isinstance(parent, Flatten):

@@ -26,7 +26,7 @@ from chunkstore.writing.transaction import Transaction
 T = TypeVar("T")
 
 
-class Part(Protocol):
+class ReadablePart(Protocol):
     """Consecutive rows that any process can read, as often as it likes."""
 
     @property
@@ -39,7 +39,7 @@ class Part(Protocol):
 def write_parts(
     storage: Storage,
     fields: Mapping[str, Field],
-    parts: Sequence[Part],
+    parts: Sequence[ReadablePart],
     executor: Any,
     *,
     overwrite: bool = False,
@@ -101,7 +101,7 @@ def check_first_rows(fields: Mapping[str, Field], read: Callable[[], Iterable[Ma
     next((slab for batch in read() for slab in packed_slabs(fields, batch, 0)), None)
 
 
-def _spans(parts: Sequence[Part]) -> list[range | None]:
+def _spans(parts: Sequence[ReadablePart]) -> list[range | None]:
     """Each part's rows in the dataset, as far as the counts are known."""
     counts = itertools.takewhile(lambda rows: rows is not None, (part.rows for part in parts))
     edges = itertools.accumulate((rows or 0 for rows in counts), initial=0)

@@ -72,7 +72,7 @@ class Written(NamedTuple):
     placed: dict[str, range]
 
 
-class _Piece(NamedTuple):
+class _RowSpan(NamedTuple):
     """The rows from `start` to `stop` of one array, which begin at the row `at` of a part."""
 
     start: int
@@ -145,7 +145,7 @@ class Job:
             values={name: sum(one.values[name] for one in written) for name in self.info.values},
         )
 
-    def _assemble(self, name: str, part: str, pieces: list[_Piece]) -> None:
+    def _assemble(self, name: str, part: str, pieces: list[_RowSpan]) -> None:
         self.fence()
         array = self._components([name])[name].arrays[part]
         threads, size = REMOTE_THREADS if array.reader.remote else 1, array.shard[0]
@@ -157,7 +157,7 @@ class Job:
                     tail.add(values)
                 tail.flush()
 
-    def _read(self, array: ChunkedArray, piece: _Piece) -> Values:
+    def _read(self, array: ChunkedArray, piece: _RowSpan) -> Values:
         stop = piece.at + piece.stop - piece.start
         try:
             values = self._part(piece.attempt, array).read(Selection(slice(piece.at, stop), (stop, *array.row_shape)))
@@ -196,20 +196,20 @@ def _whole_shards(component: Component, rows: range | None, is_last: bool) -> ra
     return range(start, stop) if start < stop else range(0)
 
 
-def _pieces(written: Sequence[Written], name: str, part: str) -> Iterator[_Piece]:
+def _pieces(written: Sequence[Written], name: str, part: str) -> Iterator[_RowSpan]:
     """All of one array that is in parts, in order."""
     first = values = 0
     for one in written:
         count, placed = one.values[name] if part in FLAT_PARTS else one.rows, one.placed[name]
         if placed.start:
-            yield _Piece(first, first + placed.start, one.attempt, 0)
+            yield _RowSpan(first, first + placed.start, one.attempt, 0)
         if placed.stop < count:
-            yield _Piece(first + placed.stop, first + count, one.attempt, placed.start, values)
+            yield _RowSpan(first + placed.stop, first + count, one.attempt, placed.start, values)
         first += count
         values += one.values[name] if part == "index" else 0
 
 
-def _cut(piece: _Piece, step: int) -> Iterator[_Piece]:
+def _cut(piece: _RowSpan, step: int) -> Iterator[_RowSpan]:
     """Cut a piece at each multiple of `step`."""
     edges = [piece.start, *range((piece.start // step + 1) * step, piece.stop, step), piece.stop]
     for start, stop in itertools.pairwise(edges):

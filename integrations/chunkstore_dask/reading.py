@@ -16,10 +16,10 @@ dask_array = require("dask.array", "dask")
 _COMPUTED_ROWS = 1024
 _TEXT_BYTES = 32 << 20
 
-_readers: "weakref.WeakValueDictionary[str, _Reader]" = weakref.WeakValueDictionary()
+_readers: "weakref.WeakValueDictionary[str, _ArrayProxy]" = weakref.WeakValueDictionary()
 
 
-class _Reader:
+class _ArrayProxy:
     """All that Dask sees, so that it cannot take the component for an array that it may read whole."""
 
     def __init__(self, array: ViewArray, dtype: np.dtype[Any]) -> None:
@@ -49,7 +49,7 @@ def to_dask(array: ViewArray, chunks: Any = None) -> Any:
             "Give them one with map() or resize_images(), or join them with flatten()."
         )
     is_text = array.field.handler.holds_objects or array.dtype.kind in "OUST"
-    reader = _Reader(array, np.dtype(object) if is_text else array.dtype)
+    reader = _ArrayProxy(array, np.dtype(object) if is_text else array.dtype)
     # The values may be assigned to, so two arrays of one component must not share their results.
     name = f"chunkstore-{secrets.token_hex(16)}"
     _readers[name] = reader
@@ -64,7 +64,7 @@ def sources_under(array: Any) -> list[Source]:
     return [reader.array.source for name in array.dask.layers if (reader := _readers.get(name))]
 
 
-def _default_chunks(reader: _Reader) -> Any:
+def _default_chunks(reader: _ArrayProxy) -> Any:
     """Dask's usual size, in whole stored chunks. Rows that are decoded or computed make smaller tasks."""
     array, others = reader.array, (-1,) * (reader.ndim - 1)
     if not reader.ndim or 0 in reader.shape:

@@ -12,7 +12,7 @@ from chunkstore.arrays.types import Values
 from chunkstore.columns.batches import Batch
 from chunkstore.loading.plan import Plan
 from chunkstore.loading.typed import TypedItems
-from chunkstore_jax.values import Entries
+from chunkstore_jax.values import BcooArrays
 
 
 class Placement:
@@ -67,7 +67,7 @@ class Placement:
         return {name: self._placed(name, column) for name, column in step.items()}
 
     def _placed(self, name: str, column: Any) -> Any:
-        if isinstance(column, Entries):
+        if isinstance(column, BcooArrays):
             values, indices = self._put(name, column.values), self._put(name, column.indices)
             return BCOO((values, indices), shape=values.shape[:-1] + column.row_shape, unique_indices=True)
         return self._put(name, column) if isinstance(column, np.ndarray) else column

@@ -16,7 +16,7 @@ from chunkstore.support.warn import warn
 _KEEP_64_BITS = 'To keep 64 bits, call jax.config.update("jax_enable_x64", True).'
 
 
-class Entries(NamedTuple):
+class BcooArrays(NamedTuple):
     """The arrays of a BCOO, and the shape of one of its rows."""
 
     values: Values
@@ -32,7 +32,7 @@ class Converter:
         self._warned: set[str] = set()
 
     def __call__(self, step: Batch) -> Batch:
-        """Arrays and `Entries` are for a device. Python values and `Ragged` columns stay on the host."""
+        """Arrays and `BcooArrays` are for a device. Python values and `Ragged` columns stay on the host."""
         return {name: self._converted(name, column) for name, column in step.items()}
 
     def _converted(self, name: str, column: Any) -> Any:
@@ -42,7 +42,7 @@ class Converter:
             values, indices = self._narrowed(name, column.values), self._narrowed(name, column.indices)
             if self._is_batched:
                 return _in_rows(column, values, indices)
-            return Entries(values, indices, column.shape)
+            return BcooArrays(values, indices, column.shape)
         return column.tolist() if column.dtype == object else self._narrowed(name, np.asarray(column))
 
     def _narrowed(self, name: str, column: Values) -> Values:
@@ -62,7 +62,7 @@ class Converter:
             raise ValueError(f"{error} {_KEEP_64_BITS}") from None
 
 
-def _in_rows(column: Sparse, values: Values, indices: Values) -> Entries:
+def _in_rows(column: Sparse, values: Values, indices: Values) -> BcooArrays:
     """Every row gets the same room, so that rows can be sharded: a power of two, so that jit sees few shapes.
 
     Unused entries lie outside the row, where JAX ignores them.
@@ -73,4 +73,4 @@ def _in_rows(column: Sparse, values: Values, indices: Values) -> Entries:
     padded = np.zeros((len(column), room), values.dtype)
     padded_indices = np.full((len(column), room, len(row_shape)), row_shape, indices.dtype)
     padded[places], padded_indices[places] = values, indices[:, 1:]
-    return Entries(padded, padded_indices, row_shape)
+    return BcooArrays(padded, padded_indices, row_shape)

@@ -11,7 +11,7 @@ from chunkstore.api.rows import Rows, source_of
 from chunkstore.columns.sparse import Sparse
 from chunkstore.loading.adapting import adapter_options, find_ranks
 from chunkstore.loading.loader import Loader
-from chunkstore.loading.options import Options
+from chunkstore.loading.options import LoaderOptions
 from chunkstore.loading.plan import Plan
 from chunkstore.loading.typed import TypedItems
 from chunkstore.support.threads import usable_cores
@@ -109,7 +109,7 @@ class _Iterator(tf.data.IteratorSpec(tf.TensorSpec(())).value_type):  # type: ig
             del error  # or its traceback would keep this iterator in a cycle
 
 
-def _for_pipeline(options: Options, context: Any, is_batched: bool) -> tuple[Options, int]:
+def _for_pipeline(options: LoaderOptions, context: Any, is_batched: bool) -> tuple[LoaderOptions, int]:
     """The options of an input pipeline's first replica, and how many replicas it feeds."""
     if not isinstance(context, tf.distribute.InputContext):
         raise TypeError(f"input_context must be a tf.distribute.InputContext, not {context!r:.80}.")
@@ -122,7 +122,7 @@ def _for_pipeline(options: Options, context: Any, is_batched: bool) -> tuple[Opt
     return dataclasses.replace(options, rank=first, world_size=pipelines * replicas, threads=threads), replicas
 
 
-def _with_length(elements: Any, options: Options, each: int) -> Any:
+def _with_length(elements: Any, options: LoaderOptions, each: int) -> Any:
     """Tell TensorFlow the length of a pass that has `each` elements an epoch."""
     if options.epochs is None:
         return counted(elements, None if each else 0)
@@ -133,7 +133,7 @@ def _with_length(elements: Any, options: Options, each: int) -> Any:
 def _unsharded(dataset: Any, world_size: int) -> Any:
     if world_size == 1:
         return dataset
-    options = tf.data.Options()
+    options = tf.data.LoaderOptions()
     options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
     return dataset.with_options(options)
 

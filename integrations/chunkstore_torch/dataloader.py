@@ -12,7 +12,7 @@ from chunkstore.support.arguments import whole_number
 from chunkstore_torch.dataset import TorchDataset
 from chunkstore_torch.devices import in_pinned_memory
 from chunkstore_torch.hugging_face import HANDING_ON, AfterSkipping, batches_to_skip, trainers_epoch
-from chunkstore_torch.position import Progress
+from chunkstore_torch.position import PassTracker
 from chunkstore_torch.reading import Steps, moved
 from chunkstore_torch.workers import Workers
 
@@ -120,7 +120,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_workers": None}
 
-    def _read(self, progress: Progress) -> Steps:
+    def _read(self, progress: PassTracker) -> Steps:
         reader, device, plan = self._batches._reader, self._batches._device, progress.plan
         if self.num_workers:
             # Trainers change these attributes after the loader is built.

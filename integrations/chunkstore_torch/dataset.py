@@ -16,7 +16,7 @@ from chunkstore.loading.order import Order
 from chunkstore.loading.plan import Plan
 from chunkstore.loading.steps import Share
 from chunkstore_torch.devices import moved_now
-from chunkstore_torch.position import Position, Progress
+from chunkstore_torch.position import PassTracker, Position
 from chunkstore_torch.ranks import Ranks
 from chunkstore_torch.reading import Reader, Steps, reseed_worker
 
@@ -109,13 +109,13 @@ class TorchDataset(IterableDataset[Any]):
         reseed_worker(progress.plan, worker.id)
         return _chained(self._rows_by_step(progress)) if self._yields_rows else self._counted_batches(progress)
 
-    def _counted_batches(self, progress: Progress) -> Steps:
+    def _counted_batches(self, progress: PassTracker) -> Steps:
         with closing(self._reader.batches(progress.plan, progress.stride)) as batches:
             for batch in batches:
                 progress.steps += 1
                 yield batch
 
-    def _rows_by_step(self, progress: Progress) -> Steps:
+    def _rows_by_step(self, progress: PassTracker) -> Steps:
         def counted(count: int, rows: Iterator[Any]) -> Iterator[Any]:
             for row in rows:
                 progress.rows += 1

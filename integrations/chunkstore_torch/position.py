@@ -15,7 +15,7 @@ from chunkstore.support.arguments import whole_number
 from chunkstore_torch.journal import Journal
 
 
-class Part(NamedTuple):
+class WorkerShare(NamedTuple):
     """What a state needs beside a loader's, if it is one of several `workers`' or lies `rows` rows into a step."""
 
     workers: int
@@ -23,7 +23,7 @@ class Part(NamedTuple):
     rows: int
 
     @classmethod
-    def of(cls, state: Mapping[str, Any]) -> "Part | None":
+    def of(cls, state: Mapping[str, Any]) -> "WorkerShare | None":
         part = state.get("part")
         if part is None:
             return None
@@ -45,7 +45,7 @@ class Part(NamedTuple):
 
 
 @dataclass
-class Progress:
+class PassTracker:
     """One reader's way through a pass: it takes every `stride`th step of `plan`, and is `rows` rows into one."""
 
     plan: Plan
@@ -55,11 +55,11 @@ class Progress:
 
     def state(self) -> dict[str, Any]:
         plan = self.plan
-        part = Part(self.stride, plan.options.batch_size * plan.world_size, self.rows)
+        part = WorkerShare(self.stride, plan.options.batch_size * plan.world_size, self.rows)
         return _state(plan, plan.after(self.steps * self.stride), part if self.stride > 1 or self.rows else None)
 
 
-def _state(plan: Plan, place: Place, part: Part | None) -> dict[str, Any]:
+def _state(plan: Plan, place: Place, part: WorkerShare | None) -> dict[str, Any]:
     return place.to_state(plan.source, plan.options, plan.world_size) | ({"part": list(part)} if part else {})
 
 
@@ -72,8 +72,8 @@ class Position:
 
     def __init__(self, loader: Loader) -> None:
         self._loader, self._journal = loader, Journal()
-        self._part: Part | None = None  # of the state that the next pass resumes from
-        self._progress: Progress | None = None
+        self._part: WorkerShare | None = None  # of the state that the next pass resumes from
+        self._progress: PassTracker | None = None
         self._worker_passes: dict[str, Mapping[str, Any]] = {}
         self._worker_state: Mapping[str, Any] | None = None
         self._is_with_workers = False
@@ -109,7 +109,7 @@ class Position:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         source, options = self._loader.source, self._loader.options
-        place, part = Place.from_state(state, source, options), Part.of(state)
+        place, part = Place.from_state(state, source, options), WorkerShare.of(state)
         if get_worker_info():  # from StatefulDataLoader, for this worker alone
             self._worker_state = state
         elif part and part.workers > 1:
@@ -117,12 +117,14 @@ class Position:
         else:
             self._record("state", place.to_state(source, options, 1) | {"part": part})
 
-    def iterate(self, read: Callable[[Progress], Iterable[Any]], in_rows: bool = False) -> Generator[Any, None, None]:
+    def iterate(
+        self, read: Callable[[PassTracker], Iterable[Any]], in_rows: bool = False
+    ) -> Generator[Any, None, None]:
         """One pass in this process, from the first `next` on. `read` gives an item for each step."""
 
         def begin(plan: Plan) -> Iterable[Any]:
             self._record("pass", os.getpid(), _following_epoch(plan))
-            self._progress = Progress(plan, rows=part.rows if part else 0)
+            self._progress = PassTracker(plan, rows=part.rows if part else 0)
             return read(self._progress)
 
         loader, part = self.loader, self._part
@@ -130,7 +132,7 @@ class Position:
             part.check(loader.next_plan(), 1, in_rows)
         yield from loader.iterate(begin)
 
-    def join_workers(self, worker: int, workers: int, in_rows: bool) -> Progress:
+    def join_workers(self, worker: int, workers: int, in_rows: bool) -> PassTracker:
         """In a worker: begin the pass that its fellows begin. The first to arrive says which that is."""
         name, plan = self._journal.name_next_pass(), self.loader.next_plan()
         own_state, self._worker_state = self._worker_state, None
@@ -141,10 +143,12 @@ class Position:
         proposed = placed(own_state) if own_state else plan
         self._record("workers", name, _state(plan, proposed.place, self._part), _following_epoch(proposed))
         state = own_state or self._worker_passes[name]
-        plan, part = placed(state), Part.of(state)
+        plan, part = placed(state), WorkerShare.of(state)
         if part:
             part.check(plan, workers, in_rows)
-        self._progress = Progress(plan, workers, rows=part.rows) if part else Progress(plan.skipping(worker), workers)
+        self._progress = (
+            PassTracker(plan, workers, rows=part.rows) if part else PassTracker(plan.skipping(worker), workers)
+        )
         return self._progress
 
     def _record(self, *event: Any) -> None:
@@ -162,7 +166,7 @@ class Position:
                     loader.set_epoch(epoch)
                 case ["state", state]:
                     loader.load_state_dict(state)
-                    part = Part.of(state)
+                    part = WorkerShare.of(state)
                 case ["pass", process, following] if process != os.getpid():
                     loader.set_epoch(following)
                 case ["workers", name, state, following]:

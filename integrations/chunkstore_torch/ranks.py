@@ -6,14 +6,14 @@ import torch.distributed
 from torch.utils.data import get_worker_info
 
 from chunkstore.loading.adapting import find_ranks
-from chunkstore.loading.options import Options
+from chunkstore.loading.options import LoaderOptions
 from chunkstore_torch.hugging_face import accelerate_deals_the_rows, ranks_with_one_batch
 
 
 class Ranks:
     """Asks each time it is called. A copy that is sent to a worker, which has no process group, carries the answer."""
 
-    def __init__(self, options: Options, told: tuple[int, int] | None = None) -> None:
+    def __init__(self, options: LoaderOptions, told: tuple[int, int] | None = None) -> None:
         self._options, self._told = options, told
 
     def __call__(self) -> tuple[int, int]:

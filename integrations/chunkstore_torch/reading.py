@@ -18,7 +18,7 @@ from chunkstore.loading.adapting import Arrangement, RowTransform
 from chunkstore.loading.engine import Group, read_groups
 from chunkstore.loading.filling import Filling
 from chunkstore.loading.nested import nested_decoders
-from chunkstore.loading.options import Options
+from chunkstore.loading.options import LoaderOptions
 from chunkstore.loading.padding import Padding
 from chunkstore.loading.plan import Plan
 from chunkstore.tables.source import Source
@@ -33,7 +33,7 @@ Steps = Generator[Any, None, None]
 class Reader:
     """Reads plans over its own `source` and `options`. With a `stride` of n, it takes steps 0, n, 2n and so on."""
 
-    def __init__(self, source: Source, options: Options, transform: Any, as_tuple: Any) -> None:
+    def __init__(self, source: Source, options: LoaderOptions, transform: Any, as_tuple: Any) -> None:
         self._transform = None if transform is None else RowTransform(source, transform)
         self.options = dataclasses.replace(options, pad=None) if self._transform else options
         self._filling = Filling(source.fields)

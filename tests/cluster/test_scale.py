@@ -10,7 +10,7 @@ from chunkstore.api import saving
 from chunkstore.arrays.documents import document_bytes
 from chunkstore.loading import prefetch
 from chunkstore.loading.loader import Loader
-from chunkstore.loading.options import Options
+from chunkstore.loading.options import LoaderOptions
 from chunkstore.tables.table import Table
 
 RANKS = 1024
@@ -24,7 +24,7 @@ def huge(fields):
 
 
 def epoch_of(table, batch_size):
-    options = Options(batch_size=batch_size, shuffle=True, rank=5, world_size=RANKS, buffer="64GiB")
+    options = LoaderOptions(batch_size=batch_size, shuffle=True, rank=5, world_size=RANKS, buffer="64GiB")
     return next(Loader(table, options).next_plan().epochs())
 
 

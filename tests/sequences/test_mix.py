@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import chunkstore as cs
-from chunkstore.views.draws import Interleaving
+from chunkstore.views.draws import MixSchedule
 from tests.sequences.promises import check_loading_promises, chunks_read, stored
 
 
@@ -96,7 +96,7 @@ def test_a_state_from_another_mix_is_refused(parts):
 
 def test_interleaving_is_exact_for_trillions_of_rows():
     counts = np.array([7 * 10**12 + 1, 3 * 10**12 + 7, 11])
-    interleaving, rows = Interleaving(counts, 12345678901234567), 9 * 10**12 + np.arange(1000)
+    interleaving, rows = MixSchedule(counts, 12345678901234567), 9 * 10**12 + np.arange(1000)
     draws = interleaving.draws_at(rows)
     np.testing.assert_array_equal(interleaving.rows_of(draws), rows)
     firsts = draws[draws < counts[0]]

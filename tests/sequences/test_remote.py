@@ -3,7 +3,7 @@ import pytest
 
 import chunkstore as cs
 from chunkstore.packing import Config, build_datasets, dense_batches, pack_sequences
-from chunkstore.tables.source import Reading
+from chunkstore.tables.source import ReadOptions
 from tests.sequences.promises import steps_of
 
 SIZES = {"batch_size": 64, "seq_len": 8, "num_rows_per_batch": 32}
@@ -62,7 +62,7 @@ def test_remote_rows_are_fetched_ahead_and_equal_local_ones(kind, folder, http_u
         make(lambda name: cs.open(f"{http_url}/{name}", cache=folder / "cache")),
     )
     noted = set()
-    reading = Reading(note=lambda component, rows: noted.update([component.name] * len(rows)))
+    reading = ReadOptions(note=lambda component, rows: noted.update([component.name] * len(rows)))
     remote.source.stage(np.arange(len(remote)), remote.keys(), reading)
     assert noted == fetched
     loaders = [view.loader(16, shuffle=True, buffer="64KiB") for view in (remote, local)]

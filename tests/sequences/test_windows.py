@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from numpy.lib.stride_tricks import sliding_window_view
 
 import chunkstore as cs
-from chunkstore.tables.source import Reading
+from chunkstore.tables.source import ReadOptions
 from tests.sequences.promises import check_loading_promises, chunks_read, ragged, stored
 
 
@@ -147,7 +147,7 @@ def test_a_thin_sample_of_windows_is_read_as_it_is_needed(series, monkeypatch):
     monkeypatch.setattr("chunkstore.views.windows._MOST_STAGED_BYTES", 1 << 20)
     sample = series.windows(50).take(slice(None, None, 60))
     with chunks_read() as seen:
-        stage = sample.source.stage(np.arange(len(sample)), ["t"], Reading())
+        stage = sample.source.stage(np.arange(len(sample)), ["t"], ReadOptions())
     assert not seen
     np.testing.assert_array_equal(stage.gather(np.array([7, 2]))["t"], [np.arange(420, 470), np.arange(120, 170)])
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from chunkstore.api.summary.sampling import LARGEST_ROW
-from chunkstore.api.summary.text import Unread, counted, shape_text, value_text
+from chunkstore.api.summary.text import TooLarge, counted, shape_text, value_text
 from chunkstore.arrays.types import Ints
 from chunkstore.columns.nulls import each_row
 from chunkstore.kinds.field import Field
-from chunkstore.tables.source import Reading, Source
+from chunkstore.tables.source import ReadOptions, Source
 from chunkstore.tables.table import Table
 
 
@@ -98,11 +98,11 @@ class Overview:
         headings = [heading for heading in (lines or [{}])[0] if any(line[heading] for line in lines)]
         return headings, [[line[heading] for heading in headings] for line in lines]
 
-    def values(self, name: str, rows: Ints, reading: Reading | None = None) -> Sequence[Any]:
-        """Those rows of a component, each as an `Unread` where they are too large to read for a summary."""
+    def values(self, name: str, rows: Ints, reading: ReadOptions | None = None) -> Sequence[Any]:
+        """Those rows of a component, each as a `TooLarge` where they are too large to read for a summary."""
         source, field = self.sources[name], self.fields[name]
         if field.row_bytes > LARGEST_ROW:
-            return [Unread(field.least_shape, field.dtype)] * len(rows)
+            return [TooLarge(field.least_shape, field.dtype)] * len(rows)
         return list(each_row(source.read(rows, [name], reading)[name])) if len(rows) else []
 
     def first_rows(self, count: int) -> list[dict[str, Any]]:

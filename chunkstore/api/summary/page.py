@@ -11,7 +11,7 @@ from chunkstore.api.summary.sampling import LARGEST_ROW, sample, spread_rows
 from chunkstore.api.summary.text import attrs_text, class_name, counted, printable
 from chunkstore.api.summary.thumbnails import may_hold_images, thumbnail
 from chunkstore.arrays.types import Ints
-from chunkstore.tables.source import Reading
+from chunkstore.tables.source import ReadOptions
 
 _THUMBNAILS = 24
 _GALLERIES = 4
@@ -68,7 +68,7 @@ def _table(headings: Sequence[str], lines: Sequence[Sequence[str]]) -> Content:
 def _gallery(overview: Overview, name: str) -> Content:
     fields, total = overview.fields, len(overview.sources[name])
     rows = spread_rows(total, _THUMBNAILS)
-    reading = Reading().with_encoded([name] if fields[name].handler.is_media else [])
+    reading = ReadOptions().with_encoded([name] if fields[name].handler.is_media else [])
     try:
         # One row at a time, since they can be large.
         pictures = [thumbnail(overview.values(name, row, reading)[0], fields[name]) for row in rows[:, None]]

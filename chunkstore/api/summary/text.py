@@ -18,7 +18,7 @@ _SHOWN_ITEMS = 6
 
 
 @dataclass(frozen=True)
-class Unread:
+class TooLarge:
     """Stands for a row that is too large to read."""
 
     shape: Shape
@@ -78,7 +78,7 @@ def value_text(value: Any, field: Field) -> str:
         return repr(bytes(value)) if len(value) <= 20 else f"{bytes(value[:8])!r}… ({size_text(len(value))})"
     if isinstance(value, Sparse):
         return f"{len(value.values):,} set in {shape_text(value.shape)}"
-    if isinstance(value, Unread) or np.ndim(value) > 1:
+    if isinstance(value, TooLarge) or np.ndim(value) > 1:
         return f"{shape_text(value.shape)} {field.type_name}"
     if (name := class_name(value, field)) is not None:
         return f"{printable(name, 60)} ({value})"

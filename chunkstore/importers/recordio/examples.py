@@ -14,7 +14,7 @@ from chunkstore.importers.recordio.tfrecord import read_payloads
 from chunkstore.support.extras import require
 
 #: One feature: a flat float32 or int64 array, a list of bytes, or None where the writer gave it no kind.
-Values: TypeAlias = NDArray[np.float32] | NDArray[np.int64] | list[bytes] | None
+FeatureValues: TypeAlias = NDArray[np.float32] | NDArray[np.int64] | list[bytes] | None
 
 # Each message's fields, numbered from 1, as (name, type, repeated). On the wire, an Example is a SequenceExample
 # with only a context, and a map is a list of entries.
@@ -35,8 +35,8 @@ _MESSAGES = {
 class Example(NamedTuple):
     """One record, with names in sorted order. A SequenceExample's context is `features`; an Example has no lists."""
 
-    features: dict[str, Values]
-    feature_lists: dict[str, list[Values]]
+    features: dict[str, FeatureValues]
+    feature_lists: dict[str, list[FeatureValues]]
 
 
 def read_examples(file: Readable, name: str, limits: Limits | None = None) -> Iterator[Example]:
@@ -60,7 +60,7 @@ def read_examples(file: Readable, name: str, limits: Limits | None = None) -> It
         yield Example(dict(sorted(features.items())), dict(sorted(lists.items())))
 
 
-def _values(feature: Any) -> Values:
+def _values(feature: Any) -> FeatureValues:
     match feature.WhichOneof("kind"):
         case "floats":
             return _array(feature.floats.value, np.float32)

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from chunkstore.storage.base import LONGEST_GET, Blob, Expect, Stat, VersionMismatchError
-from chunkstore.storage.services.base import Page, PerProcess, Service, TransientError, failure, missing_bucket
+from chunkstore.storage.services.base import ListingPage, PerProcess, Service, TransientError, failure, missing_bucket
 from chunkstore.storage.services.copies import WholeCopy, compressions_in, kept_copy
 from chunkstore.support.extras import require
 from chunkstore.support.threads import REMOTE_THREADS
@@ -103,13 +103,13 @@ class AzureService(Service):
         except FileNotFoundError:
             raise VersionMismatchError(self.url(path)) from None
 
-    def page(self, prefix: str, shallow: bool, token: str | None) -> Page:
+    def page(self, prefix: str, shallow: bool, token: str | None) -> ListingPage:
         client = self._client()
         with self._translated(prefix):
             listing = client.walk_blobs if shallow else client.list_blobs
             pages = listing(prefix, include=["metadata"], results_per_page=self.page_size).by_page(token)
             paths = [blob.name for blob in next(pages, []) if shallow or not _is_folder(blob)]
-        return Page(paths, pages.continuation_token)
+        return ListingPage(paths, pages.continuation_token)
 
     def delete(self, paths: Sequence[str]) -> None:
         with suppress(FileNotFoundError), self._translated(paths[0]):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from chunkstore.errors import ReadOnlyError
-from chunkstore.storage.base import LONGEST_GET, Blob, Expect, Mapped, Stat, Take, check_expectation
+from chunkstore.storage.base import LONGEST_GET, Blob, ByteSink, Expect, Mapped, Stat, check_expectation
 from chunkstore.support.lru import LruCache
 from chunkstore.support.threads import Lock
 
@@ -21,7 +21,7 @@ class TransientError(Exception):
     """A failure that another try may not meet."""
 
 
-class Page(NamedTuple):
+class ListingPage(NamedTuple):
     """Part of a listing: whole paths, and what asks for the next part, if there is one."""
 
     paths: list[str]
@@ -44,7 +44,7 @@ class Service(ABC):
     def get(self, path: str, start: int, stop: int | None, version: str | None) -> Blob:
         """The range is never empty. `version` may be ignored: the caller compares it with the one returned."""
 
-    def stream(self, path: str, start: int, stop: int, version: str, take: Take) -> Blob:
+    def stream(self, path: str, start: int, stop: int, version: str, take: ByteSink) -> Blob:
         """Get the range, or its first part. What is known to be of `version` may go to `take`, and not be returned."""
         return self.get(path, start, min(start + LONGEST_GET, stop), version)
 
@@ -54,7 +54,7 @@ class Service(ABC):
         return Stat(blob.version, blob.size)
 
     @abstractmethod
-    def page(self, prefix: str, shallow: bool, token: str | None) -> Page:
+    def page(self, prefix: str, shallow: bool, token: str | None) -> ListingPage:
         """List below `prefix`, which is empty or ends in "/". A shallow page may give folders, not their keys."""
 
     def put(self, path: str, data: bytes, expect: str | Expect) -> str:

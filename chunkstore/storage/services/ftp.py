@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from chunkstore.storage.base import Stat
-from chunkstore.storage.services.base import Page, TransientError
+from chunkstore.storage.services.base import ListingPage, TransientError
 from chunkstore.storage.services.generic import GenericService
 
 _UNKNOWN_COMMAND = ("500", "502", "504")
@@ -25,11 +25,11 @@ class FtpService(GenericService):
                 modified = system.ftp.voidcmd(f"MDTM {full}").split()[1:]
         return Stat("-".join([str(size), *modified]), size)
 
-    def page(self, prefix: str, shallow: bool, token: str | None) -> Page:
+    def page(self, prefix: str, shallow: bool, token: str | None) -> ListingPage:
         paths = []
         for name, is_file in self._entries(prefix):
             paths += [prefix + name] if is_file or shallow else self.page(f"{prefix}{name}/", False, None).paths
-        return Page(paths)
+        return ListingPage(paths)
 
     def _entries(self, prefix: str) -> list[tuple[str, bool]]:
         """Each name in the folder, and whether it is a file."""

@@ -11,7 +11,7 @@ from urllib.parse import quote
 from chunkstore.errors import ReadOnlyError
 from chunkstore.storage.base import Blob, Expect, Stat, VersionMismatchError, check_expectation
 from chunkstore.storage.replacing import TEMPORARY_PREFIX
-from chunkstore.storage.services.base import Page, PerProcess, Service, TransientError
+from chunkstore.storage.services.base import ListingPage, PerProcess, Service, TransientError
 from chunkstore.support.extras import require
 from chunkstore.support.threads import Lock
 
@@ -93,11 +93,11 @@ class GenericService(Service):
             self._rename(temporary, path)
         return self.stat(path).version
 
-    def page(self, prefix: str, shallow: bool, token: str | None) -> Page:
+    def page(self, prefix: str, shallow: bool, token: str | None) -> ListingPage:
         with suppress(FileNotFoundError), self._at(prefix) as (system, full):
             found = system.ls(full, detail=False) if shallow else system.find(full)
-            return Page([prefix + name[len(full) :].rstrip("/") for name in found if name.startswith(full)])
-        return Page([])
+            return ListingPage([prefix + name[len(full) :].rstrip("/") for name in found if name.startswith(full)])
+        return ListingPage([])
 
     def delete(self, paths: Sequence[str]) -> None:
         with suppress(FileNotFoundError), self._at(paths[0]) as (system, full):

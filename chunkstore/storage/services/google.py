@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any
 from urllib.parse import quote, urlencode
 
-from chunkstore.storage.base import Blob, Expect, Stat, Take, VersionMismatchError
-from chunkstore.storage.services.base import Page, PerProcess, Service, TransientError, failure, missing_bucket
+from chunkstore.storage.base import Blob, ByteSink, Expect, Stat, VersionMismatchError
+from chunkstore.storage.services.base import ListingPage, PerProcess, Service, TransientError, failure, missing_bucket
 from chunkstore.storage.services.copies import compressions_in
 from chunkstore.storage.services.google_login import GoogleLogin
 from chunkstore.storage.services.transport import Reply, Transport
@@ -42,7 +42,7 @@ class GoogleService(Service):
     def url(self, path: str) -> str:
         return f"gs://{self._bucket}/{path}".removesuffix("/")
 
-    def get(self, path: str, start: int, stop: int | None, version: str | None, take: Take | None = None) -> Blob:
+    def get(self, path: str, start: int, stop: int | None, version: str | None, take: ByteSink | None = None) -> Blob:
         address = self._address("/download", _object(path), alt="media")
         found = self._transport().get(address, self._headers(), start, stop, version, _version_of, take)
         if not isinstance(found, Blob):
@@ -71,12 +71,12 @@ class GoogleService(Service):
         address = self._address("/upload", "/o", uploadType="media", name=path, ifGenerationMatch=generation)
         return str(self._call("POST", path, address, data)["generation"])
 
-    def page(self, prefix: str, shallow: bool, token: str | None) -> Page:
+    def page(self, prefix: str, shallow: bool, token: str | None) -> ListingPage:
         query = {"prefix": prefix, "delimiter": "/" if shallow else None, "pageToken": token}
         address = self._address("", "/o", maxResults=str(self.page_size), **query)
         found = self._call("GET", prefix, address)
         paths = [item["name"] for item in found.get("items", [])]
-        return Page(paths + found.get("prefixes", []), found.get("nextPageToken"))
+        return ListingPage(paths + found.get("prefixes", []), found.get("nextPageToken"))
 
     def delete(self, paths: Sequence[str]) -> None:
         with suppress(FileNotFoundError):

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from chunkstore.storage.base import Blob, Take, VersionMismatchError
+from chunkstore.storage.base import Blob, ByteSink, VersionMismatchError
 from chunkstore.storage.services.base import TransientError
 from chunkstore.storage.services.copies import WholeCopy, compressions_in, kept_copy
 
@@ -18,7 +18,7 @@ _JUST_NOW_SECONDS = 2
 VersionOf = Callable[[Mapping[str, str]], str | None]
 
 
-class Wanted(NamedTuple):
+class RangeRequest(NamedTuple):
     """`object[start:stop]` at `url`, and of `version` unless that is None."""
 
     url: str
@@ -43,7 +43,7 @@ def is_made_on_demand(headers: Mapping[str, str]) -> bool:
     return bool(modified and mktime_tz(modified) >= (mktime_tz(sent) if sent else time.time()) - _JUST_NOW_SECONDS)
 
 
-def from_copy(headers: Mapping[str, str], wanted: Wanted, current: str | None) -> Blob | None:
+def from_copy(headers: Mapping[str, str], wanted: RangeRequest, current: str | None) -> Blob | None:
     """The range, if there is a copy of the object that these headers describe."""
     if current is not None:
         copy = kept_copy(wanted.url, current)
@@ -54,7 +54,7 @@ def from_copy(headers: Mapping[str, str], wanted: Wanted, current: str | None) -
     return copy.blob(wanted.start, wanted.stop) if copy else None
 
 
-def from_part(response: Any, wanted: Wanted, version: str, take: Take | None, piece: int) -> Blob:
+def from_part(response: Any, wanted: RangeRequest, version: str, take: ByteSink | None, piece: int) -> Blob:
     given = re.fullmatch(r"bytes (\d+)-(-?\d+)/(\d+)", response.headers.get("Content-Range", ""))
     if not given:
         raise TransientError("a partial reply with no valid Content-Range")
@@ -72,7 +72,7 @@ def from_part(response: Any, wanted: Wanted, version: str, take: Take | None, pi
     return Blob(data, version, size)
 
 
-def from_start(response: Any, wanted: Wanted, version: str, piece: int) -> Blob:
+def from_start(response: Any, wanted: RangeRequest, version: str, piece: int) -> Blob:
     """Read a whole reply of known length only as far as the range goes."""
     size, pieces, at = response.length_remaining, [], 0
     span = range(size)[wanted.start : wanted.stop]
@@ -84,7 +84,7 @@ def from_start(response: Any, wanted: Wanted, version: str, piece: int) -> Blob:
     return Blob(b"".join(pieces), version, size)
 
 
-def from_whole(response: Any, wanted: Wanted, version: str | None, piece: int) -> Blob:
+def from_whole(response: Any, wanted: RangeRequest, version: str | None, piece: int) -> Blob:
     """Read all of a whole reply, undo its Content-Encoding, and keep a copy for the next range."""
     headers, address = response.headers, urlsplit(wanted.url)
     compressions = compressions_in(headers.get("Content-Encoding"))

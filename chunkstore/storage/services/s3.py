@@ -8,10 +8,10 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
-from chunkstore.storage.base import Blob, Expect, Take, VersionMismatchError
+from chunkstore.storage.base import Blob, ByteSink, Expect, VersionMismatchError
 from chunkstore.storage.services.aws_client import AwsClient, SignedGet, md5_of
 from chunkstore.storage.services.base import (
-    Page,
+    ListingPage,
     PerProcess,
     Service,
     TransientError,
@@ -32,7 +32,7 @@ _PASSING |= {"InternalError", "ServiceUnavailable", "SlowDown", "XAmzContentSHA2
 _EXPIRED = {"ExpiredToken", "TokenRefreshRequired", "InvalidToken", "RequestExpired"}
 
 
-class _ExpiredError(PermissionError):
+class _CredentialsExpiredError(PermissionError):
     """The credentials that signed a request have run out."""
 
 
@@ -77,7 +77,7 @@ class S3Service(Service):
     def url(self, path: str) -> str:
         return f"s3://{self._bucket}/{path}".removesuffix("/")
 
-    def get(self, path: str, start: int, stop: int | None, version: str | None, take: Take | None = None) -> Blob:
+    def get(self, path: str, start: int, stop: int | None, version: str | None, take: ByteSink | None = None) -> Blob:
         def attempt(client: AwsClient) -> Blob:
             signed = self._sign(client, path)
             found = client.transport.get(signed.url, signed.headers, start, stop, version, _version_of, take)
@@ -106,14 +106,14 @@ class S3Service(Service):
                 raise self._no_conditions(path, str(error)) from None
             raise
 
-    def page(self, prefix: str, shallow: bool, token: str | None) -> Page:
+    def page(self, prefix: str, shallow: bool, token: str | None) -> ListingPage:
         options = ({"Delimiter": "/"} if shallow else {}) | ({"ContinuationToken": token} if token else {})
         reply = self._call("list_objects_v2", prefix, Prefix=prefix, MaxKeys=self.page_size, **options)
         if reply.get("IsTruncated") and not reply.get("NextContinuationToken"):
             raise OSError(f"The server lists only part of {self.url(prefix)}: it lacks ListObjectsV2. Name the files.")
         paths = [found["Key"] for found in reply.get("Contents", [])]
         folders = [found["Prefix"] for found in reply.get("CommonPrefixes", [])]
-        return Page(paths + folders, reply.get("NextContinuationToken"))
+        return ListingPage(paths + folders, reply.get("NextContinuationToken"))
 
     def delete(self, paths: Sequence[str]) -> None:
         objects = {"Objects": [{"Key": path} for path in paths], "Quiet": True}
@@ -175,12 +175,12 @@ class S3Service(Service):
         client = self._client()
         try:
             return request(client)
-        except _ExpiredError:
+        except _CredentialsExpiredError:
             if self._client() is client:
                 self._client.forget()
         try:
             return request(self._client())
-        except _ExpiredError as error:
+        except _CredentialsExpiredError as error:
             raise PermissionError(*error.args) from None
 
     def _sign(self, client: AwsClient, path: str) -> SignedGet:
@@ -232,7 +232,9 @@ class S3Service(Service):
         if code in _PASSING:
             return TransientError(f"HTTP {status} {code}")
         if code in _EXPIRED:
-            return _ExpiredError(f"The AWS credentials for {self.url(path)} have expired ({code}). Renew them.")
+            return _CredentialsExpiredError(
+                f"The AWS credentials for {self.url(path)} have expired ({code}). Renew them."
+            )
         if code == "AccessDenied":
             message = f"{message.rstrip('.')}. Without s3:ListBucket, an object that is missing gets this answer too"
         error = failure(self.url(path), status, f"{code}: {message}" if code else "")

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urljoin, urlsplit
 
-from chunkstore.storage.base import Blob, Take, VersionMismatchError
+from chunkstore.storage.base import Blob, ByteSink, VersionMismatchError
 from chunkstore.storage.services import replies
 from chunkstore.storage.services.base import TransientError
 from chunkstore.storage.services.copies import HASH_PREFIX, compressions_in, kept_copy
@@ -54,19 +54,19 @@ class Transport:
         stop: int | None,
         version: str | None,
         version_of: replies.VersionOf,
-        take: Take | None = None,
+        take: ByteSink | None = None,
     ) -> Blob | Reply:
         """Return `object[start:stop]`, whether or not the server honours ranges, or the reply that refused it.
 
         The bytes of a partial reply that names `version` go to `take` instead, if it is given, as they arrive.
         """
-        found = self._first_part(replies.Wanted(url, start, stop, version), headers, version_of, take)
+        found = self._first_part(replies.RangeRequest(url, start, stop, version), headers, version_of, take)
         if isinstance(found, Reply) or not found.data:
             return found
         parts, rest = [found.data], range(found.size)[start:stop][len(found.data) :]
         while rest:
             with _between_requests(version):
-                wanted = replies.Wanted(url, rest.start, rest.stop, found.version)
+                wanted = replies.RangeRequest(url, rest.start, rest.stop, found.version)
                 more = self._first_part(wanted, headers, version_of, None)
             if isinstance(more, Reply):
                 return more
@@ -77,7 +77,11 @@ class Transport:
         return found._replace(data=b"".join(parts))
 
     def _first_part(
-        self, wanted: replies.Wanted, headers: Mapping[str, str], version_of: replies.VersionOf, take: Take | None
+        self,
+        wanted: replies.RangeRequest,
+        headers: Mapping[str, str],
+        version_of: replies.VersionOf,
+        take: ByteSink | None,
     ) -> Blob | Reply:
         """The range, or as much of its start as the server gives at once."""
         url, start, stop, version = wanted
@@ -105,7 +109,11 @@ class Transport:
             return self.get(url, headers, max(0, probe.size + start), probe.size, probe.version, version_of)
 
     def _get(
-        self, wanted: replies.Wanted, headers: Mapping[str, str], version_of: replies.VersionOf, take: Take | None
+        self,
+        wanted: replies.RangeRequest,
+        headers: Mapping[str, str],
+        version_of: replies.VersionOf,
+        take: ByteSink | None,
     ) -> Blob | Reply | None:
         """One request. Returns None if a part came where only the whole will do."""
         with self._exchange("GET", wanted.url, headers, None) as response:

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from functools import partial
 from urllib.parse import quote, unquote, urlsplit
 
-from chunkstore.storage.base import Blob, Take
-from chunkstore.storage.services.base import Page, PerProcess, Service, failure
+from chunkstore.storage.base import Blob, ByteSink
+from chunkstore.storage.services.base import ListingPage, PerProcess, Service, failure
 from chunkstore.storage.services.copies import compressions_in
 from chunkstore.storage.services.replies import is_made_on_demand, size_in
 from chunkstore.storage.services.transport import Transport
@@ -45,7 +45,7 @@ class WebService(Service):
         self._spellings[key] = _escaped(name)
         return key
 
-    def get(self, path: str, start: int, stop: int | None, version: str | None, take: Take | None = None) -> Blob:
+    def get(self, path: str, start: int, stop: int | None, version: str | None, take: ByteSink | None = None) -> Blob:
         address = self.url(path) + self._query
         found = self._transport().get(address, self._headers, start, stop, version, _version_of, take)
         if isinstance(found, Blob):
@@ -54,7 +54,7 @@ class WebService(Service):
 
     stream = get
 
-    def page(self, prefix: str, shallow: bool, token: str | None) -> Page:
+    def page(self, prefix: str, shallow: bool, token: str | None) -> ListingPage:
         raise OSError(
             f"Cannot list {self.url(prefix)}: web servers have no standard listing. Name each file or array. "
             "If this is meant to be a file, the server does not have it."

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from chunkstore.errors import CorruptionError, FormatError
 from chunkstore.storage.base import Blob, Mapped, Stat, Storage, VersionMismatchError
-from chunkstore.storage.services.base import Page, PerProcess, Service, TransientError
+from chunkstore.storage.services.base import ListingPage, PerProcess, Service, TransientError
 from chunkstore.support.lru import LruCache
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")  # the signature, and the lengths of the name and the extra field
@@ -18,7 +18,7 @@ _LARGEST_INFLATED = 2 << 30
 _inflated: LruCache[bytes] = LruCache(256 << 20)
 
 
-class _File(io.RawIOBase):
+class _ObjectFile(io.RawIOBase):
     """One version of an object, as `zipfile` wants it."""
 
     def __init__(self, storage: Storage, key: str, found: Stat) -> None:
@@ -85,11 +85,11 @@ class ZipService(Service):
         at = self._start(directory, member)
         return Mapped(whole.data[at : at + member.file_size], whole.version)
 
-    def page(self, prefix: str, shallow: bool, token: str | None) -> Page:
+    def page(self, prefix: str, shallow: bool, token: str | None) -> ListingPage:
         try:
-            return Page([path for path in self._current().members if path.startswith(prefix)])
+            return ListingPage([path for path in self._current().members if path.startswith(prefix)])
         except FileNotFoundError:
-            return Page([])
+            return ListingPage([])
 
     def _current(self) -> _Directory:
         if self._directory().found != self._storage.stat(self._key):
@@ -109,7 +109,7 @@ class ZipService(Service):
     def _read_directory(self) -> _Directory:
         found = self._storage.stat(self._key)
         try:
-            with zipfile.ZipFile(_File(self._storage, self._key, found)) as archive:
+            with zipfile.ZipFile(_ObjectFile(self._storage, self._key, found)) as archive:
                 files = [member for member in archive.infolist() if not member.is_dir()]
         except VersionMismatchError:
             raise TransientError("the zip file keeps changing") from None

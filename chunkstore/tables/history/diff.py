@@ -21,7 +21,7 @@ from chunkstore.tables.component import Component
 from chunkstore.tables.history.files import history_of, threads_for
 from chunkstore.tables.history.layers import layers_of
 from chunkstore.tables.info import FLAT_PARTS
-from chunkstore.tables.source import Reading
+from chunkstore.tables.source import ReadOptions
 from chunkstore.tables.table import Table
 from chunkstore.tables.varying import VaryingComponent
 
@@ -153,7 +153,7 @@ def _unequal(first: Values, second: Values) -> Values:
 def _with_other_values(was: Component, now: Component, rows: Ints) -> Ints:
     """Rows that vary may hold equal values in different places."""
     assert isinstance(was, VaryingComponent) and isinstance(now, VaryingComponent)
-    old, new = was.entries(rows, Reading()), now.entries(rows, Reading())
+    old, new = was.entries(rows, ReadOptions()), now.entries(rows, ReadOptions())
     differs = (old.shapes != new.shapes).any(axis=1)
     places = np.flatnonzero(~differs & (old.counts > 0))
     for part in was.flat_parts if len(places) else ():

@@ -8,10 +8,10 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from chunkstore.importers.files import File, Options
+from chunkstore.importers.files import File, StorageOptions
 from chunkstore.importers.limits import Limits
 from chunkstore.importers.recordio import AvroFile, load_schema
-from chunkstore.records.interleave import AUTOTUNE, Interleaving
+from chunkstore.records.interleave import AUTOTUNE, InterleaveOptions
 from chunkstore.records.lists import in_lists
 from chunkstore.records.reading import record_files
 from chunkstore.support.arguments import byte_size
@@ -40,11 +40,13 @@ class AvroRecordDataset(tf.data.Dataset):  # type: ignore[misc]
         deterministic: bool = True,
         block_length: Any = 1,
         *,
-        storage_options: Options = None,
+        storage_options: StorageOptions = None,
         max_record_bytes: int | str | None = None,
     ) -> None:
         block_length = 1 if block_length is None else block_length
-        options = Interleaving(*map(constant, [num_parallel_reads, num_parallel_calls, block_length, deterministic]))
+        options = InterleaveOptions(
+            *map(constant, [num_parallel_reads, num_parallel_calls, block_length, deterministic])
+        )
         self._records = _interleaved_records(
             _names_as_dataset(filenames),
             lambda name: record_files(os.fsdecode(name), storage_options),
@@ -77,7 +79,7 @@ def make_avro_record_dataset(
     num_parallel_reads: int | None = None,
     drop_final_batch: bool = False,
     *,
-    storage_options: Options = None,
+    storage_options: StorageOptions = None,
     max_record_bytes: int | str | None = None,
 ) -> Any:
     """Return a `tf.data.Dataset` of batches, as `parse_avro` gives them, from the files that `file_pattern` matches.
@@ -88,7 +90,7 @@ def make_avro_record_dataset(
     """
     parser = Parser(reader_schema, features)
     reads = constant(num_parallel_reads)
-    options = Interleaving(reads, reads, 1 if reads in (None, AUTOTUNE) else reads)
+    options = InterleaveOptions(reads, reads, 1 if reads in (None, AUTOTUNE) else reads)
     patterns = [os.fsdecode(pattern) for pattern in _names_as_dataset(file_pattern).as_numpy_iterator()]
     files = sorted(record_files(patterns, storage_options), key=lambda file: file.url)
     if not files:
@@ -124,7 +126,7 @@ def _names_as_dataset(names: Any) -> Any:
 def _interleaved_records(
     keys: Any,
     files_of: Callable[[Any], list[File]],
-    options: Interleaving,
+    options: InterleaveOptions,
     buffer_size: Any,
     reader_schema: Any,
     max_record_bytes: Any,
