@@ -1,5 +1,6 @@
 """Threads and locks that survive a fork."""
 
+import contextvars
 import os
 import threading
 import weakref
@@ -60,7 +61,7 @@ def run_on(pool: Executor, tasks: Sequence[Callable[[], T]], threads: int, stopp
     """Run the tasks in that many threads, this one included. Return their results in order, or raise the first error.
 
     Once one has failed no other starts, since each might wait out a time limit of its own. Once `stopped` is set, the
-    next one fails with CancelledError.
+    next one fails with CancelledError. All see the caller's context variables.
     """
     waiting = iter(list(enumerate(tasks)))  # all take from one list: a future for each costs as much as a chunk's read
     results: dict[int, T] = {}
@@ -77,7 +78,7 @@ def run_on(pool: Executor, tasks: Sequence[Callable[[], T]], threads: int, stopp
                 deque(waiting, maxlen=0)
 
     try:
-        helpers = [pool.submit(work) for _ in range(min(threads, len(tasks)) - 1)]
+        helpers = [pool.submit(contextvars.copy_context().run, work) for _ in range(min(threads, len(tasks)) - 1)]
         work()
         for helper in helpers:
             helper.result()
