@@ -4,9 +4,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from chunkstore.api.array import Array
-from chunkstore.api.dataset import Dataset
+from chunkstore.api.dataset import Dataset, View
 from chunkstore.api.functions import concat, create, delete, from_arrays, from_rows, mix, open
-from chunkstore.api.rows import View
 from chunkstore.api.versions import Version
 from chunkstore.columns.ragged import Ragged
 from chunkstore.columns.sparse import Sparse

@@ -8,9 +8,9 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from chunkstore.api.array import ViewArray
-from chunkstore.api.dataset import Dataset, dataset_of
+from chunkstore.api.dataset import Dataset, View, dataset_of
 from chunkstore.api.given_rows import GivenRows
-from chunkstore.api.rows import Rows, View
+from chunkstore.api.rows import Rows
 from chunkstore.api.saving import batches_to_save, check_apart, saved_fields
 from chunkstore.kinds.field import Field
 from chunkstore.storage.base import CacheOption

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from chunkstore.api.convert import convert
-from chunkstore.api.dataset import Dataset
-from chunkstore.api.rows import Rows, View
+from chunkstore.api.dataset import Dataset, View
+from chunkstore.api.rows import Rows
 from chunkstore.importers.files import StorageOptions, as_list, find_files, named_file, storage_for
 from chunkstore.packing.config import Config, Files, shapes_of
 from chunkstore.packing.dense import DenseBatches

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from chunkstore.api.rows import Rows, View, source_of
+from chunkstore.api.dataset import View
+from chunkstore.api.rows import Rows, source_of
 from chunkstore.arrays.runs import expand, offsets_of
 from chunkstore.arrays.types import Ints
 from chunkstore.columns.batches import Batch

@@ -7,7 +7,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from chunkstore.api.rows import Rows, View, source_of
+from chunkstore.api.dataset import View
+from chunkstore.api.rows import Rows, source_of
 from chunkstore.arrays.dtypes import cast_exactly
 from chunkstore.arrays.runs import bounds_of_equal, expand, offsets_of, take_runs
 from chunkstore.arrays.types import Ints, Values
