@@ -29,8 +29,8 @@ if TYPE_CHECKING:
     from chunkstore.api.convert import convert
     from chunkstore.api.from_arrow import from_arrow
     from chunkstore.storage.cache import Cache
-    from chunkstore.storage.fsspec import FsspecStorage
     from chunkstore.storage.s3 import S3Storage
+    from chunkstore.storage.urls import FsspecStorage
 
 __version__ = "0.1.0"
 
@@ -73,7 +73,7 @@ __all__ = [
 _LAZY_MODULES = ("packing", "records")
 _LAZY_NAMES = {
     "Cache": "storage.cache",
-    "FsspecStorage": "storage.fsspec",
+    "FsspecStorage": "storage.urls",
     "S3Storage": "storage.s3",
     "convert": "api.convert",
     "from_arrow": "api.from_arrow",

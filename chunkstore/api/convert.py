@@ -68,9 +68,8 @@ def convert(
     request = request_of(fields, select, flag("exact", exact), limits)
     storing = Storing(compress, compresslevel, chunks, shards)
     storage = storage_for(url, storage_options)
-    found = Input(
-        source, format, options, storage_options if source_storage_options is None else source_storage_options
-    )
+    reading_options = storage_options if source_storage_options is None else source_storage_options
+    found = Input(source, format, options, reading_options, request.exact)
     _check_apart(found, storage)
     check_destination(Folder(storage), overwrite)
 

@@ -12,9 +12,8 @@ from typing import Any, BinaryIO, NamedTuple, TypeAlias
 
 from chunkstore.errors import ChunkstoreError, ConflictError, FormatError
 from chunkstore.storage.base import Storage, VersionMismatchError, join
-from chunkstore.storage.fsspec import is_zip, key_in
 from chunkstore.storage.local import LocalStorage
-from chunkstore.storage.urls import Url, storage_at
+from chunkstore.storage.urls import Url, is_zip, key_in, storage_at
 
 Locations: TypeAlias = Url | Iterable[Url]
 StorageOptions: TypeAlias = Mapping[str, Any] | None

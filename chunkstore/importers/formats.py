@@ -1,6 +1,5 @@
-"""The formats, and which of them some files are in. Each is a module with `open_source(files, request, **options)`."""
+"""Which format the files to convert are in."""
 
-import importlib
 import inspect
 import re
 from collections import Counter
@@ -12,52 +11,35 @@ from chunkstore.errors import FormatError
 from chunkstore.importers.base import Contents, Request, listed
 from chunkstore.importers.files import File, Locations, StorageOptions, as_list, find_files, named_file, storage_for
 from chunkstore.importers.recordio import detect_format
+from chunkstore.importers.registry import ALIASES, IMPORTERS, ending_of, format_names
 from chunkstore.importers.saved_datasets import saved_files
 from chunkstore.importers.unread import refuse_by_content, refuse_by_ending, refuse_logged_tables
 from chunkstore.importers.zarr import is_store, stores_holding
-
-#: Each format's module, and the endings of its files.
-_ENDINGS = {
-    "arrow": "arrow arrows feather ipc",
-    "avro": "avro",
-    "csv": "csv tsv tab psv",
-    "hdf5": "h5 hdf5 hdf he5",
-    "images": "jpg jpeg jpe jfif png webp bmp gif tif tiff ppm pgm pbm pnm",
-    "jsonl": "jsonl ndjson jsonlines json",
-    "npy": "npy npz",
-    "parquet": "parquet parq pq",
-    "tfrecord": "tfrecord tfrecords tfrec",
-    "zarr": "",
-}
-_BY_ENDING = {ending: name for name, endings in _ENDINGS.items() for ending in endings.split()}
-FORMATS = {name: name for name in _ENDINGS} | {
-    "tsv": "csv",
-    "feather": "arrow",
-    "json": "jsonl",
-    "npz": "npy",
-    "chunkstore": "zarr",
-}
-_SIGNATURES = {
-    "parquet": rb"PAR1[\x00-\x1f]|PARE(\x15|...\0)",
-    "arrow": rb"ARROW1\0\0|FEA1\0\0\0\0|\xff\xff\xff\xff....[\x04-\x20]\0\0\0",
-    "hdf5": rb"(.{512})?\x89HDF\r\n",
-    "npy": rb"\x93NUMPY|PK\x03\x04.{26}[^\0]{1,200}?\.npy",
-    "images": rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP",
-}
-_WRAPPING = re.compile(r"(-\d+-of-\d+)?(\.(gz|gzip|bz2|xz|zst|zstd))?$")
+from chunkstore.support.warn import warn
 
 
 class Input:
-    """The files to convert, in one format. Everything about the arguments is checked here, before any is read."""
+    """The files to convert, in one format. The arguments are checked here, before more than headers is read."""
 
     def __init__(
-        self, locations: Locations, format: str | None, options: Mapping[str, Any], storage: StorageOptions
+        self,
+        locations: Locations,
+        format: str | None,
+        options: Mapping[str, Any],
+        storage: StorageOptions,
+        exact: bool = False,
     ) -> None:
-        if format is not None and (not isinstance(format, str) or format.lower() not in FORMATS):
-            raise ValueError(f"There is no format {format!r}. Choose one of {', '.join(sorted(FORMATS))}.")
+        named = ALIASES.get(format.lower(), format.lower()) if isinstance(format, str) else format
+        if named is not None and (not isinstance(named, str) or named not in IMPORTERS):
+            raise ValueError(f"There is no format {format!r}. Choose one of {format_names()}.")
+        found, are_stores = _find(locations, named, storage)
+        self.format, self.files = _select(found, are_stores, named) if named else _detect(found, are_stores, exact)
         self.notes: list[str] = []
-        self.format, self.files = self._find(locations, format and FORMATS[format.lower()], storage)
-        opener = importlib.import_module(f"chunkstore.importers.{self.format}").open_source
+        if not IMPORTERS[self.format].found_among and len(self.files) < len(found):
+            kept = {id(file) for file in self.files}
+            others = [file.key for file in found if id(file) not in kept]
+            self.notes.append(f"Files that are not in the format {self.format} are left out: {listed(others, 10)}.")
+        opener = IMPORTERS[self.format].open_source
         known = list(inspect.signature(opener).parameters)[2:]
         if unknown := [name for name in options if name not in known]:
             own = f"Its options are {', '.join(known)}." if known else "It has no options of its own."
@@ -65,59 +47,85 @@ class Input:
         defaults = {"delimiter": "\t"} if format and format.lower() == "tsv" else {}
         self.open: Callable[[Request], Contents] = partial(opener, self.files, **(defaults | dict(options)))
 
-    def _find(self, locations: Locations, format: str | None, options: StorageOptions) -> tuple[str, list[File]]:
-        files, stores = [], []
-        for location in as_list(locations):
-            try:
-                file = named_file(location, options)
-            except PermissionError:  # as a bucket that cannot be listed answers for the folder of a store
-                if not is_store(File(storage_for(location, options), "")):
-                    raise
-                file = None
-            if file:
-                files.append(file)
-            elif format in (None, "zarr") and is_store(whole := File(storage_for(location, options), "")):
-                stores.append(whole)
-            else:
-                found = find_files(location, options)
-                refuse_logged_tables(found, options)
-                found = (format in (None, "arrow") and saved_files(found)) or found
-                inner = stores_holding(found) if format in (None, "zarr") else []
-                stores += inner
-                files += [] if inner else found
-        if not files and not stores:
-            raise ValueError("The list of things to convert is empty. Name at least one file or folder.")
-        if files and (stores or format == "zarr"):
-            raise FormatError(f"{files[0].url} is not a Zarr store or a dataset, nor in one. Convert it by itself.")
-        return ("zarr", stores) if stores else self._choose(files, format)
 
-    def _choose(self, files: Sequence[File], format: str | None) -> tuple[str, list[File]]:
-        """Folders hold other things too, such as a README, so the format is that of most of the files."""
-        kinds = _formats_of(files)
-        chosen = format or _commonest(files, kinds)
-        is_kept = [file.is_named or kind == chosen for file, kind in zip(files, kinds, strict=True)]
-        if not any(is_kept):
-            return chosen, list(files)
-        if others := [file.key for file, kept in zip(files, is_kept, strict=True) if not kept]:
-            self.notes.append(f"Files that are not in the format {chosen} are left out: {listed(others, 10)}.")
-        return chosen, [file for file, kept in zip(files, is_kept, strict=True) if kept]
+def _find(locations: Locations, format: str | None, options: StorageOptions) -> tuple[list[File], bool]:
+    """The files at those locations or the folders of Zarr stores, and whether they are stores."""
+    may_be_store = format in (None, "zarr") or "zarr" in IMPORTERS[format].found_among.split()
+    files, stores = [], []
+    for location in as_list(locations):
+        try:
+            file = named_file(location, options)
+        except PermissionError:  # as a bucket that cannot be listed answers for the folder of a store
+            if not is_store(File(storage_for(location, options), "")):
+                raise
+            file = None
+        if file:
+            files.append(file)
+        elif may_be_store and is_store(whole := File(storage_for(location, options), "")):
+            stores.append(whole)
+        else:
+            found = find_files(location, options)
+            refuse_logged_tables(found, options)
+            found = (format in (None, "arrow") and saved_files(found)) or found
+            inner = stores_holding(found) if may_be_store else []
+            stores += inner
+            files += [] if inner else found
+    if not files and not stores:
+        raise ValueError("The list of things to convert is empty. Name at least one file or folder.")
+    if files and (stores or format == "zarr"):
+        raise FormatError(f"{files[0].url} is not a Zarr store or a dataset, nor in one. Convert it by itself.")
+    return stores or files, bool(stores)
+
+
+def _select(found: list[File], are_stores: bool, format: str) -> tuple[str, list[File]]:
+    """The files to open in a format that the user named. If none looks like it, all are tried."""
+    if IMPORTERS[format].found_among:
+        return format, IMPORTERS[format].recognise(found) or found
+    return format, found if are_stores else _files_in(format, found, _formats_of(found)) or found
+
+
+def _detect(found: list[File], are_stores: bool, exact: bool) -> tuple[str, list[File]]:
+    """Folders hold other things too, such as a README, so the format is that of most of the files."""
+    try:
+        kinds = [] if are_stores else _formats_of(found)
+        plain = "zarr" if are_stores else _commonest(found, kinds)
+    except FormatError:
+        if arranged := _arrangement_of(found, None):
+            return arranged
+        raise
+    if arranged := _arrangement_of(found, plain):
+        advice = IMPORTERS[arranged[0]].advice
+        if exact or advice is None:
+            return arranged
+        warn(advice)
+    return plain, found if are_stores else _files_in(plain, found, kinds)
+
+
+def _arrangement_of(found: list[File], plain: str | None) -> tuple[str, list[File]] | None:
+    hints = {plain, *map(ending_of, found)}
+    for name, importer in IMPORTERS.loaded.items():
+        if hints.intersection(importer.found_among.split()) and (files := importer.recognise(found)):
+            return name, files
+    return None
+
+
+def _files_in(format: str, files: Sequence[File], kinds: Sequence[str | None]) -> list[File]:
+    return [file for file, kind in zip(files, kinds, strict=True) if file.is_named or kind == format]
 
 
 def _formats_of(files: Sequence[File]) -> list[str | None]:
     """What one file holds speaks for all whose names end alike."""
+    # Reversed, so that a built-in format keeps an ending that another package also claims.
+    owners = {ending: name for name in reversed([*IMPORTERS]) for ending in IMPORTERS[name].endings.split()}
     by_ending: dict[tuple[str, bool], str | None] = {}
     kinds = []
     for file in files:
-        ending = _ending(file)
-        group = (ending if ending in _BY_ENDING else re.sub(r"\d+", "", ending), file.is_named)
+        ending = ending_of(file)
+        group = (ending if ending in owners else re.sub(r"\d+", "", ending), file.is_named)
         if group not in by_ending:
-            by_ending[group] = _format_of(file, _BY_ENDING.get(ending))
+            by_ending[group] = _format_of(file, owners.get(ending))
         kinds.append(by_ending[group])
     return kinds
-
-
-def _ending(file: File) -> str:
-    return _WRAPPING.sub("", file.name.lower(), count=1).rpartition(".")[2]
 
 
 def _format_of(file: File, by_name: str | None) -> str | None:
@@ -126,7 +134,7 @@ def _format_of(file: File, by_name: str | None) -> str | None:
     with file.open(1 << 16) as stream:
         head = stream.read(1024)
         stream.seek(0)
-        signed = (name for name, signature in _SIGNATURES.items() if re.match(signature, head, re.DOTALL))
+        signed = (name for name, one in IMPORTERS.items() if one.signature and re.match(one.signature, head, re.DOTALL))
         if by_content := next(signed, None) or (head and detect_format(stream)):
             return by_content
     if file.is_named:
@@ -150,11 +158,9 @@ def _commonest(files: Sequence[File], kinds: Sequence[str | None]) -> str:
     ranked = (counts or Counter(kind for _, kind in pairs)).most_common()
     if not ranked:
         for file in files:
-            refuse_by_ending(file, _ending(file))
+            refuse_by_ending(file, ending_of(file))
         refuse_by_content(files[0], files[0].read(1024))
-        raise FormatError(
-            f"Cannot tell the format of {files[0].url}. Pass format, one of {', '.join(sorted(FORMATS))}."
-        )
+        raise FormatError(f"Cannot tell the format of {files[0].url}. Pass format, one of {format_names()}.")
     if len(named) > 1 or (not named and len(ranked) > 1 and ranked[0][1] == ranked[1][1]):
         found = ", ".join(sorted({kind for _, kind in pairs}))
         raise FormatError(f"The files at {files[0].storage.url()} are in several formats: {found}. Name those of one.")

@@ -12,13 +12,23 @@ import numpy as np
 from chunkstore.arrays.types import Allocate, DType, Ints, Shape, Values
 from chunkstore.columns.batches import Column, lengths_of
 from chunkstore.columns.ragged import Ragged
+from chunkstore.support.registry import Registry
 
 if TYPE_CHECKING:
     from chunkstore.kinds.field import Field
 
 INT64, UINT8 = np.dtype(np.int64), np.dtype(np.uint8)
-#: Every kind, by its name.
-KINDS: dict[str, Kind] = {}
+_IN_FORMAT_1 = ("fixed", "ragged", "sparse", "str", "bytes", "image")
+
+
+def _registered(name: str, kind: object) -> Kind:
+    if not (isinstance(kind, type) and issubclass(kind, Kind) and vars(kind).get("name") == name):
+        raise TypeError(f"it must name a subclass of Kind whose name is {name!r}")
+    return KINDS.loaded[name]
+
+
+#: Every kind, by its name. A subclass of `Kind` adds itself when it is defined.
+KINDS: Registry[Kind] = Registry("chunkstore.kinds", _registered)
 
 
 class Packed(NamedTuple):
@@ -68,7 +78,7 @@ class Kind(ABC):
     dtype: ClassVar[DType | None] = None
     #: The keywords that its Fields take, with their defaults. They are stored, so they are JSON.
     options: ClassVar[Mapping[str, Any]] = {}
-    #: What a dataset that holds it needs of its readers, unless format 1 has this kind.
+    #: What a dataset that holds it needs of its readers: its name, unless format 1 has this kind.
     need: ClassVar[str | None] = None
     #: Kinds are asked to `infer` in rising order of this.
     precedence: ClassVar[int] = 0
@@ -92,6 +102,7 @@ class Kind(ABC):
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
+            cls.need = None if cls.name in _IN_FORMAT_1 else vars(cls).get("need", cls.name)
             KINDS[cls.name] = cls()
 
     def check(self, field: Field) -> None:  # noqa: B027  (most Fields that reach a kind suit it)

@@ -69,7 +69,7 @@ class Field:
         metadata: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> None:
-        own_dtype = KINDS[dtype].dtype if isinstance(dtype, str) and dtype in KINDS else None
+        own_dtype = KINDS[dtype].dtype if _names_a_kind(dtype) else None
         if not isinstance(compresslevel, numbers.Real) or not 0 <= compresslevel <= 1:
             raise ValueError(f"compresslevel runs from 0 to 1 across the codec's range; {compresslevel!r} is outside.")
         vars(self).update(
@@ -245,9 +245,14 @@ def _as_json(what: str, given: Any) -> Document:
         raise ValueError(f"{what} must be a dict that JSON can hold, not {given!r:.200}.") from None
 
 
+def _names_a_kind(dtype: Any) -> bool:
+    """NumPy's own names are ruled out first, since looking through the installed packages is slow."""
+    return isinstance(dtype, str) and (dtype in KINDS.loaded or (dtype not in np.sctypeDict and dtype in KINDS))
+
+
 def field_needs() -> set[str]:
-    """All that any Field can need."""
-    return {NULLS, LENGTHS, *(kind.need for kind in KINDS.values() if kind.need)}
+    """All that a Field of any kind in use can need."""
+    return {NULLS, LENGTHS, *(kind.need for kind in KINDS.loaded.values() if kind.need)}
 
 
 def inferred_field(name: str, shape: Sequence[int | None], dtype: Any, sparse: bool = False) -> Field:

@@ -11,6 +11,7 @@ import google_crc32c
 
 from chunkstore.arrays.documents import Document
 from chunkstore.errors import FormatError
+from chunkstore.kinds.base import KINDS
 from chunkstore.kinds.field import field_needs
 from chunkstore.storage.base import checked_key
 from chunkstore.tables.history import state
@@ -173,8 +174,11 @@ def _check_needs(needs: Any, url: str) -> None:
             f"{url} is damaged: its 'needs' is no list of names. Restore it from a copy. "
             f"Or a later version of chunkstore than this one wrote it. {UPGRADE}"
         )
-    if unknown := [need for need in needs if need not in KNOWN_NEEDS | field_needs()]:
-        raise FormatError(f"{url} needs {unknown!r:.200}, which this version of chunkstore does not know. {UPGRADE}")
+    if unknown := [need for need in needs if need not in KNOWN_NEEDS | field_needs() and not KINDS.get(need)]:
+        raise FormatError(
+            f"{url} needs {unknown!r:.200}, which this version of chunkstore does not know. {UPGRADE} "
+            "If that is a kind from another package, install the package."
+        )
 
 
 def _is_count(value: Any) -> bool:

@@ -87,7 +87,7 @@ def test_save_stores_the_bytes_of_one_process(view, shuffle, threads):
 
 def test_a_shuffle_of_many_windows_is_that_of_one_process(threads, monkeypatch):
     monkeypatch.undo()  # the real sizes, with a buffer that holds a tenth of the rows
-    real = saving.Options
+    real = saving.LoaderOptions
     monkeypatch.setattr(saving, "LoaderOptions", lambda **options: real(**options | {"buffer": 1 << 20}))
     monkeypatch.setattr(saving, "_TASKS_IN_A_WINDOW", 1)
     ds = cs.from_arrays(cs.MemoryStorage(), {"x": np.arange(2560 * 512).reshape(-1, 512)})

@@ -1,0 +1,82 @@
+"""The formats that `convert` reads, and how each is recognised."""
+
+import importlib
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from types import ModuleType
+
+from chunkstore.importers.base import Contents
+from chunkstore.importers.files import File
+from chunkstore.support.registry import Registry
+
+_WRAPPING = re.compile(r"(-\d+-of-\d+)?(\.(gz|gzip|bz2|xz|zst|zstd))?$")
+
+
+@dataclass(frozen=True)
+class Importer:
+    """A format. Its `module` has `open_source(files, request, **options)`, and is imported only when it is needed.
+
+    Most formats are known by `endings`, separated by spaces, or by a `signature`: a pattern for a file's first bytes.
+
+    Others are arrangements of files, such as images beside their annotations, or conventions inside another format.
+    Their module also has `recognise(files)`, which is given all that was found and returns the files to open, or None.
+    It is asked if a file has one of the endings in `found_among`, or if the files are in a format named there.
+    Where that other format can read them too, it does, with `advice` as a warning, unless `exact` or `format` is given.
+    With no advice, this format always takes its place.
+    """
+
+    module: str
+    endings: str = ""
+    signature: bytes | None = None
+    found_among: str = ""
+    advice: str | None = None
+
+    @property
+    def open_source(self) -> Callable[..., Contents]:
+        opener: Callable[..., Contents] = importlib.import_module(self.module).open_source
+        return opener
+
+    def recognise(self, files: Sequence[File]) -> list[File] | None:
+        return list(importlib.import_module(self.module).recognise(files) or ()) or None
+
+
+def _built_in(name: str, endings: str = "", signature: bytes | None = None, **rest: str) -> tuple[str, Importer]:
+    return name, Importer(f"chunkstore.importers.{name}", endings, signature, **rest)
+
+
+def _from_module(name: str, module: ModuleType) -> Importer:
+    if not callable(getattr(module, "open_source", None)):
+        raise TypeError("it must name a module that has the function open_source")
+    return Importer(module.__name__, " ".join(getattr(module, "ENDINGS", ())))
+
+
+#: Formats with `found_among` are asked in this order.
+_BUILT_IN = [
+    _built_in("arrow", "arrow arrows feather ipc", rb"ARROW1\0\0|FEA1\0\0\0\0|\xff\xff\xff\xff....[\x04-\x20]\0\0\0"),
+    _built_in("avro", "avro"),
+    _built_in("csv", "csv tsv tab psv"),
+    _built_in("parquet", "parquet parq pq", rb"PAR1[\x00-\x1f]|PARE(\x15|...\0)"),
+    _built_in("hdf5", "h5 hdf5 hdf he5", rb"(.{512})?\x89HDF\r\n"),
+    _built_in("npy", "npy npz", rb"\x93NUMPY|PK\x03\x04.{26}[^\0]{1,200}?\.npy"),
+    _built_in(
+        "images",
+        "jpg jpeg jpe jfif png webp bmp gif tif tiff ppm pgm pbm pnm",
+        rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP",
+    ),
+    _built_in("jsonl", "jsonl ndjson jsonlines json"),
+    _built_in("tfrecord", "tfrecord tfrecords tfrec"),
+    _built_in("zarr"),
+]
+IMPORTERS = Registry("chunkstore.importers", _from_module, dict(_BUILT_IN))
+#: Other names that `format` takes.
+ALIASES = {"tsv": "csv", "feather": "arrow", "json": "jsonl", "npz": "npy", "chunkstore": "zarr"}
+
+
+def format_names() -> str:
+    return ", ".join(sorted([*IMPORTERS, *ALIASES]))
+
+
+def ending_of(file: File) -> str:
+    """In lower case, and without what compression and sharding add to a name."""
+    return _WRAPPING.sub("", file.name.lower(), count=1).rpartition(".")[2]
