@@ -133,7 +133,7 @@ def _with_length(elements: Any, options: LoaderOptions, each: int) -> Any:
 def _unsharded(dataset: Any, world_size: int) -> Any:
     if world_size == 1:
         return dataset
-    options = tf.data.LoaderOptions()
+    options = tf.data.Options()
     options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
     return dataset.with_options(options)
 
