@@ -26,6 +26,7 @@ class FromOp(tf.data.Dataset):  # type: ignore[misc]
         return self._spec
 
     def _inputs(self) -> list[Any]:
+        """The one private name that a Dataset's subclass must use. It is abstract, so a rename is a TypeError."""
         return self._sources
 
 

@@ -11,7 +11,7 @@ from chunkstore.api.rows import Rows
 from chunkstore.support.arguments import whole_number
 from chunkstore_torch.dataset import TorchDataset
 from chunkstore_torch.devices import in_pinned_memory
-from chunkstore_torch.hugging_face import HANDING_ON, AfterSkipping, batches_to_skip, trainers_epoch
+from chunkstore_torch.hugging_face import LeftWholeByAccelerate
 from chunkstore_torch.position import PassTracker
 from chunkstore_torch.reading import Steps, moved
 from chunkstore_torch.workers import Workers
@@ -26,16 +26,12 @@ _WORKER_SETTINGS = (
 )
 
 
-class DataLoader(torch.utils.data.DataLoader[Any]):
+class DataLoader(LeftWholeByAccelerate, torch.utils.data.DataLoader[Any]):
     """Batches that are the same for any `num_workers`, and a state that resumes on any ranks, workers or batch size.
 
     `options` are the loader's, and PyTorch's settings for worker processes. Workers pay only for a heavy `transform`.
     Ranks divide the rows by themselves, so it takes no sampler.
     """
-
-    # Accelerate's prepare() leaves such a loader whole, and its save_state() and load_state() keep the position.
-    _is_accelerate_prepared = True
-    use_stateful_dataloader = True
 
     def __init__(
         self,
@@ -76,19 +72,6 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         )
         vars(self)["sampler"] = self._batches.sampler
 
-    def __getattribute__(self, name: str) -> Any:
-        """Accelerate's `skip_first_batches`, with which the Trainer resumes, builds a new loader from these attributes.
-
-        Built from single rows, that one would not pad, would not know the epoch, and would read all that it skips.
-        """
-        if (name != "dataset" and name not in HANDING_ON) or (count := batches_to_skip()) is None:
-            return super().__getattribute__(name)
-        if name in HANDING_ON:
-            return HANDING_ON[name]
-        if (epoch := trainers_epoch()) is not None:
-            self.set_epoch(epoch)
-        return AfterSkipping(self, count, self._batches._position.skip)
-
     def __len__(self) -> int:
         """The steps in a whole pass, on every rank, whatever `start` or a loaded state will skip."""
         return len(self._batches)
@@ -119,6 +102,9 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_workers": None}
+
+    def _skip(self, batches: int) -> None:
+        self._batches._position.skip(batches)
 
     def _read(self, progress: PassTracker) -> Steps:
         reader, device, plan = self._batches._reader, self._batches._device, progress.plan

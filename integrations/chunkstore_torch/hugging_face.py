@@ -1,26 +1,51 @@
-"""What Accelerate and the Trainer know and do not tell a loader that is not their own."""
+"""Working with Accelerate and the Trainer, which have no public way to tell a loader what they do with it.
+
+All reliance on their insides is in this file: one private flag, and looks at who is calling. Callers are matched
+against their public classes and functions, and whatever is not understood is an error rather than a guess.
+`scripts/check-old-frameworks` tests the lowest versions that pyproject.toml declares.
+"""
 
 import inspect
 import itertools
 import math
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
-from torch.utils.data import IterableDataset
+from torch.utils.data import DataLoader, IterableDataset
 
-_DEALERS = ("DataLoaderDispatcher.", "IterableDatasetShard.")
 #: The axes of a device mesh along which ranks work on the same batch: tensor and context parallelism.
 _AXES_OF_ONE_BATCH = ("tp", "cp")
+#: Accelerate's wrappers, and whether each divides the rows of its dataset among the ranks.
+_DIVIDES = {
+    "DataLoaderDispatcher": True,
+    "IterableDatasetShard": True,
+    "DataLoaderShard": False,
+    "SkipDataLoader": False,
+}
 
 
 def accelerate_deals_the_rows() -> bool:
-    """Whether the caller is one of Accelerate's wrappers, which expect all rows and divide them among the ranks.
+    """Whether the caller is one of Accelerate's wrappers that expect all rows, and divide them among the ranks.
 
     They do not tell the dataset, and a share of a share would silently leave most rows out.
     """
-    return any(frame.f_code.co_qualname.startswith(_DEALERS) for frame in _callers_in("accelerate.data_loader"))
+    selves = (frame.f_locals.get("self") for frame in _callers_in("accelerate"))
+    return any(_divides(type(one)) for one in selves if isinstance(one, DataLoader | IterableDataset))
+
+
+def _divides(wrapper: type) -> bool:
+    from accelerate import data_loader
+
+    for name, divides in _DIVIDES.items():
+        if issubclass(wrapper, getattr(data_loader, name, ())):
+            return divides
+    raise _not_understood(
+        "accelerate",
+        f"its {wrapper.__name__} may or may not divide the rows among the ranks",
+        "pass rank and world_size, or use chunkstore_torch.DataLoader",
+    )
 
 
 def ranks_with_one_batch() -> int:
@@ -35,24 +60,78 @@ def ranks_with_one_batch() -> int:
     return math.prod(sizes.get(axis, 1) for axis in _AXES_OF_ONE_BATCH)
 
 
-def batches_to_skip() -> int | None:
+class LeftWholeByAccelerate:
+    """For a DataLoader that divides rows and keeps its position by itself. It needs `set_epoch` and `_skip`."""
+
+    # Accelerate's prepare() leaves such a loader whole, and its save_state() and load_state() keep the position.
+    _is_accelerate_prepared = True
+    use_stateful_dataloader = True
+
+    def __getattribute__(self, name: str) -> Any:
+        """Accelerate's `skip_first_batches`, with which the Trainer resumes, builds a new loader from these attributes.
+
+        Built from single rows, that one would not pad, would not know the epoch, and would read all that it skips.
+        """
+        if name != "dataset" and name not in _HANDING_ON:
+            return super().__getattribute__(name)
+        if (count := _batches_to_skip()) is None:
+            _check_not_rebuilt()
+            return super().__getattribute__(name)
+        if name in _HANDING_ON:
+            return _HANDING_ON[name]
+        if (epoch := _trainers_epoch()) is not None:
+            self.set_epoch(epoch)
+        return _AfterSkipping(self, count, self._skip)
+
+
+def _check_not_rebuilt() -> None:
+    if running := {frame.f_code for frame in _callers_in("accelerate")}:
+        from accelerate import Accelerator, data_loader
+
+        if {_code_of(Accelerator.prepare_data_loader), _code_of(data_loader.prepare_data_loader)} <= running:
+            raise _not_understood(
+                "accelerate",
+                "prepare() is rebuilding a chunkstore_torch.DataLoader, which would lose its padding and its position",
+                "leave the loader out of prepare(), and pass it to register_for_checkpointing()",
+            )
+
+
+def _batches_to_skip() -> int | None:
     """The count that Accelerate's `skip_first_batches` was given, if it is the caller."""
-    frames = _callers_in("accelerate.data_loader")
-    return next((f.f_locals["num_batches"] for f in frames if f.f_code.co_name == "skip_first_batches"), None)
+    for frame in _callers_in("accelerate"):
+        if frame.f_code is _code_of(sys.modules["accelerate"].skip_first_batches):
+            return int(frame.f_locals["num_batches"])
+    return None
 
 
-def trainers_epoch() -> int | None:
+def _trainers_epoch() -> int | None:
     """The epoch that the Trainer is in, if it is the caller. On resuming, it sets that only on the rebuilt loader."""
-    epochs = (frame.f_locals.get("epoch") for frame in _callers_in("transformers.trainer"))
-    return next((epoch for epoch in epochs if isinstance(epoch, int)), None)
+    epochs = [frame.f_locals.get("epoch") for frame in _callers_in("transformers")]
+    epoch = next((epoch for epoch in epochs if isinstance(epoch, int)), None)
+    if epochs and epoch is None:
+        raise _not_understood(
+            "transformers",
+            "the epoch in which its Trainer resumes cannot be found",
+            "set ignore_data_skip=True, and restore the loader with load_state_dict()",
+        )
+    return epoch
 
 
-def _callers_in(module: str) -> Iterator[FrameType]:
-    frame = inspect.currentframe() if module in sys.modules else None
+def _callers_in(package: str) -> Iterator[FrameType]:
+    frame = inspect.currentframe() if package in sys.modules else None
     while frame:
-        if frame.f_globals.get("__name__") == module:
+        if frame.f_globals.get("__name__", "").partition(".")[0] == package:
             yield frame
         frame = frame.f_back
+
+
+def _code_of(function: Any) -> Any:
+    return inspect.unwrap(function).__code__
+
+
+def _not_understood(package: str, cause: str, way_out: str) -> RuntimeError:
+    version = sys.modules[package].__version__
+    return RuntimeError(f"chunkstore does not know {package} {version}: {cause}. Upgrade chunkstore, or {way_out}.")
 
 
 def _as_it_is(batch: Any) -> Any:
@@ -60,7 +139,7 @@ def _as_it_is(batch: Any) -> Any:
 
 
 #: The settings with which a plain DataLoader hands on its dataset's items untouched.
-HANDING_ON: dict[str, Any] = {
+_HANDING_ON: dict[str, Any] = {
     "batch_size": None,
     "collate_fn": _as_it_is,
     "drop_last": False,
@@ -73,14 +152,14 @@ HANDING_ON: dict[str, Any] = {
 }
 
 
-class AfterSkipping(IterableDataset[Any]):
+class _AfterSkipping(IterableDataset[Any]):
     """A loader's batches, with None for the first `count`, which Accelerate throws away and `skip` leaves unread."""
 
-    def __init__(self, loader: Iterable[Any], count: int, skip: Callable[[int], None]) -> None:
+    def __init__(self, loader: Any, count: int, skip: Callable[[int], None]) -> None:
         self._loader, self._count, self._skip = loader, count, skip
 
     def __len__(self) -> int:
-        return len(self._loader)  # type: ignore[arg-type]
+        return len(self._loader)
 
     def __iter__(self) -> Iterator[Any]:
         self._skip(self._count)

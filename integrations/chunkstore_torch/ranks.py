@@ -20,7 +20,8 @@ class Ranks:
         return find_ranks(self._options, self._group)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Ranks, (self._options, self._group())
+        is_given = self._options.rank is not None and self._options.world_size is not None
+        return Ranks, (self._options, None if is_given else self._group())
 
     def _group(self) -> tuple[int, int] | None:
         if accelerate_deals_the_rows():

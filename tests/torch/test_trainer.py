@@ -52,3 +52,33 @@ def test_skipped_batches_are_not_read(ds):
     assert len(rest) == 3
     assert torch.cat(list(rest)).tolist() == read == list(range(800, 1001))
     assert (list(accelerate.skip_first_batches(loader, 11)), loader.epoch) == ([], 2)
+
+
+def test_a_wrapper_that_accelerate_has_renamed_is_an_error_and_loses_no_rows(ds, monkeypatch):
+    wrappers = pytest.importorskip("accelerate.data_loader")
+    divided = wrappers.IterableDatasetShard(ds.take(8).to_pytorch(), num_processes=2)
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("RANK", "0")
+    assert [int(row["id"]) for row in divided] == [0, 2, 4, 6]
+    monkeypatch.delattr(wrappers, "IterableDatasetShard")
+    with pytest.raises(RuntimeError, match=r"does not know accelerate .*may or may not divide.*pass rank"):
+        list(divided)
+    divided.dataset = ds.take(8).to_pytorch(rank=0, world_size=1)
+    assert [int(row["id"]) for row in divided] == [0, 2, 4, 6]
+
+
+def test_an_accelerate_that_ignores_its_flag_is_an_error(ds):
+    accelerator = pytest.importorskip("accelerate").Accelerator(cpu=True)
+    loader = chunkstore_torch.DataLoader(ds, 100)
+    assert accelerator.prepare(loader) is loader
+    loader._is_accelerate_prepared = False
+    with pytest.raises(RuntimeError, match=r"prepare\(\) is rebuilding.*register_for_checkpointing"):
+        accelerator.prepare(loader)
+
+
+def test_a_trainer_that_hides_its_epoch_is_an_error(ds):
+    pytest.importorskip("transformers")
+    names = {"__name__": "transformers.trainer", "skip": pytest.importorskip("accelerate").skip_first_batches}
+    exec("def resume(loader): return skip(loader, 2)", names)
+    with pytest.raises(RuntimeError, match=r"epoch in which its Trainer resumes.*ignore_data_skip"):
+        names["resume"](chunkstore_torch.DataLoader(ds, 100))

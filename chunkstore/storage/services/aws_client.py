@@ -3,26 +3,35 @@
 import base64
 import gc
 import hashlib
+import io
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 from chunkstore.storage.services.base import TransientError
 from chunkstore.storage.services.transport import Transport
 from chunkstore.support.lru import LruCache
 from chunkstore.support.threads import REMOTE_THREADS
 
+_ECHOED_URL = "chunkstore-signed-url"
 
-class SignedGet(Exception):
-    """Carries a get out of boto3 just before it would be sent."""
 
-    def __init__(self, request: Any) -> None:
-        self.url: str = request.url
-        self.headers = {
-            name: value.decode() if isinstance(value, bytes) else value for name, value in request.headers.items()
-        }
-        self.time = time.time()
+class SignedGet(NamedTuple):
+    """A get as boto3 would have sent it, and when it was signed."""
+
+    url: str
+    headers: dict[str, str]
+    time: float
+
+    @classmethod
+    def from_reply(cls, reply: Mapping[str, Any]) -> "SignedGet":
+        """From what `AwsClient.s3.get_object` returns, which is the request itself: see `_echo`."""
+        headers = dict(reply["ResponseMetadata"]["HTTPHeaders"])
+        if _ECHOED_URL not in headers:
+            reply["Body"].close()
+            raise RuntimeError("This boto3 sent a get that it was only to sign. Upgrade chunkstore.")
+        return cls(headers.pop(_ECHOED_URL), headers, time.time())
 
 
 class AwsClient:
@@ -69,7 +78,7 @@ class AwsClient:
             self._credentials = None if anon or has_keys else session.get_credentials()
         with _collector_paused():
             self.s3 = session.client("s3", endpoint_url=endpoint, verify=verify, config=config, **keys)
-        self.s3.meta.events.register("before-send.s3.GetObject", _intercept)
+        self.s3.meta.events.register("before-send.s3.GetObject", _echo)
         self.s3.meta.events.register("before-sign.s3.DeleteObjects", _add_md5)
         trusted = core.get_config_variable("ca_bundle") or True if verify is None else verify
         self.transport = Transport("s3", patience, trusted)
@@ -106,8 +115,15 @@ def md5_of(data: bytes) -> str:
     return base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()
 
 
-def _intercept(request: Any, **_: Any) -> None:
-    raise SignedGet(request)
+def _echo(request: Any, **_: Any) -> Any:
+    """Answer a signed get with its own URL and headers, so that it can be sent many times over plain HTTP.
+
+    A presigned URL would be simpler, but bucket policies may refuse those, and logs would show its token.
+    """
+    from botocore.awsrequest import AWSResponse
+
+    headers = {name: value.decode() if isinstance(value, bytes) else value for name, value in request.headers.items()}
+    return AWSResponse(request.url, 200, headers | {_ECHOED_URL: request.url}, io.BytesIO())
 
 
 def _add_md5(request: Any, **_: Any) -> None:

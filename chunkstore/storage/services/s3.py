@@ -186,11 +186,7 @@ class S3Service(Service):
     def _sign(self, client: AwsClient, path: str) -> SignedGet:
         signed = client.signed.get(path)
         if signed is None or not 0 <= time.time() - signed.time < self._signature_seconds:
-            try:
-                self._send("get_object", path, {"Key": path}, client)
-            except SignedGet as fresh:
-                signed = fresh.with_traceback(None)
-            assert signed is not None
+            signed = SignedGet.from_reply(self._send("get_object", path, {"Key": path}, client))
             client.signed.put(path, signed)
         return signed
 

@@ -16,6 +16,7 @@ from chunkstore.records.lists import in_lists
 from chunkstore.records.reading import record_files
 from chunkstore.support.arguments import byte_size
 from chunkstore_tensorflow.avro.parse import Parser, constant
+from chunkstore_tensorflow.graph import FromOp
 
 _RECORD = tf.TensorSpec([], tf.string)
 _SHUFFLE_RECORDS = 10_000
@@ -23,7 +24,7 @@ _SHUFFLE_RECORDS = 10_000
 _as_written = tf.autograph.experimental.do_not_convert
 
 
-class AvroRecordDataset(tf.data.Dataset):  # type: ignore[misc]
+class AvroRecordDataset(FromOp):
     """The records of Avro files, each a scalar string in the binary encoding of `reader_schema` or else its file's.
 
     `filenames` is a path or a URL, a list or a tensor of them, or a dataset of scalar strings. Files are opened when
@@ -47,7 +48,7 @@ class AvroRecordDataset(tf.data.Dataset):  # type: ignore[misc]
         options = InterleaveOptions(
             *map(constant, [num_parallel_reads, num_parallel_calls, block_length, deterministic])
         )
-        self._records = _interleaved_records(
+        records = _interleaved_records(
             _names_as_dataset(filenames),
             lambda name: record_files(os.fsdecode(name), storage_options),
             options,
@@ -55,14 +56,7 @@ class AvroRecordDataset(tf.data.Dataset):  # type: ignore[misc]
             reader_schema,
             max_record_bytes,
         )
-        super().__init__(tf.data.experimental.to_variant(self._records))
-
-    @property
-    def element_spec(self) -> Any:
-        return _RECORD
-
-    def _inputs(self) -> list[Any]:
-        return [self._records]
+        super().__init__(tf.data.experimental.to_variant(records), _RECORD, [records])
 
 
 def make_avro_record_dataset(
