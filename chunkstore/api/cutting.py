@@ -5,25 +5,82 @@ from typing import Any
 
 from chunkstore.api.rows import Deriving, ViewT
 from chunkstore.views.flattened import Flatten
-from chunkstore.views.patches import Patches
+from chunkstore.views.whole_arrays import patches_of
 from chunkstore.views.windows import Windows
 
 
 class Cutting(Deriving[ViewT]):
     """The calls that change what a row is, and so how many there are."""
 
-    def patches(self, names: str | Sequence[str], shape: Any, *, per_row: int = 1) -> ViewT:
-        """`per_row` random crops of each row, new in each epoch, with one corner for all the named components.
+    def patches(
+        self,
+        names: str | Sequence[str],
+        shape: Any,
+        per_row: int = 1,
+        *,
+        pad: Any = None,
+        around: str | None = None,
+        p: float = 0.5,
+        stride: int | Sequence[int] | None = None,
+        corner: str | None = None,
+    ) -> ViewT:
+        """Crops of each row: random ones that are new in each epoch, or with `stride` a whole grid.
 
-        `shape` is for the first axes, or after `...` the last; the others, and any that is None, stay whole. Of large
-        stored rows, only the chunks under a patch are read.
+        Of large stored rows, only the chunks under a patch are read.
+
+        Args:
+            names: The components to crop, all at one corner. The others come whole.
+            shape: The size of a patch along the first axes, or after `...` the last. The others, and any that is
+                `None`, stay whole. For another writer's Zarr arrays, a shape with one axis more than a row has takes
+                each array as one volume.
+            per_row: How many patches each row gives in an epoch.
+            pad: The value that fills a patch past the end of a row that is too small, or a dict of values by name.
+            around: A mask. A share `p` of the patches is centred on one of its non-zero values, as far as the edges
+                of the row allow.
+            p: That share, from 0 to 1.
+            stride: The distance between the patches of a grid: one number, or one for each cropped axis. The last
+                patch along each axis is flush with the edge.
+            corner: The name of a new component that holds where each patch starts along the cropped axes.
+
+        Returns:
+            A view in which the patches of each row follow one another.
+
+        Raises:
+            KeyError: If a name is not a component.
+            ValueError: If `stride` comes with `per_row` or `around`, a row is too small and has no `pad`, or the
+                components differ along the cropped axes. Rows that vary in shape may raise only when they are read.
+
+        Examples:
+            >>> ds = cs.from_arrays("scans", {"scan": np.arange(60).reshape(2, 5, 6)})
+            >>> ds.patches("scan", (4, 4), per_row=3).shapes
+            {'scan': (6, 4, 4)}
+            >>> ds.patches("scan", (4, 4), stride=4, corner="at")["at", :4].tolist()
+            [[0, 0], [0, 2], [1, 0], [1, 2]]
         """
-        return self._view(Patches(self.source, names, shape, per_row))
+        options = {"pad": pad, "around": around, "p": p, "stride": stride, "corner": corner}
+        return self._view(patches_of(self.source, names, shape, per_row, **options))
 
     def flatten(self, name: str) -> ViewT:
         """The items of one component's rows as one long stream, an item a row. Only their lengths are read now."""
         return self._view(Flatten(self.source, name))
 
-    def windows(self, size: int, stride: int = 1) -> ViewT:
-        """Rows of `size` consecutive rows, starting at every `stride`th. A last window that is short is left out."""
-        return self._view(Windows(self.source, size, stride))
+    def windows(self, size: int, stride: int = 1, *, step: int = 1) -> ViewT:
+        """Stacks of rows: window `i` holds the rows `i * stride + j * step`. One that is short is left out.
+
+        Args:
+            size: The number of rows in a window.
+            stride: The distance between the first rows of two windows.
+            step: The distance between the rows of one window, such as a forecast's lead time.
+
+        Returns:
+            A view in which each component has a new first axis of length `size`.
+
+        Raises:
+            ValueError: If a component varies in shape, or a number is below 1.
+
+        Examples:
+            >>> ds = cs.from_arrays("series", {"x": np.arange(6)})
+            >>> ds.windows(2, step=3)["x", :].tolist()
+            [[0, 3], [1, 4], [2, 5]]
+        """
+        return self._view(Windows(self.source, size, stride, step))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from chunkstore.arrays.boxes import pieces_of_boxes
 from chunkstore.arrays.chunks import ChunkReader, Decode, DownloadPlanner, Into, Located, Patch, Spread, Use
 from chunkstore.arrays.dtypes import raw_bytes
 from chunkstore.arrays.runs import bounds_of_equal, distinct, expand
@@ -89,6 +90,11 @@ class ReadableArray:
         is_run = span is not None and span.step == 1
         wanted = Wanted(np.array([span[0]]), np.array([len(span)])) if span and is_run else Wanted(selection.along(0))
         return self.read_rows(wanted).reshape(selection.block_shape)
+
+    def read_boxes(self, lows: Ints, highs: Ints, out: Values, spread: Spread | None = None) -> None:
+        """Copy the box from `lows[i]` to `highs[i]`, rows first, to the start of `out[i]`. Boxes share their reads."""
+        for pieces in pieces_of_boxes(lows, highs, self.chunk, out):
+            self._visit(pieces.chunks, pieces.copy, None, spread)
 
     def plans(self, numbers: Ints) -> list[DownloadPlanner]:
         """How to fetch ahead every chunk with one of those numbers along the first axis."""
