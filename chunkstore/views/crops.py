@@ -62,9 +62,7 @@ class Crop:
             mask = self._boxes(Ragged.from_array(np.ma.getmaskarray(column)), rows, corners, False)
             boxes, valid = self._boxes(Ragged.from_array(column.data), rows, corners, self._pad), ~mask
             if self._pad is not None:  # the padding of a null is null too
-                valid = valid[
-                    (slice(None),) * (1 + self.field.null_axes) + (0,) * (mask.ndim - 1 - self.field.null_axes)
-                ]
+                valid = np.asarray(split_nulls(np.ma.MaskedArray(boxes, mask), self.field.null_axes)[1])
             masked: Values = with_nulls(boxes, valid, self.field.fill)
             return masked
         valid = column.valid[rows]
@@ -78,7 +76,7 @@ class Crop:
         boxes = read_boxes(source, self._name, rows[valid], lows, self.field.least_shape, reading)
         for at in np.flatnonzero(self._is_small(shapes)).tolist():
             for axis in self.axes:
-                boxes[at, *[slice(None)] * axis, shapes[at, axis] :] = self._pad
+                boxes[at].swapaxes(0, axis)[shapes[at, axis] :] = self._pad
         return self._among_nulls(boxes, valid) if self.field.nullable else boxes
 
     def _is_small(self, shapes: Ints) -> Values:
@@ -108,7 +106,7 @@ class Crop:
         for at in np.flatnonzero(is_small).tolist():
             part = column[rows[at]][*map(slice, lows[at], lows[at] + box)]
             boxes[at] = pad
-            boxes[at, *map(slice, part.shape)] = part
+            boxes[at][*map(slice, part.shape)] = part
         return boxes
 
     def _inner_boxes(self, column: Ragged, rows: Ints, corners: Ints) -> Values:

@@ -279,7 +279,7 @@ class Patches(Seeded):
 def _check_options(parent: Source, per_row: int, around: str | None, p: Any, stride: Any, corner: Any) -> None:
     if stride is not None and (per_row != 1 or around is not None):
         raise ValueError("stride gives every patch of a grid, while per_row and around draw some. Leave out either.")
-    if isinstance(p, bool) or not isinstance(p, numbers.Real) or not 0 <= p <= 1:
+    if isinstance(p, bool) or not isinstance(p, numbers.Real) or not 0 <= float(p) <= 1:
         raise ValueError(f"p is the share of the patches that are centred on the mask, from 0 to 1, not {p!r:.80}.")
     if corner is not None and (not isinstance(corner, str) or not corner or corner in parent.names):
         raise ValueError(f"corner needs a name that is not one of the components {parent.names}, not {corner!r:.80}.")
