@@ -5,6 +5,7 @@ from typing import Any
 
 from chunkstore.api.rows import Deriving, ViewT
 from chunkstore.kinds.field import Field
+from chunkstore.views.augmented import Augmented
 from chunkstore.views.mapped import Map, RandomMap
 from chunkstore.views.resized import Resized
 
@@ -29,3 +30,47 @@ class Transforming(Deriving[ViewT]):
     def resize_images(self, name: str, size: Sequence[int], *, crop: str | None = None) -> ViewT:
         """Bring images to one (height, width) as they are read. `crop` may be "center" or "random_resized"."""
         return self._view(Resized(self.source, name, size, crop))
+
+    def augment_images(
+        self,
+        name: str,
+        size: Sequence[int],
+        *,
+        crop: str | None = "random_resized",
+        flip: float = 0.5,
+        jitter: Sequence[float] | None = None,
+        masks: str | Sequence[str] = (),
+        boxes: str | Sequence[str] = (),
+    ) -> ViewT:
+        """Crop, resize, flip and jitter images as they are read, and move their masks and boxes with them.
+
+        Each row has one draw, which depends only on the loader's seed, the epoch and the row's number.
+
+        Args:
+            name: The component that holds the images: JPEG or PNG, or arrays of uint8, uint16 or float32.
+            size: The height and width of the results.
+            crop: `"random_resized"` takes 8% to 100% of the area, with sides from 3:4 to 4:3. `"center"` takes the
+                largest middle part with the proportions of `size`, and `None` the whole image.
+            flip: The chance that a row is mirrored from left to right.
+            jitter: The strengths of the changes to brightness, contrast and saturation. Each is multiplied by a
+                factor between `1 - strength` and `1 + strength`, in that order.
+            masks: Components of the image's height and width. They are sampled by the nearest pixel.
+            boxes: Components of shape `(n, 4)`, with the corners `x0, y0, x1, y1` in pixels. They are moved and
+                clipped, and become floats. A box outside the crop keeps its place in the row, with no area.
+
+        Returns:
+            A view with the same components, in which the images and masks have that size.
+
+        Raises:
+            KeyError: A name is not a component.
+            ValueError: An option is out of range, or a component cannot be an image, a mask or boxes. When a row is
+                read: its mask is not of its image's size, or one of its boxes ends before it starts.
+
+        Examples:
+            >>> columns = {"image": np.zeros((1, 40, 80, 3), "uint8"), "boxes": [[[0, 0, 20, 40]]]}
+            >>> ds = cs.from_arrays("photos", columns)
+            >>> row = ds.augment_images("image", (20, 40), crop=None, flip=1, boxes="boxes")[0]
+            >>> row["image"].shape, row["boxes"].tolist()
+            ((20, 40, 3), [[30.0, 0.0, 40.0, 20.0]])
+        """
+        return self._view(Augmented(self.source, name, size, crop, flip, jitter, masks, boxes))

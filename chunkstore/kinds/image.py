@@ -74,5 +74,9 @@ def decode_row(name: str, field: Field, data: bytes, row: int, least: tuple[int,
     try:
         image = images.decode(data, field.shape[2] if len(field.shape) == 3 else 1, least)
     except ValueError as error:
-        raise CorruptionError(f"Row {row} of {name!r} cannot be decoded: {error}. Replace that row.") from None
+        raise undecodable(name, row, error) from None
     return image if len(field.shape) == 3 else image[..., 0]
+
+
+def undecodable(name: str, row: int, cause: ValueError) -> CorruptionError:
+    return CorruptionError(f"Row {row} of {name!r} cannot be decoded: {cause}. Replace that row.")

@@ -4,7 +4,7 @@ import io
 import re
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -75,18 +75,23 @@ def decode(data: bytes, channels: int | None, least: tuple[int, int] = (0, 0)) -
     With `least`, a JPEG may be decoded at a smaller scale, but not to below that height and width.
     """
     if channels in (1, 3) and (header := jpeg_header(data)) and header.orientation == 1:
-        size = header[:2]
-        # Scales such as 5/8 have no vectorised code, and take longer than the full size.
-        scale = next((n for n in (8, 4, 2) if all(least) and size[0] >= n * least[0] and size[1] >= n * least[1]), 1)
-        height, width = (-(-n // scale) if scale > 1 else 0 for n in size)
-        try:
-            image: Values = library("simplejpeg").decode_jpeg(
-                data, "RGB" if channels == 3 else "GRAY", min_height=height, min_width=width
-            )
-            return image
-        except ValueError:
-            pass  # Pillow forgives more, and explains better
+        with suppress(ValueError):  # Pillow forgives more, and explains better
+            return decode_jpeg(data, header[:2], channels, reduction(header[:2], least))
     return _decode_with_pillow(data, channels)
+
+
+def reduction(size: tuple[int, int], least: tuple[int, int]) -> int:
+    """By how much a JPEG's decoder may divide that height and width, and still give `least`."""
+    # Scales such as 5/8 have no vectorised code, and take longer than the full size.
+    return next((n for n in (8, 4, 2) if all(least) and size[0] >= n * least[0] and size[1] >= n * least[1]), 1)
+
+
+def decode_jpeg(data: bytes, size: tuple[int, int], channels: int, divisor: int, **options: bool) -> Values:
+    """A grey or RGB JPEG of that height and width, as it is stored and `divisor` times smaller."""
+    height, width = (-(-n // divisor) if divisor > 1 else 0 for n in size)
+    space = "RGB" if channels == 3 else "GRAY"
+    image: Values = library("simplejpeg").decode_jpeg(data, space, min_height=height, min_width=width, **options)
+    return image
 
 
 def encode(image: Values, codec: str, level: float) -> bytes:
