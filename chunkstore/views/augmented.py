@@ -34,12 +34,12 @@ class Augmented(Seeded):
         name: str,
         size: Sequence[int],
         crop: str | None,
-        flip: float,
+        flip: Any,
         jitter: Sequence[float] | None,
         masks: str | Sequence[str],
         boxes: str | Sequence[str],
     ) -> None:
-        self._size: tuple[int, int] = checked_size(parent, name, size, crop)
+        self._size = checked_size(parent, name, size, crop)
         if isinstance(flip, bool) or not isinstance(flip, numbers.Real) or not 0 <= flip <= 1:
             raise ValueError(f"flip is the chance of mirroring a row, from 0 to 1, such as 0.5, not {flip!r:.80}.")
         masks = _listed(parent, "masks", masks)
@@ -49,7 +49,7 @@ class Augmented(Seeded):
         super().__init__(parent)
         self._name, self._stored, self._crop, self._flip = name, parent.fields[name], crop, float(flip)
         self._jitter = None if jitter is None else Jitter(jitter)
-        self._masks: list[str] = masks
+        self._masks = masks
         self._annotations: dict[str, Masks | Boxes] = {one: Masks(one, parent.fields[one], self._size) for one in masks}
         self._annotations |= {one: Boxes(one, parent.fields[one], self._size) for one in boxes}
         self.is_random = crop == "random_resized" or 0 < self._flip < 1 or jitter is not None

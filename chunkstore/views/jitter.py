@@ -17,8 +17,8 @@ class Jitter:
     """Each strength `s` gives a factor between `1 - s`, or 0 if that is more, and `1 + s`."""
 
     def __init__(self, strengths: Any) -> None:
-        given = list(strengths) if np.iterable(strengths) else []
-        if len(given) != 3 or not all(isinstance(one, numbers.Real) and 0 <= one < math.inf for one in given):
+        given: list[Any] = list(strengths) if np.iterable(strengths) else []
+        if len(given) != 3 or not all(isinstance(one, numbers.Real) and 0 <= float(one) < math.inf for one in given):
             raise ValueError(
                 "jitter must be (brightness, contrast, saturation), each a number from 0 up, such as (0.4, 0.4, 0.4), "
                 f"not {strengths!r:.80}."

@@ -72,4 +72,4 @@ def resample(pixels: Values, out: Values) -> None:
 def nearest(values: Values, size: tuple[int, int], mirrored: bool) -> Values:
     """Stretch the first two axes to `size`. Each new pixel is the old one under its centre, so none is blended."""
     rows, columns = (np.arange(1, 2 * new, 2) * old // (2 * new) for old, new in zip(values.shape, size, strict=False))
-    return values[rows].take(columns[::-1] if mirrored else columns, axis=1)
+    return np.asarray(values[rows].take(columns[::-1] if mirrored else columns, axis=1))
