@@ -2,7 +2,7 @@
 
 
 class ChunkstoreError(Exception):
-    """The base of the errors below."""
+    """The base of the library's own errors."""
 
 
 class CorruptionError(ChunkstoreError):
@@ -10,15 +10,15 @@ class CorruptionError(ChunkstoreError):
 
 
 class ConflictError(ChunkstoreError):
-    """Another writer holds the dataset, or has changed it in a way that this handle cannot follow."""
+    """Another writer holds the dataset past `timeout`, or has shrunk, overwritten or deleted what is being read."""
 
 
 class FormatError(ChunkstoreError, ValueError):
-    """What is stored is not in a form that this version can read or write."""
+    """A dataset or a source file is not in a form that this release can read or write, or is past a limit."""
 
 
 class ReadOnlyError(ChunkstoreError):
-    """A write to something that was opened, or can only be used, for reading."""
+    """A write to a view, to a past version, to read-only storage, or to a dataset that was opened for reading."""
 
 
 class ChunkstoreWarning(UserWarning):

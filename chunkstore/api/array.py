@@ -50,6 +50,7 @@ class ViewArray:
 
     @property
     def ndim(self) -> int:
+        """The number of axes, the row axis included."""
         return len(self.shape)
 
     @property
@@ -59,6 +60,7 @@ class ViewArray:
 
     @property
     def classes(self) -> list[str] | None:
+        """The names of the numbers 0, 1, 2 and so on, or None if the component has no classes."""
         return self.field.classes and list(self.field.classes)
 
     @property
@@ -114,7 +116,21 @@ class ViewArray:
     __hash__ = object.__hash__
 
     def to_dask(self, chunks: Any = None) -> Any:
-        """A Dask array whose tasks each read whole chunks."""
+        """A lazy Dask array of this component. Text and bytes become objects, and sparse rows dense.
+
+        Args:
+            chunks: The Dask array's chunks, in any form that Dask takes. By default each is several whole stored
+                chunks.
+
+        Raises:
+            ValueError: The rows vary in shape.
+            ImportError: The extra `dask` is not installed.
+
+        Examples:
+            >>> ds = cs.from_arrays("data", {"x": np.arange(10)})
+            >>> int(ds["x"].to_dask().sum())
+            45
+        """
         return require("chunkstore_dask", "dask").to_dask(self, chunks)
 
     def __repr__(self) -> str:
@@ -127,9 +143,28 @@ class ViewArray:
 
 
 class Array(ViewArray):
-    """One stored component. `Array(path, storage)` opens a dataset's component, or any Zarr array, by its folder.
+    """One stored component, as `ds["x"]` gives it. It reads nothing until it is indexed.
 
-    Indexing, to read or to write, means what it means in NumPy. A read returns the caller's own copy.
+    Indexing, to read or to write, means what it means in NumPy, and a read returns your own copy. It has no arithmetic,
+    so read it first, as in `ds["x"][:] == 3`. A view's components are the same, but read-only and without `chunk`,
+    `compress`, `compresslevel`, `fill` and `add_classes`.
+
+    Args:
+        path: The folder of a dataset's component, or of any Zarr array, below the root of `storage`.
+        storage: The `Storage` that holds it.
+        mode: `"r"` to read, or `"r+"` to read and write.
+
+    Raises:
+        FileNotFoundError: There is no array at `path`.
+        TypeError: `storage` is not a `Storage`.
+        ValueError: `mode` is neither of the two.
+
+    Examples:
+        >>> ds = cs.from_arrays("data", {"x": np.arange(6).reshape(3, 2)})
+        >>> ds["x"][1:, 0]
+        array([2, 4])
+        >>> cs.Array("data/x", cs.LocalStorage(".")).shape
+        (3, 2)
     """
 
     def __init__(self, path: str, storage: Storage, mode: str = "r+") -> None:
@@ -153,26 +188,32 @@ class Array(ViewArray):
 
     @property
     def field(self) -> Field:
+        """The component's `Field`."""
         return self._store.table.component(self.name).field
 
     @property
     def shape(self) -> tuple[int | None, ...]:
+        """The number of rows, then a row's shape, with None for each axis that varies."""
         return self._store.table.shape_of(self.name)
 
     @property
     def dtype(self) -> DType:
+        """The NumPy type of the values. For text and bytes it equals `str` and `bytes`."""
         return self._store.table.component(self.name).dtype
 
     @property
     def chunk(self) -> tuple[int | None, ...]:
+        """The shape of a chunk, with the row axis first."""
         return self._store.table.component(self.name).chunk
 
     @property
     def compress(self) -> Any:
+        """The codec, or None."""
         return self.field.compress
 
     @property
     def compresslevel(self) -> float:
+        """The compression level, from 0 to 1 across the codec's range."""
         return self.field.compresslevel
 
     @property
@@ -183,10 +224,25 @@ class Array(ViewArray):
 
     @property
     def attrs(self) -> Attrs:
+        """The component's attributes, a dict of JSON values. An assignment is stored at once; a read gives a copy."""
         return Attrs(self._store, self.name)
 
     def add_classes(self, names: Sequence[str]) -> None:
-        """Put those that are new after the present classes, whose numbers stay."""
+        """Name more classes. Those that are new come after the present ones, whose numbers stay.
+
+        Args:
+            names: Class names. Any that the component has already are passed over.
+
+        Raises:
+            ValueError: The component's type cannot number that many classes, or is not an integer.
+            ReadOnlyError: The dataset is not open for writing.
+
+        Examples:
+            >>> ds = cs.create("pets", {"label": cs.Field((), "uint8", classes=["cat", "dog"])})
+            >>> ds["label"].add_classes(["dog", "fox"])
+            >>> ds["label"].classes
+            ['cat', 'dog', 'fox']
+        """
         self._store.add_classes(self.name, names)
 
     def __setitem__(self, key: Any, value: Any) -> None:

@@ -55,53 +55,196 @@ class Changing(Rows):
         return {name: values.get(name) for name in names}
 
     def append(self, row: Mapping[str, Any] | Sequence[Any]) -> None:
-        """Add one row to every component, in one commit. For many, use `writer`."""
+        """Add one row to every component, in one commit. For many rows, use `writer` or `extend`.
+
+        Args:
+            row: A dict with a value for each component, or a sequence of values in the components' order.
+
+        Raises:
+            ValueError: A value does not fit its Field, or the names are not the components'. Nothing is written.
+            ReadOnlyError: The dataset is not open for writing.
+            ConflictError: Another writer held the dataset for longer than `timeout`.
+
+        Examples:
+            >>> ds = cs.from_arrays("data", {"x": [1, 2], "name": ["a", "b"]})
+            >>> ds.append({"x": 3, "name": "c"})
+            >>> len(ds)
+            3
+        """
         self._store.check_growable()
         columns = {name: [value] for name, value in self._by_name(row, "The row").items()}
         self._store.extend(lambda fields: [columns])
 
     def extend(self, columns: Mapping[str, Any] | Rows) -> None:
-        """Add a dict of columns of one length, a dataset or a view, in one commit.
+        """Add many rows, in one commit.
 
-        The classes of a dataset or a view are matched by name, and its encoded images are copied as they are.
+        Args:
+            columns: A dict of columns of one length, a dataset or a view. The classes of a dataset or a view are
+                matched by name, and its encoded files are copied untouched.
+
+        Raises:
+            TypeError: `columns` is none of those.
+            ValueError: A value does not fit its Field, the lengths differ, or the names are not the components'.
+                Nothing is written.
+            ReadOnlyError: The dataset is not open for writing.
+            ConflictError: Another writer held the dataset for longer than `timeout`.
+
+        Examples:
+            >>> ds = cs.from_arrays("data", {"x": [1, 2]})
+            >>> ds.extend({"x": [3, 4]})
+            >>> ds["x", :]
+            array([1, 2, 3, 4])
         """
         self._store.extend(partial(batches_for, self._store, columns))
 
     def resize(self, rows: int) -> None:
-        """Grow, with rows that read as `fill` or are null, or shrink. Shrinking gives the dataset a new id."""
+        """Set the number of rows, in one commit.
+
+        New rows read as the Field's `fill`, or as empty or null. Shrinking gives the dataset a new id, so loader states
+        from before it no longer load.
+
+        Args:
+            rows: The new number of rows.
+
+        Raises:
+            ValueError: `rows` is negative.
+            ReadOnlyError: The dataset is not open for writing.
+            ConflictError: Another writer held the dataset for longer than `timeout`.
+
+        Examples:
+            >>> ds = cs.from_arrays("data", {"x": [1, 2]})
+            >>> ds.resize(4)
+            >>> ds["x", :]
+            array([1, 2, 0, 0])
+        """
         rows = whole_number("rows", rows)
         self._assigner.flush()
         self._store.resize(rows)
 
     def writer(self) -> Writer:
-        """Use as `with ds.writer() as w:`, to append many rows in bounded memory."""
+        """A context in which to append many rows in bounded memory. They are committed when it ends.
+
+        Raises:
+            ReadOnlyError: The dataset is not open for writing.
+
+        Examples:
+            >>> ds = cs.create("data", {"n": cs.Field((), "int64")})
+            >>> with ds.writer() as writer:
+            ...     for n in range(100):
+            ...         writer.append({"n": n})
+            >>> len(ds)
+            100
+        """
         return Writer(self._store, with_members, partial(batches_for, self._store))
 
     def buffered(self) -> AbstractContextManager[None]:
-        """Gather assignments, up to 256 MiB, so that a loop writes each shard about once. Any exit writes them."""
+        """A context that gathers assignments, so that a loop of them writes each shard about once.
+
+        Reads inside it see the assignments. They are written at every 256 MiB and at any exit, even by an exception.
+
+        Raises:
+            ReadOnlyError: The dataset is not open for writing.
+
+        Examples:
+            >>> ds = cs.create("data", {"x": cs.Field((), "int64")}, rows=4)
+            >>> with ds.buffered():
+            ...     for row in range(4):
+            ...         ds["x", row] = row**2
+            >>> ds["x", :]
+            array([0, 1, 4, 9])
+        """
         return self._assigner.buffered()
 
     def add(self, name: str, field_or_values: Any, *, compress: Any = None) -> None:
-        """Add a component from values for every row, or from a Field, whose rows then read as `fill`."""
+        """Add a component, in one commit. The others are not rewritten.
+
+        Args:
+            name: The new component's name.
+            field_or_values: A column with a value for each row, or a `Field`, whose rows then read as its `fill`, or as
+                empty or null.
+            compress: The codec, such as `"lz4"`.
+
+        Raises:
+            ValueError: The name is taken, or the column has another length than the dataset.
+            ReadOnlyError: The dataset is not open for writing.
+            ConflictError: Another writer held the dataset for longer than `timeout`.
+
+        Examples:
+            >>> ds = cs.from_arrays("data", {"x": [1, 2]})
+            >>> ds.add("name", ["one", "two"])
+            >>> ds.add("embedding", cs.Field((16,), "float32"))
+            >>> ds.shapes
+            {'x': (2,), 'name': (2,), 'embedding': (2, 16)}
+        """
         is_field = isinstance(field_or_values, Field)
         field = field_or_values if is_field else field_of_column(name, field_or_values)
         add = partial(self._store.add, name, values=None if is_field else field_or_values)
         with_late_nulls(lambda fields: add(fields[name]), compressed({name: field}, compress), [name])
 
     def drop(self, name: str) -> None:
-        """Remove a component and its files. Unless there is a history, other writers must be stopped."""
+        """Remove a component and its files. Unless the dataset keeps its history, stop all other writers first.
+
+        Args:
+            name: The component's name.
+
+        Raises:
+            KeyError: `name` is not a component.
+            ValueError: It is the only component.
+            ReadOnlyError: The dataset is not open for writing.
+            ConflictError: Another writer held the dataset for longer than `timeout`.
+
+        Examples:
+            >>> ds = cs.from_arrays("data", {"x": [1, 2], "y": [3, 4]})
+            >>> ds.drop("y")
+            >>> ds.keys()
+            ['x']
+        """
         self._assigner.flush()
         self._store.drop(name)
 
     def refresh(self) -> None:
-        """See other writers' commits."""
+        """Catch up with what other writers have committed since this dataset was opened.
+
+        Raises:
+            ConflictError: The dataset has been deleted.
+
+        Examples:
+            >>> writing = cs.from_arrays("data", {"x": [1, 2]})
+            >>> reading = cs.open("data")
+            >>> writing.append({"x": 3})
+            >>> len(reading)
+            2
+            >>> reading.refresh()
+            >>> len(reading)
+            3
+        """
         self._assigner.flush()
         self._store.refresh()
 
     def verify(self) -> list[str]:
-        """Read every chunk, and return a description of each problem found."""
+        """Read every chunk from the storage, and test its checksum.
+
+        Returns:
+            A description of each problem. The list is empty if the dataset is sound.
+
+        Examples:
+            >>> cs.from_arrays("data", {"x": [1, 2]}).verify()
+            []
+        """
         return self.source.problems()
 
     def cleanup(self) -> list[str]:
-        """Remove what killed writers and shrinking have left, and return those keys. Other writers must be stopped."""
+        """Remove the files that killed writers and shrinking have left. Stop all other writers first.
+
+        Returns:
+            The paths that were removed.
+
+        Raises:
+            ReadOnlyError: The dataset is not open for writing.
+            ConflictError: Another writer held the dataset for longer than `timeout`.
+
+        Examples:
+            >>> cs.from_arrays("data", {"x": [1, 2]}).cleanup()
+            []
+        """
         return self._store.cleanup()

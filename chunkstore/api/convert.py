@@ -49,18 +49,50 @@ def convert(
     max_depth: int | None = None,
     **options: Any,
 ) -> Dataset:
-    """Stream `source`, a path, a URL, a glob or a list of them, into a new dataset at `url`, and return that.
+    """Store files of another format as a new dataset, in bounded memory, and return it open for writing.
 
-    Reads image folders, CSV, TSV, JSON Lines, Parquet, Arrow, HDF5, npy, npz, TFRecord, Avro, Zarr and datasets;
-    `options` are those of the format. With `exact`, the source is kept as it is, and not turned into plain arrays.
-    What cannot be kept is named in a warning or an error. A failure leaves nothing behind.
+    It reads tables (CSV, JSON Lines, Parquet, Arrow, Avro, TFRecord), arrays (NumPy, HDF5, Zarr), folders of media and
+    more. Whatever cannot be kept is named in a warning or an error. A failure leaves nothing behind.
 
-    `fields` fixes the Field of any component, and `select` names those to keep. `compress` is one codec ("none" for
-    none) and `chunks` and `shards` are numbers of rows, or each is a dict by name. `storage_options` serve remote URLs
-    on both sides, unless `source_storage_options` are given. A function given as `progress` is called with the rows
-    written and their total, or None; it starts again from 0 if a late row calls for wider types. With an
-    `executor` (any concurrent.futures.Executor, or a Dask client), its workers read the files and write the dataset.
-    Input past a limit is a FormatError that names the `max_` option which raises it.
+    Args:
+        source: A file, a folder, a zip archive or a glob, as a path or a URL, or a list of them.
+        url: Where to write the dataset: a path, a URL or a `Storage`.
+        format: The format's name, such as `"csv"`. It is needed only where the files' content and names do not tell it.
+        exact: Keep nulls, nested values, classes and images as they are, rather than as plain arrays. Use it for new
+            work.
+        fields: The `Field` of any component, by name. The others are inferred.
+        select: The names of the components to keep.
+        compress: A codec for all components, or a dict of codecs by name. `"none"` removes compression.
+        compresslevel: From 0 (fastest) to 1 (smallest) across the codec's range. For JPEG it is the quality.
+        chunks: The rows in a chunk, or a dict from a component's name to its rows or its whole chunk shape.
+        shards: The rows in a file, or a dict as for `chunks`.
+        overwrite: Replace a dataset that is already there.
+        history: Keep every later change as a version. See `Dataset.keep_history`.
+        executor: A `concurrent.futures.Executor` or a Dask client whose workers do the reading and writing.
+        progress: True shows a bar, False shows none, and None shows one on a terminal. A function is called with the
+            number of rows written and their total, or None. It starts again from 0 if a late row needs wider types.
+        storage_options: Options for remote URLs, both the source's and the new dataset's.
+        source_storage_options: Options for the source, where it needs other ones.
+        max_columns: The most components to accept. The default is 10,000.
+        max_record_bytes: The largest record or block to parse, in bytes or as text such as `"1GiB"`. The default is 128
+            MiB.
+        max_row_bytes: The largest row of arrays to accept. The default is 1 GiB.
+        max_depth: The deepest nesting of lists and records to accept. The default is 128.
+        **options: The format's own options, such as `delimiter` for CSV.
+
+    Raises:
+        FileNotFoundError: No file matches `source`.
+        FileExistsError: `url` holds a dataset and `overwrite` is False, or it holds other files.
+        FormatError: The source is not in a format that can be read, or is past a `max_` limit.
+        CorruptionError: A source file is cut short or damaged.
+        ConflictError: The source changed while it was being read.
+        ValueError: A value does not fit its Field, or `url` overlaps the source.
+        ImportError: The format needs an extra that is not installed.
+
+    Examples:
+        >>> np.savez("digits.npz", image=np.zeros((5, 8, 8)), label=np.arange(5))
+        >>> cs.convert("digits.npz", "digits", exact=True).shapes
+        {'image': (5, 8, 8), 'label': (5,)}
     """
     limits = Limits.of(
         max_columns=max_columns, max_record_bytes=max_record_bytes, max_row_bytes=max_row_bytes, max_depth=max_depth

@@ -46,17 +46,57 @@ class DatasetOrView(Choosing["View"], Transforming["View"], Cutting["View"]):
         storage_options: Mapping[str, Any] | None = None,
         executor: Any = None,
     ) -> "Dataset":
-        """Write these rows as a new dataset, in bounded memory. A failure leaves nothing behind.
+        """Store these rows as a new dataset, in bounded memory, and return it open for writing.
 
-        Components keep their compression unless `compress` (one codec, or a dict by name) says otherwise. With
-        an `executor` (any concurrent.futures.Executor, or a Dask client), its workers read, transform and write.
+        Attributes are kept, and encoded files are copied untouched. A failure leaves nothing behind.
+
+        Args:
+            url: Where to write the dataset: a path, a URL or a `Storage`.
+            compress: A codec for all components, or a dict of codecs by name. By default each keeps its own.
+            compresslevel: From 0 (fastest) to 1 (smallest) across the codec's range. For JPEG it is the quality.
+            shuffle: Write the rows in the loader's shuffled order. This works on data larger than memory.
+            seed: Fixes that order, and the draws of any random view.
+            overwrite: Replace a dataset that is already there.
+            history: Keep every later change as a version. See `Dataset.keep_history`.
+            progress: True shows a bar, False shows none, and None shows one on a terminal. A function is called with
+                the number of rows written and their total, which may be None.
+            storage_options: Options for the URL's storage, such as credentials or an endpoint.
+            executor: A `concurrent.futures.Executor` or a Dask client whose workers do the reading and writing.
+
+        Raises:
+            FileExistsError: `url` holds a dataset and `overwrite` is False, or it holds other files.
+            ValueError: `url` is, holds or lies inside a dataset that these rows are read from. Only a dataset that
+                keeps its history can be overwritten with its own rows.
+
+        Examples:
+            >>> ds = cs.from_arrays("data", {"x": np.arange(100)})
+            >>> small = ds.take(3).save("small", compress="zstd")
+            >>> small["x", :], small.compress
+            (array([0, 1, 2]), {'x': 'zstd'})
         """
         options = compress, compresslevel, shuffle, seed, overwrite, history, progress, storage_options, executor
         return dataset_of(save(self.source, url, *options))
 
 
 class View(DatasetOrView):
-    """Rows that are derived from a dataset as they are read. Nothing is copied, and nothing can be written."""
+    """Rows that are derived from a dataset as they are read. Nothing is copied, and nothing can be written.
+
+    `select`, `filter`, `map`, `concat` and their like return one. It is indexed, iterated, loaded, exported and saved
+    as a `Dataset` is, and makes further views with the same calls. It keeps the rows that its dataset had when it was
+    made, and reads their current values. It can be pickled if its functions can.
+
+    Args:
+        source: For the library's own use. Get a view from a call on a dataset.
+
+    Raises:
+        TypeError: It is built by hand.
+        ReadOnlyError: It is assigned to.
+
+    Examples:
+        >>> ds = cs.from_arrays("data", {"x": np.arange(10), "y": np.zeros(10)})
+        >>> ds.select("x").take(3)
+        <View 'x': (3,) int64>
+    """
 
     def __init__(self, source: Source) -> None:
         if not isinstance(source, Source):
@@ -80,10 +120,37 @@ class View(DatasetOrView):
 
 
 class Dataset(DatasetOrView, Changing, Versioned):
-    """Named, chunked arrays, described by `path/info.json` on a storage.
+    """Named arrays with the same number of rows, stored in one folder. Each array is a *component*.
 
-    Its length changes only with its own writes and with `refresh`. `timeout` is how many seconds a write waits for
-    another writer. It can be pickled, used after a fork, and shared between threads.
+    `open`, `create`, `from_arrays` and their like return one. Index it as you would NumPy arrays, to read or to write:
+
+    - `ds["x"]` is the component, an `Array`.
+    - `ds["x", i]` indexes one component.
+    - `ds[i]` indexes all of them, and gives a dict.
+
+    `len(ds)` is the number of rows, which changes only with this object's own writes and with `refresh`. Iterating
+    gives each row as a dict. A dataset can be pickled, used after a fork and shared between threads.
+
+    Args:
+        path: The dataset's folder, below the root of `storage`. It may be empty.
+        storage: The `Storage` that holds it.
+        mode: `"r"` to read, or `"r+"` to read and write.
+        cache: For remote data: a folder or a `Cache` to keep what is read. With None, loaders use a temporary one. With
+            False, nothing is kept on disk.
+        timeout: How many seconds a write waits for another writer.
+        version: A version's number or tag. The dataset is then read-only, and stays at that version.
+
+    Raises:
+        FileNotFoundError: There is no dataset at `path`.
+        FormatError: The metadata is damaged, unsafe, or from a newer release.
+        TypeError: `storage` is not a `Storage`. For a path or a URL, use `open`.
+        ValueError: `mode` is neither of the two, or `version` is not kept or is given with `"r+"`.
+
+    Examples:
+        >>> ds = cs.from_arrays("points", {"xy": np.zeros((4, 2)), "label": [0, 1, 1, 0]})
+        >>> ds["xy", 1] = [3, 4]
+        >>> cs.Dataset("points", cs.LocalStorage("."))[1]
+        {'xy': array([3., 4.]), 'label': np.int64(1)}
     """
 
     def __init__(
@@ -107,15 +174,17 @@ class Dataset(DatasetOrView, Changing, Versioned):
 
     @property
     def url(self) -> str:
+        """Where the dataset is, with no secret in it."""
         return self._store.folder.url
 
     @property
     def paths(self) -> dict[str, str]:
-        """Each component's folder."""
+        """Each component's folder inside the dataset's, by name."""
         return {name: self.source.info.paths[name] for name in self.keys()}
 
     @property
     def chunks(self) -> dict[str, tuple[int | None, ...]]:
+        """The shape of each component's chunks, by name, with the row axis first."""
         return self._each(lambda array: array.chunk)
 
     @property
@@ -125,14 +194,17 @@ class Dataset(DatasetOrView, Changing, Versioned):
 
     @property
     def compress(self) -> dict[str, Any]:
+        """Each component's codec, or None, by name."""
         return self._each(lambda array: array.compress)
 
     @property
     def compresslevel(self) -> dict[str, float]:
+        """Each component's compression level, from 0 to 1, by name."""
         return self._each(lambda array: array.compresslevel)
 
     @property
     def attrs(self) -> Attrs:
+        """The dataset's attributes, as a dict of JSON values. An assignment is stored at once; a read gives a copy."""
         return Attrs(self._store)
 
     def _array(self, name: str) -> Array:

@@ -16,7 +16,19 @@ class Exporting(Feeding):
     """The exporters are imported on first use, since they need pyarrow."""
 
     def to_arrow(self) -> Any:
-        """The rows as a `pyarrow.RecordBatchReader`, read as it is. Columns that came from Arrow keep their types."""
+        """The rows as a `pyarrow.RecordBatchReader`, which reads them as it is consumed.
+
+        Columns that came from Arrow keep their types. DuckDB, Polars and pyarrow also take a dataset or a view
+        directly.
+
+        Raises:
+            ImportError: The extra `tables` is not installed.
+
+        Examples:
+            >>> ds = cs.from_arrays("data", {"x": [1, None], "name": ["a", "b"]})
+            >>> ds.to_arrow().read_all().to_pylist()
+            [{'x': 1, 'name': 'a'}, {'x': None, 'name': 'b'}]
+        """
         from chunkstore.exporters.batches import RecordBatches
 
         return RecordBatches(self.source).reader()
@@ -26,7 +38,17 @@ class Exporting(Feeding):
         return self.to_arrow().__arrow_c_stream__(requested_schema)
 
     def to_pandas(self) -> Any:
-        """All rows as a DataFrame. Classes are categories, and integers with nulls stay integers."""
+        """All rows as a DataFrame, in memory. Classes become categories, and integers with nulls stay integers.
+
+        Raises:
+            ImportError: The extra `pandas` is not installed.
+
+        Examples:
+            >>> cs.from_arrays("data", {"x": [1, None], "name": ["a", "b"]}).to_pandas()
+                  x name
+            0     1    a
+            1  <NA>    b
+        """
         from chunkstore.exporters.frames import frame_of
 
         return frame_of(self.to_arrow().read_all())
@@ -42,7 +64,25 @@ class Exporting(Feeding):
     ) -> None:
         """Write the rows as one Parquet, Arrow or JSON Lines file, in bounded memory. A failure leaves nothing behind.
 
-        The end of `path`, which may be a URL, gives the format, unless `format` does.
+        Args:
+            path: A path or a URL that ends in `.parquet`, `.arrow`, `.feather` or `.jsonl`. After `.jsonl` may come
+                `.gz`, `.zst` or `.bz2`.
+            format: `"parquet"`, `"arrow"` or `"jsonl"`, where the name does not tell it.
+            overwrite: Replace a file that is already there.
+            progress: True shows a bar, False shows none, and None shows one on a terminal. A function is called with
+                the number of rows written and their total, which may be None.
+            storage_options: Options for the URL's storage, such as credentials or an endpoint.
+
+        Raises:
+            FileExistsError: The file exists and `overwrite` is False.
+            ValueError: The format is unknown or cannot hold a component, or `path` lies inside the dataset.
+            ImportError: The extra `tables` is not installed.
+
+        Examples:
+            >>> from pathlib import Path
+            >>> cs.from_arrays("data", {"x": [1, 2]}).export("data.jsonl")
+            >>> Path("data.jsonl").read_text().splitlines()
+            ['{"x":1}', '{"x":2}']
         """
         from chunkstore.exporters.files import export
         from chunkstore.importers.files import storage_for

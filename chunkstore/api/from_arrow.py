@@ -33,10 +33,39 @@ def from_arrow(
     max_row_bytes: int | str | None = None,
     max_depth: int | None = None,
 ) -> Dataset:
-    """A new dataset from anything with `__arrow_c_stream__` (pyarrow, pandas, Polars, DuckDB) or from Hugging Face.
+    """Store a table as a new dataset, exactly: `to_arrow()` gives back its schema and its values.
 
-    Nothing is changed: `to_arrow()` gives back the schema and the values. Memory is bounded, and a stream that can be
-    read only once passes through a temporary file. A failure leaves nothing behind. The options are `convert`'s.
+    Memory is bounded. A stream that can be read only once passes through a temporary file. A failure leaves nothing
+    behind. It needs the extra `tables`.
+
+    Args:
+        url: Where to write the dataset: a path, a URL or a `Storage`.
+        data: Anything with `__arrow_c_stream__` (from pyarrow, pandas, Polars or DuckDB), or a Hugging Face dataset.
+        fields: The `Field` of any component, by name. The others are inferred.
+        select: The names of the columns to keep.
+        compress: A codec such as `"lz4"` or `"zstd"` for all components, or a dict of codecs by name.
+        compresslevel: From 0 (fastest) to 1 (smallest) across the codec's range. For JPEG it is the quality.
+        attrs: Attributes to store with the dataset. They must be JSON.
+        overwrite: Replace a dataset that is already there.
+        history: Keep every later change as a version. See `Dataset.keep_history`.
+        progress: True shows a bar, False shows none, and None shows one on a terminal. A function is called with the
+            number of rows written and their total, which may be None.
+        storage_options: Options for the URL's storage, such as credentials or an endpoint.
+        max_columns: The most components to accept. The default is 10,000.
+        max_row_bytes: The largest row of arrays to accept. The default is 1 GiB.
+        max_depth: The deepest nesting of lists and records to accept. The default is 128.
+
+    Raises:
+        TypeError: `data` is not a table.
+        FileExistsError: `url` holds a dataset and `overwrite` is False, or it holds other files.
+        FormatError: The table is past a `max_` limit.
+        ValueError: A column has a type that cannot be stored, such as a union, or a value does not fit its Field.
+
+    Examples:
+        >>> import pyarrow as pa
+        >>> table = pa.table({"rating": [5, None], "tags": [["new"], []]})
+        >>> cs.from_arrow("reviews", table)[1]
+        {'rating': None, 'tags': []}
     """
     limits = Limits.of(max_columns=max_columns, max_row_bytes=max_row_bytes, max_depth=max_depth)
     request, storage = request_of(fields, select, True, limits), storage_at(url, storage_options)

@@ -40,10 +40,26 @@ def open(
     timeout: float = TIMEOUT,
     storage_options: StorageOptions = None,
 ) -> Dataset:
-    """Open a dataset, or in place any Zarr v2 or v3 group or array. `"r+"` allows writes.
+    """Open a dataset, or any Zarr v2 or v3 group or array, where it lies. Only metadata is read.
 
-    `cache` is a folder or a Cache for remote data. With None, loaders use a temporary one; False keeps to memory.
-    With `version`, a number or a tag, the dataset is pinned to that version of its history.
+    Args:
+        url: A path, a URL or a `Storage`.
+        mode: `"r"` to read, or `"r+"` to read and write.
+        version: A version's number or tag. The dataset is then read-only, and stays at that version.
+        cache: For remote data: a folder or a `Cache` to keep what is read. With None, loaders use a temporary one. With
+            False, nothing is kept on disk.
+        timeout: How many seconds a write waits for another writer.
+        storage_options: Options for the URL's storage, such as credentials or an endpoint.
+
+    Raises:
+        FileNotFoundError: There is no dataset at `url`.
+        FormatError: The metadata is damaged, unsafe, or from a newer release.
+        ValueError: `mode` is neither of the two, or `version` is not kept or is given with `"r+"`.
+
+    Examples:
+        >>> _ = cs.from_arrays("squares", {"x": np.arange(10) ** 2})
+        >>> cs.open("squares")["x", 2:5]
+        array([ 4,  9, 16])
     """
     return Dataset("", storage_at(url, storage_options), mode, cache=cache, timeout=timeout, version=version)
 
@@ -58,7 +74,29 @@ def create(
     history: bool = False,
     storage_options: StorageOptions = None,
 ) -> Dataset:
-    """A new dataset, open for writing. With `rows`, it starts that long and reads as `fill` until written."""
+    """Make a new dataset from the description of its components, and return it open for writing.
+
+    Args:
+        url: Where to write the dataset: a path, a URL or a `Storage`.
+        fields: The `Field` of each component, by name.
+        rows: How many rows it starts with. Until they are written, they read as the Field's `fill`, or as empty or
+            null.
+        attrs: Attributes to store with the dataset. They must be JSON.
+        overwrite: Replace a dataset that is already there.
+        history: Keep every later change as a version. See `Dataset.keep_history`.
+        storage_options: Options for the URL's storage, such as credentials or an endpoint.
+
+    Raises:
+        FileExistsError: `url` holds a dataset and `overwrite` is False, or it holds other files.
+        TypeError: A value in `fields` is not a `Field`.
+        ValueError: `fields` is empty, or `attrs` is not JSON.
+
+    Examples:
+        >>> ds = cs.create("points", {"xy": cs.Field((2,), "float32")})
+        >>> ds.append({"xy": [1, 2]})
+        >>> ds[0]
+        {'xy': array([1., 2.], dtype=float32)}
+    """
     storage, rows = storage_at(url, storage_options), whole_number("rows", rows)
     return dataset_of(
         write_table(storage, fields, [], overwrite=overwrite, history=history, attrs=attrs, unwritten_rows=rows)
@@ -78,10 +116,33 @@ def from_arrays(
     progress: Progress = False,
     storage_options: StorageOptions = None,
 ) -> Dataset:
-    """A new dataset from a dict of arrays, memory maps, Dask arrays or lists, in bounded memory.
+    """Store a dict of arrays as a new dataset, and return it open for writing.
 
-    Lists of unequal arrays become ragged. `fields` fixes the Field of any component. `compress` is one codec, or a
-    dict by name.
+    The arrays are copied a part at a time, so they may be larger than memory. A failure leaves nothing behind.
+
+    Args:
+        url: Where to write the dataset: a path, a URL or a `Storage`.
+        arrays: A column for each component, all of one length: NumPy arrays, memory maps, Dask arrays or lists. A list
+            of arrays that differ in shape becomes a ragged component.
+        fields: The `Field` of any component, by name. The others are inferred.
+        compress: A codec such as `"lz4"` or `"zstd"` for all components, or a dict of codecs by name.
+        compresslevel: From 0 (fastest) to 1 (smallest) across the codec's range. For JPEG it is the quality.
+        attrs: Attributes to store with the dataset. They must be JSON.
+        overwrite: Replace a dataset that is already there.
+        history: Keep every later change as a version. See `Dataset.keep_history`.
+        progress: True shows a bar, False shows none, and None shows one on a terminal. A function is called with the
+            number of rows written and their total, which may be None.
+        storage_options: Options for the URL's storage, such as credentials or an endpoint.
+
+    Raises:
+        FileExistsError: `url` holds a dataset and `overwrite` is False, or it holds other files.
+        ValueError: `arrays` is not a dict of columns of one length, or a value does not fit its Field.
+
+    Examples:
+        >>> images = np.zeros((3, 8, 8), "uint8")
+        >>> ds = cs.from_arrays("digits", {"image": images, "tokens": [[1, 2], [3], []]}, compress="lz4")
+        >>> ds.shapes
+        {'image': (3, 8, 8), 'tokens': (3, None)}
     """
     if not isinstance(arrays, Mapping) or not arrays:
         raise ValueError(
@@ -126,11 +187,33 @@ def from_rows(
     progress: Progress = False,
     storage_options: StorageOptions = None,
 ) -> Dataset:
-    """A new dataset from any iterable of dicts, in bounded memory.
+    """Store any iterable of dicts as a new dataset, in bounded memory, and return it open for writing.
 
-    A component that is not in `fields` takes its shape and type from the first 1,024 rows, or the first 32 MiB.
-    It becomes nullable at its first None or missing key, however late that is. Nested dicts become components named
-    `a.b`, and lists that are no arrays of numbers become JSON. A Hugging Face dataset keeps its types and classes.
+    A component that is not in `fields` takes its shape and type from the first 1,024 rows, or the first 32 MiB. It
+    becomes nullable at its first None or missing key, however late that is. Nested dicts become components named `a.b`,
+    and lists that are not arrays of numbers become JSON. A failure leaves nothing behind.
+
+    Args:
+        url: Where to write the dataset: a path, a URL or a `Storage`.
+        rows: The rows, each a dict. A Hugging Face dataset keeps its types and classes, as does a dataset or a view.
+        fields: The `Field` of any component, by name. The others are inferred.
+        compress: A codec such as `"lz4"` or `"zstd"` for all components, or a dict of codecs by name.
+        compresslevel: From 0 (fastest) to 1 (smallest) across the codec's range. For JPEG it is the quality.
+        attrs: Attributes to store with the dataset. They must be JSON.
+        overwrite: Replace a dataset that is already there.
+        history: Keep every later change as a version. See `Dataset.keep_history`.
+        progress: True shows a bar, False shows none, and None shows one on a terminal. A function is called with the
+            number of rows written and their total, which may be None.
+        storage_options: Options for the URL's storage, such as credentials or an endpoint.
+
+    Raises:
+        FileExistsError: `url` holds a dataset and `overwrite` is False, or it holds other files.
+        ValueError: A row does not fit the Fields, or there are neither rows nor `fields`.
+
+    Examples:
+        >>> rows = ({"n": n, "meta": {"name": f"item {n}"}} for n in range(3))
+        >>> cs.from_rows("items", rows)[2]
+        {'n': np.int64(2), 'meta.name': 'item 2'}
     """
     storage = storage_at(url, storage_options)
     if isinstance(rows, Rows):
@@ -174,19 +257,63 @@ def _late_field(given: GivenRows, compress: Any, level: float | None, name: str,
 
 
 def delete(url: Url, *, storage_options: StorageOptions = None) -> None:
-    """Remove a dataset. A folder that is not one is refused, and files that are not the dataset's own are kept."""
+    """Remove a dataset, with its history. Other files in its folder stay. Stop all other writers first.
+
+    Args:
+        url: A path, a URL or a `Storage`.
+        storage_options: Options for the URL's storage, such as credentials or an endpoint.
+
+    Raises:
+        FileNotFoundError: There is nothing at `url`.
+        FileExistsError: `url` holds files, but no dataset.
+
+    Examples:
+        >>> _ = cs.from_arrays("scratch", {"x": [1, 2]})
+        >>> cs.delete("scratch")
+    """
     delete_table(Folder(storage_at(url, storage_options)))
 
 
 def concat(datasets: Iterable[Rows]) -> View:
-    """Datasets or views with the same components, one after another."""
+    """A view of several datasets or views, one after another.
+
+    Args:
+        datasets: Datasets or views whose components agree in name, type and classes. Shapes must agree too, except
+            along axes that vary.
+
+    Raises:
+        TypeError: `datasets` is not a list of at least one dataset or view.
+        ValueError: The components do not agree. The message names the one that differs.
+
+    Examples:
+        >>> first, second = cs.from_arrays("first", {"x": [1, 2]}), cs.from_arrays("second", {"x": [3]})
+        >>> cs.concat([first, second])["x", :]
+        array([1, 2, 3])
+    """
     return View(Concat(sources_of(datasets), splices=True))
 
 
 def mix(datasets: Iterable[Rows], weights: ArrayLike, *, rows: int | None = None, seed: int = 0) -> View:
-    """`rows` rows, by default the sum of the lengths, shared by weight among datasets with the same components.
+    """A view that draws a set share of its rows from each of several datasets.
 
-    Each dataset is used up, in a random order, before any of its rows repeats. An epoch goes on from the one before.
+    Each dataset is used up, in a random order, before any of its rows repeats. Each epoch goes on where the one before
+    stopped. Indexing and `save` give the rows of epoch 0.
+
+    Args:
+        datasets: Datasets or views with the same components, as for `concat`.
+        weights: Each dataset's share of the rows. They need not sum to 1.
+        rows: The rows in an epoch. The default is the sum of the lengths.
+        seed: Fixes the draws.
+
+    Raises:
+        TypeError: `datasets` is not a list of at least one dataset or view.
+        ValueError: The components do not agree, the weights are not one for each dataset, a weight is negative, all are
+            0, or a dataset with a weight has no rows.
+
+    Examples:
+        >>> web, code = cs.from_arrays("web", {"x": [0] * 50}), cs.from_arrays("code", {"x": [1] * 5})
+        >>> np.bincount(cs.mix([web, code], [0.7, 0.3], rows=20)["x", :])
+        array([14,  6])
     """
     return View(Mix(sources_of(datasets), weights, rows, seed))
 

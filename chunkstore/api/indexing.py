@@ -33,14 +33,17 @@ class Indexing(ABC):
 
     @property
     def fields(self) -> dict[str, Field]:
+        """Each component's `Field`, by name."""
         return dict(self.source.fields)
 
     @property
     def shapes(self) -> dict[str, tuple[int | None, ...]]:
+        """Each component's shape, by name, with the number of rows first and None for an axis that varies."""
         return self._each(lambda array: array.shape)
 
     @property
     def dtype(self) -> dict[str, DType]:
+        """Each component's NumPy type, by name."""
         return self._each(lambda array: array.dtype)
 
     @property
@@ -52,9 +55,21 @@ class Indexing(ABC):
         return {name: get(self._array(name)) for name in self.source.fields}
 
     def keys(self) -> list[str]:
+        """The names of the components, in their order.
+
+        Examples:
+            >>> cs.from_arrays("data", {"x": [1], "y": [2]}).keys()
+            ['x', 'y']
+        """
         return self.source.names
 
     def items(self) -> list[tuple[str, Any]]:
+        """Each component's name and array. No values are read.
+
+        Examples:
+            >>> cs.from_arrays("data", {"x": [1, 2]}).items()
+            [('x', <Array 'x': (2,) int64>)]
+        """
         return [(name, self._array(name)) for name in self.keys()]
 
     def __contains__(self, name: object) -> bool:

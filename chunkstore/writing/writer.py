@@ -22,10 +22,11 @@ _CHECKED_BYTES = 64 << 20
 
 
 class Writer:
-    """Appends rows, which readers see at `commit()` and when the `with` block ends.
+    """Appends many rows in bounded memory. `Dataset.writer` returns one, for use in a `with` block.
 
-    An exception that leaves the block drops what came after the last commit. The lease is held from the first row
-    to the commit, so other writers wait for that long. Rows are copied, so their memory may be reused at once.
+    Readers see the rows at `commit()` and when the block ends. An exception that leaves the block drops what came after
+    the last commit. Other writers wait from the first row to the commit. Rows are copied, so their memory may be reused
+    at once.
     """
 
     def __init__(self, store: Store, row_for: _Fit, batches_for: _Fit) -> None:
@@ -51,7 +52,22 @@ class Writer:
             self._open = self._failure = None
 
     def append(self, row: Mapping[str, Any]) -> None:
-        """Add one row. If it is refused, the rows before it are unharmed."""
+        """Add one row. If it is refused, the rows before it are unharmed.
+
+        Args:
+            row: A dict with a value for each component.
+
+        Raises:
+            ValueError: The row does not fit the Fields, the writer is not open, or an earlier write failed.
+            ConflictError: Another writer held the dataset for longer than `timeout`.
+
+        Examples:
+            >>> ds = cs.from_arrays("data", {"x": [1]})
+            >>> with ds.writer() as writer:
+            ...     writer.append({"x": 2})
+            >>> ds["x", :]
+            array([1, 2])
+        """
         self._begin()
         row = self._row_for(row, self._fields)
         check_names(self._fields, row, "The row")
@@ -59,7 +75,22 @@ class Writer:
         self._take(packed_slab(self._fields, {name: [row.get(name)] for name in self._fields}, numbers))
 
     def extend(self, columns: Any) -> None:
-        """Add a dict of columns, a dataset or a view. If they are refused, none of their rows is ever committed."""
+        """Add many rows. If they are refused, none of them is ever committed.
+
+        Args:
+            columns: A dict of columns of one length, a dataset or a view.
+
+        Raises:
+            ValueError: A row does not fit the Fields, the writer is not open, or an earlier write failed.
+            ConflictError: Another writer held the dataset for longer than `timeout`.
+
+        Examples:
+            >>> ds = cs.from_arrays("data", {"x": [1]})
+            >>> with ds.writer() as writer:
+            ...     writer.extend({"x": [2, 3]})
+            >>> ds["x", :]
+            array([1, 2, 3])
+        """
         self._begin()
         slabs = packed_batches(self._fields, self._batches_for(columns, self._fields), self._next_row)
         checked, size = [], 0
@@ -72,7 +103,20 @@ class Writer:
                 self._take(slab)
 
     def commit(self) -> None:
-        """Make the rows so far durable and visible, all at once."""
+        """Make the rows so far durable and visible, all at once.
+
+        Raises:
+            ValueError: An earlier write failed.
+            ConflictError: This writer stalled, and another took its place.
+
+        Examples:
+            >>> ds = cs.from_arrays("data", {"x": [1]})
+            >>> with ds.writer() as writer:
+            ...     writer.append({"x": 2})
+            ...     writer.commit()
+            ...     len(cs.open("data"))
+            2
+        """
         self._check_sound()
         if self._work:
             with self._fatal():

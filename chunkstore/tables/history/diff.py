@@ -31,10 +31,25 @@ _COMPARED_ROWS = 1 << 20
 
 @dataclass(frozen=True, eq=False)
 class Diff:
-    """What differs between two versions. Pairs are (first, second). It is false if nothing does.
+    """What differs between two versions, as `Dataset.diff` finds it. It is false if nothing does.
 
-    `rows` has, for each component that both have, the numbers of the rows that both have and whose values differ.
-    `attrs`, `component_attrs` and `classes` have only what differs, with None for an attribute that is absent.
+    Each pair is (in the first version, in the second).
+
+    Attributes:
+        versions: The pair of version numbers.
+        length: The pair of lengths.
+        added: The components that only the second has.
+        dropped: The components that only the first has.
+        rows: By component, the numbers of the rows that both have and whose values differ.
+        attrs: The pair of each attribute that differs, with None where it is absent.
+        component_attrs: The pairs of the components' own attributes that differ, by component.
+        classes: By component, the pair of class lists, where they differ.
+
+    Examples:
+        >>> ds = cs.from_arrays("data", {"x": [1, 2]}, history=True)
+        >>> ds.add("y", [3, 4])
+        >>> ds.diff(0).added, bool(ds.diff(1))
+        (['y'], False)
     """
 
     versions: tuple[int, int]
@@ -48,7 +63,7 @@ class Diff:
 
     @property
     def components(self) -> list[str]:
-        """The names of those that were added, dropped or changed."""
+        """The names of the components that were added, dropped or changed."""
         return list(dict.fromkeys([*self.rows, *self.component_attrs, *self.classes, *self.added, *self.dropped]))
 
     def __bool__(self) -> bool:
