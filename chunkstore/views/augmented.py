@@ -40,7 +40,7 @@ class Augmented(Seeded):
         boxes: str | Sequence[str],
     ) -> None:
         self._size = checked_size(parent, name, size, crop)
-        if isinstance(flip, bool) or not isinstance(flip, numbers.Real) or not 0 <= flip <= 1:
+        if isinstance(flip, bool) or not isinstance(flip, numbers.Real) or not 0 <= float(flip) <= 1:
             raise ValueError(f"flip is the chance of mirroring a row, from 0 to 1, such as 0.5, not {flip!r:.80}.")
         masks = _listed(parent, "masks", masks)
         boxes = _listed(parent, "boxes", boxes)
