@@ -14,10 +14,24 @@ from chunkstore.kernel.table import ChunkTable
 
 
 class Ragged:
-    """Rows of differing shapes in one flat array.
+    """Several arrays that differ in shape, held in one flat array. Several rows of a ragged component read as one.
 
-    Row `i` is `values[offsets[i]:offsets[i + 1]].reshape(shapes[i])`. Build one from `values` and either `offsets`
-    (for rows with one axis) or `shapes`, or with `Ragged.from_rows`.
+    Row `i` is `values[offsets[i]:offsets[i + 1]].reshape(shapes[i])`. It has `len`, and is iterated and indexed as a
+    list of arrays is. A slice, row numbers or a mask give another Ragged.
+
+    Args:
+        values: The values of all rows, end to end.
+        offsets: For rows with one axis: where each starts, and lastly where the last one ends.
+        shapes: The shape of each row, in place of `offsets`.
+
+    Raises:
+        TypeError: There are neither `offsets` nor `shapes`.
+        ValueError: They do not match the number of values.
+
+    Examples:
+        >>> rows = cs.Ragged([1, 2, 3, 4], offsets=[0, 3, 4])
+        >>> rows[0], rows.lengths
+        (array([1, 2, 3]), array([3, 1]))
     """
 
     __slots__ = ("offsets", "shapes", "values")
@@ -47,7 +61,19 @@ class Ragged:
 
     @classmethod
     def from_rows(cls, rows: Iterable[ArrayLike], dtype: DTypeLike | None = None) -> "Ragged":
-        """Copy arrays that all have the same number of axes. No rows at all gives rows of one axis."""
+        """Copy a list of arrays into a Ragged.
+
+        Args:
+            rows: Arrays or lists that all have the same number of axes.
+            dtype: The type of the values. By default it is the one that holds them all.
+
+        Raises:
+            ValueError: The rows differ in their number of axes.
+
+        Examples:
+            >>> cs.Ragged.from_rows([[1, 2], [], [3]]).offsets
+            array([0, 2, 2, 3])
+        """
         arrays = [as_array(row, dtype) for row in rows]
         if not arrays:
             return cls(np.empty(0, dtype), [0])
@@ -59,16 +85,40 @@ class Ragged:
 
     @classmethod
     def from_array(cls, array: Values) -> "Ragged":
-        """The rows of one array, which happen to agree in shape."""
+        """The rows of one array, which all have the same shape, as a Ragged.
+
+        Args:
+            array: An array with at least two axes.
+
+        Raises:
+            ValueError: It has fewer.
+
+        Examples:
+            >>> cs.Ragged.from_array(np.zeros((2, 3))).lengths
+            array([3, 3])
+        """
         return cls(array, shapes=np.tile(array.shape[1:], (len(array), 1)))
 
     @classmethod
     def concatenate(cls, parts: Sequence["Ragged"]) -> "Ragged":
+        """The rows of several Raggeds, one after another.
+
+        Args:
+            parts: At least one Ragged. Their rows have the same number of axes.
+
+        Raises:
+            ValueError: There are none, or the numbers of axes differ.
+
+        Examples:
+            >>> cs.Ragged.concatenate([cs.Ragged.from_rows([[1, 2]]), cs.Ragged.from_rows([[3]])]).tolist()
+            [[1, 2], [3]]
+        """
         shapes = np.concatenate([part.shapes for part in parts])
         return cls(np.concatenate([part.values for part in parts]), shapes=shapes)
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The NumPy type of the values."""
         return self.values.dtype
 
     @property
@@ -78,6 +128,7 @@ class Ragged:
 
     @property
     def nbytes(self) -> int:
+        """The memory that the values and the shapes take."""
         return self.values.nbytes + self.shapes.nbytes
 
     def __len__(self) -> int:
@@ -103,10 +154,22 @@ class Ragged:
         return Ragged(take_runs(self.values, self.offsets[:-1][key], shapes.prod(axis=1)), shapes=shapes)
 
     def pad(self, value: Any = 0, shape: int | Sequence[int | None] | None = None) -> tuple[Values, Ints]:
-        """Return the rows as one array, padded with `value`, and the length of each row's first axis.
+        """The rows as one array, each padded at its end.
 
-        `shape` is that of one padded row; an axis that is None or left out fits the longest. A row that does not
-        fit is a ValueError: nothing is cut off.
+        Args:
+            value: What to pad with.
+            shape: The shape of one padded row. An axis that is None or left out fits the longest row.
+
+        Returns:
+            The padded array, and the length of each row's first axis.
+
+        Raises:
+            ValueError: A row is larger than `shape`, since nothing is cut off, or the rows' type cannot hold `value`.
+
+        Examples:
+            >>> padded, lengths = cs.Ragged.from_rows([[1, 2], [3]]).pad(-1)
+            >>> padded.tolist(), lengths.tolist()
+            ([[1, 2], [3, -1]], [2, 1])
         """
         longest = self.shapes.max(axis=0, initial=0).tolist()
         given = [] if shape is None else [shape] if isinstance(shape, int | np.integer) else list(shape)
@@ -128,6 +191,12 @@ class Ragged:
         return ChunkTable.of_array(self.values), self.offsets[:-1]
 
     def tolist(self) -> list[Any]:
+        """The rows as lists of Python numbers.
+
+        Examples:
+            >>> cs.Ragged([1, 2, 3], [0, 2, 3]).tolist()
+            [[1, 2], [3]]
+        """
         return [row.tolist() for row in self]
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Values:

@@ -13,10 +13,22 @@ from chunkstore.arrays.types import Ints, Shape, Values
 
 
 class Sparse:
-    """A sparse row, or several: `values[k]` stands at `indices[k]`, in an array of `shape`.
+    """An array that is mostly zero, held as its entries. One or several rows of a sparse component read as one.
 
-    `indices` has a column for each axis; with one axis, a flat list will do. Entries are kept in row-major order,
-    and those at one place are summed, as in SciPy.
+    `values[k]` stands at `indices[k]`. Entries are kept in row-major order, and those at one place are summed, as in
+    SciPy. It has `len`, and is iterated and indexed along its first axis.
+
+    Args:
+        indices: A row for each entry, with a column for each axis. With one axis, a flat list will do.
+        values: A value for each entry.
+        shape: The shape of the whole array.
+
+    Raises:
+        ValueError: `indices` does not match `values` and `shape`, or an index lies outside `shape`.
+
+    Examples:
+        >>> cs.Sparse([3, 1], [7, 5], shape=5).to_dense()
+        array([0, 5, 0, 7, 0])
     """
 
     __slots__ = ("indices", "shape", "values")
@@ -47,7 +59,15 @@ class Sparse:
 
     @classmethod
     def of(cls, value: Any) -> "Sparse":
-        """A Sparse, a SciPy sparse array or matrix, or a dense array, as a Sparse."""
+        """Convert an array to a Sparse.
+
+        Args:
+            value: A dense array, a SciPy sparse array or matrix, or a Sparse, which is returned as it is.
+
+        Examples:
+            >>> cs.Sparse.of([[0, 4], [0, 0]]).indices
+            array([[0, 1]])
+        """
         if isinstance(value, Sparse):
             return value
         if hasattr(value, "tocoo"):
@@ -66,6 +86,18 @@ class Sparse:
 
     @classmethod
     def concatenate(cls, parts: Sequence["Sparse"]) -> "Sparse":
+        """The rows of several Sparses, one after another.
+
+        Args:
+            parts: At least one Sparse. Their shapes must be the same after the first axis.
+
+        Raises:
+            ValueError: There are none.
+
+        Examples:
+            >>> cs.Sparse.concatenate([cs.Sparse.of([[0, 4]]), cs.Sparse.of([[5, 0]])]).to_dense().tolist()
+            [[0, 4], [5, 0]]
+        """
         return cls.from_rows(
             np.concatenate([part.counts for part in parts]),
             np.concatenate([part.indices[:, 1:] for part in parts]),
@@ -75,6 +107,7 @@ class Sparse:
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The NumPy type of the values."""
         return self.values.dtype
 
     @property
@@ -84,9 +117,16 @@ class Sparse:
 
     @property
     def nbytes(self) -> int:
+        """The memory that the values and the indices take."""
         return self.values.nbytes + self.indices.nbytes
 
     def to_dense(self) -> Values:
+        """A NumPy array of the whole shape, with zeros where there is no entry.
+
+        Examples:
+            >>> cs.Sparse([[0, 1]], [4], shape=(2, 2)).to_dense().tolist()
+            [[0, 4], [0, 0]]
+        """
         dense = np.zeros(self.shape, self.dtype)
         dense[tuple(self.indices.T)] = self.values
         return dense

@@ -22,17 +22,40 @@ NULLS, LENGTHS = "nulls", "lengths"
 
 @dataclass(frozen=True, init=False, repr=False)
 class Field:
-    """One component of a dataset.
+    """The description of one component: the shape and type of its rows, and how they are stored.
 
-    `shape` is that of one row; None marks an axis whose length varies. `chunks` and `shards`, for fixed shapes only,
-    include the row axis and are chosen for training when left out; `chunks` alone means one chunk a file. `dims`
-    names the axes of a row, and may start with a name for the row axis. Rows that were never written read as `fill`.
+    It cannot be changed, and each argument is also an attribute. `kind` is the name of the component's kind.
 
-    With `nullable`, a row may be null, as unwritten rows then are. With `null_axes`, so may each place along that many
-    of a row's first axes.
+    Args:
+        shape: The shape of one row. None marks an axis whose length varies.
+        dtype: A NumPy type, `"bfloat16"`, `str` or `bytes`, or the name of a kind, such as `"json"` or `"audio"`.
+        compress: None, `"lz4"`, `"zstd"`, `"gzip"`, `"zlib"` or a numcodecs compressor. With `"jpeg"` or `"png"`, each
+            row is an image file.
+        compresslevel: From 0 (fastest) to 1 (smallest) across the codec's range. For JPEG it is the quality.
+        chunks: The shape of a chunk, the unit of reading, with the row axis first. By default it is chosen for
+            training. Without `shards`, each chunk is a file.
+        shards: The shape of a shard, which is one file, as a multiple of `chunks`.
+        fill: What values that were never written read as, for fixed shapes. The default is zero.
+        classes: Names for the numbers 0, 1, 2 and so on. Writes then take either, and reads give the numbers.
+        dims: A name for each axis of a row, perhaps after one for the row axis.
+        sparse: Store only the values that are not zero. Rows then read as `Sparse`.
+        nullable: Allow a row to be None. Rows that were never written are then null.
+        null_axes: With `nullable`, also allow a null at each place along this many of a row's first axes.
+        metadata: JSON to store with the component. It plays no part in comparing Fields.
+        **options: The kind's own options, such as `rate` for audio. They are kept in the attribute `options`.
 
-    `dtype` may instead name a kind, whose own keywords are then in `options`. `metadata` is JSON that is stored with
-    the component, and plays no part in comparisons.
+    Raises:
+        TypeError: An option is unknown, or the type is given where the shape belongs.
+        ValueError: The type cannot be stored, or the arguments do not suit each other.
+
+    Examples:
+        >>> fields = {
+        ...     "image": cs.Field((None, None, 3), "uint8", compress="jpeg"),
+        ...     "label": cs.Field((), "uint8", classes=["cat", "dog"]),
+        ...     "caption": cs.Field((), str, nullable=True),
+        ... }
+        >>> [field.kind for field in fields.values()]
+        ['image', 'fixed', 'str']
     """
 
     shape: tuple[int | None, ...]
@@ -137,7 +160,19 @@ class Field:
         return 0 if self.sparse else math.prod(self.least_shape) * self.dtype.itemsize
 
     def replace(self, **changes: Any) -> "Field":
-        """`metadata` is kept only while the shape and the type are."""
+        """A copy with some arguments changed. `metadata` is kept only if the shape and the type are.
+
+        Args:
+            **changes: Any of Field's arguments.
+
+        Raises:
+            TypeError: An option is unknown.
+            ValueError: The arguments do not suit each other.
+
+        Examples:
+            >>> cs.Field((3,), "int16").replace(compress="lz4")
+            Field((3,), 'int16', compress='lz4')
+        """
         given = self._arguments()
         if "dtype" in changes and changes["dtype"] is not self.dtype:
             given = {key: value for key, value in given.items() if key not in self.options} | changes

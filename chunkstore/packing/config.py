@@ -14,10 +14,34 @@ Files: TypeAlias = Rows | Locations
 
 @dataclass(frozen=True, kw_only=True)
 class Config:
-    """Each of the files is a dataset, a view, a dataset's URL, or TFRecord files: a glob or a list of globs.
+    """The files and the sizes for `build_datasets`. All arguments are given by name.
 
-    A `transpose_` or `eval_` size that is None is the same as for training, and `ground_truth_batch_size` is then that
-    of evaluation. `num_devices` is for each rank. With `is_pre_batched`, the files hold batches, not histories.
+    Args:
+        train_files: Each user's history: a dataset, a view, a dataset's URL, or TFRecord files as a glob or a list of
+            globs.
+        train_transpose_files: Each item's history, in any of those forms. By default it is built by `transpose`.
+        test_files: Histories with `ground_truth`, in any of those forms. Without them there is no test set.
+        seq_len: The items in a line.
+        batch_size: The lines in a batch.
+        num_rows_per_batch: The most histories in a batch.
+        transpose_batch_size: `batch_size` for the transposed set. The default is that of training.
+        transpose_num_rows_per_batch: `num_rows_per_batch` for the transposed set. The default is that of training.
+        eval_batch_size: `batch_size` for the test set. The default is that of training.
+        eval_num_rows_per_batch: `num_rows_per_batch` for the test set. The default is that of training.
+        ground_truth_batch_size: The lines of held-out items in a test batch. The default is the test set's
+            `batch_size`.
+        num_devices: The devices of each rank.
+        world_size: The number of ranks.
+        is_pre_batched: The files hold saved batches, and not histories.
+        storage_options: Options for the storage of the URLs.
+
+    Raises:
+        TypeError: `train_files` is None, or a size is not a whole number.
+        ValueError: A size is under 1.
+
+    Examples:
+        >>> cs.packing.Config(train_files="users", seq_len=16, batch_size=64, num_rows_per_batch=32).num_devices
+        1
     """
 
     train_files: Files

@@ -21,7 +21,19 @@ _ALX_NAMES = Names("row_tag", "col_tag", "gt_tag")
 
 
 class Datasets(NamedTuple):
-    """Views as `dense_batches` gives them. `test` is None if there are no test files."""
+    """The three views that `build_datasets` returns, each as `dense_batches` makes it.
+
+    Args:
+        train: The batches of users' histories.
+        transposed: The batches of items' histories.
+        test: The batches with held-out items, or None if there are no test files.
+
+    Examples:
+        >>> users = cs.from_arrays("users", {"row_id": [7, 8], "history": [[1, 2], [2]]})
+        >>> config = cs.packing.Config(train_files=users, seq_len=2, batch_size=2, num_rows_per_batch=2)
+        >>> cs.packing.build_datasets(config).test is None
+        True
+    """
 
     train: View
     transposed: View
@@ -29,9 +41,24 @@ class Datasets(NamedTuple):
 
 
 def build_datasets(config: Config) -> Datasets:
-    """The training, transposed and test sets, each padded to whole steps.
+    """The training, transposed and test sets for alternating least squares, each padded to whole steps.
 
-    TFRecord files are converted, and missing transposed files are built, in a temporary folder of this process.
+    TFRecord files are converted, and a missing transposed set is built, in a temporary folder of this process.
+
+    Args:
+        config: The files and the sizes.
+
+    Raises:
+        TypeError: `config` is not a `Config`.
+        FileNotFoundError: One of its files does not exist.
+        ValueError: A set lacks the components that it needs, or a history is too long for a batch.
+
+    Examples:
+        >>> users = cs.from_arrays("users", {"row_id": [7, 8], "history": [[1, 2], [2]]})
+        >>> config = cs.packing.Config(train_files=users, seq_len=2, batch_size=2, num_rows_per_batch=2)
+        >>> train, transposed, test = cs.packing.build_datasets(config)
+        >>> train["batch", 0].tolist(), transposed["batch", 0].tolist()
+        ([[[1, 2], [2, -1]]], [[[7, -1], [7, 8]]])
     """
     if not isinstance(config, Config):
         raise TypeError(f"build_datasets() needs a packing.Config, not {config!r:.80}.")

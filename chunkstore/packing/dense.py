@@ -36,11 +36,37 @@ def dense_batches(
     history: str = "history",
     ground_truth: str = "ground_truth",
 ) -> View:
-    """Pack histories, in stored order, into batches of `batch_size` lines of `seq_len` items.
+    """A view that packs users' histories, in stored order, into batches of one shape, for matrix factorisation.
 
-    Row `step * world_size + rank` of the view holds that rank's `num_devices` batches. `ground_truth` is read only if
-    `ground_truth_batch_size` is given. With `to_pad`, empty batches fill the last step; without, a last step that is
-    not full is dropped with a warning. Only lengths are read now, and a history too long for a batch is a ValueError.
+    Each history is cut into lines of `seq_len` items, all in one batch. Only the lengths are read now.
+
+    Args:
+        ds: A dataset or a view with an id and a list of item ids in each row.
+        batch_size: The lines in a batch.
+        seq_len: The items in a line. Lines are padded with -1.
+        num_rows_per_batch: The most histories in a batch.
+        ground_truth_batch_size: The lines of held-out items in a batch. Without it, none are read.
+        num_devices: The devices of each rank.
+        world_size: The number of ranks.
+        to_pad: Fill the last step with empty batches. With False, a last step that is not full is dropped, with a
+            warning.
+        row_id: The component that holds each history's id.
+        history: The component that holds the histories.
+        ground_truth: The component that holds the held-out items.
+
+    Returns:
+        A view whose row `step * world_size + rank` holds that rank's `num_devices` batches, as `batch`, `batch_ids`,
+        `row_ids` and `item_lengths`, and with held-out items `ground_truth` and `ground_truth_ids`.
+
+    Raises:
+        KeyError: A name is not that of a component.
+        ValueError: A component does not hold integers, or a history is too long for a batch.
+
+    Examples:
+        >>> users = cs.from_arrays("users", {"row_id": [7, 8], "history": [[1, 2, 3], [4]]})
+        >>> steps = cs.packing.dense_batches(users, batch_size=3, seq_len=2, num_rows_per_batch=2)
+        >>> steps["batch", 0, 0].tolist(), steps["batch_ids", 0, 0].tolist()
+        ([[1, 2], [3, -1], [4, -1]], [0, 0, 1])
     """
     shapes = Shapes(batch_size, seq_len, num_rows_per_batch, ground_truth_batch_size, num_devices, world_size)
     return View(DenseBatches(source_of(ds), shapes, Names(row_id, history, ground_truth), to_pad))

@@ -31,11 +31,30 @@ _MARKS = ("segment_ids", "positions")
 
 
 def pack_sequences(ds: Rows, name: str | Sequence[str], length: int, *, pad: Any = 0) -> View:
-    """Rows of `length` items of the component `name`, filled with whole documents and then with `pad`.
+    """A view whose rows all have one length, and are filled with whole documents, for language models.
 
-    Only a document longer than a row is cut: into full rows and a rest. `segment_ids` numbers a row's documents from
-    1, and `positions` counts from 0 in each; both are 0 on padding. Empty documents and other components are left out.
-    A list of names, whose lengths must be equal in each document, is packed alike; `pad` may then be a dict by name.
+    Only a document that is longer than a row is cut: into full rows and a rest. Empty documents and other components
+    are left out.
+
+    Args:
+        ds: A dataset or a view with a document in each row.
+        name: The component to pack, or a list of components whose lengths are equal in each document.
+        length: The items in a row.
+        pad: What fills the rest of a row: one value, or a dict with one for each name.
+
+    Returns:
+        A view with the packed components and two more. `segment_ids` numbers a row's documents from 1, and `positions`
+        counts from 0 in each. Both are 0 on padding.
+
+    Raises:
+        KeyError: A name is not that of a component.
+        ValueError: The components' lengths differ in a document, or `pad` does not suit them.
+
+    Examples:
+        >>> corpus = cs.from_arrays("corpus", {"tokens": [[5, 6], [7]]})
+        >>> row = cs.packing.pack_sequences(corpus, "tokens", 4)[0]
+        >>> row["tokens"].tolist(), row["segment_ids"].tolist(), row["positions"].tolist()
+        ([5, 6, 7, 0], [1, 1, 2, 0], [0, 1, 0, 0])
     """
     length = whole_number("length", length, 1)
     names = list(name) if isinstance(name, Sequence) and not isinstance(name, str) else [name]

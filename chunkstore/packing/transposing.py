@@ -49,10 +49,30 @@ def transpose(
     overwrite: bool = False,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Dataset:
-    """A dataset with a row for each item that occurs, in rising order, whose history is the row ids that hold it.
+    """Turn each user's items into each item's users, and store those as a new dataset.
 
-    Those are in stored order, and repeats are kept. Memory stays near `buffer`, plus the longest new history; the
-    pairs are sorted in the temporary folder. With no `url` the result is there too, until the process ends.
+    It has a row for each item that occurs, in rising order. An item's users are in stored order, and repeats are kept.
+    The pairs are sorted in the temporary folder.
+
+    Args:
+        ds: A dataset or a view with an id and a list of item ids in each row.
+        url: Where to write the dataset. With None it lies in the temporary folder until the process ends.
+        row_id: The component that holds the ids, in `ds` and in the result.
+        history: The component that holds the lists, in `ds` and in the result.
+        buffer: The memory to use, beside the longest new list, in bytes or as text such as `"1GiB"`.
+        overwrite: Replace a dataset that is already there.
+        storage_options: Options for the URL's storage, such as credentials or an endpoint.
+
+    Raises:
+        KeyError: A name is not that of a component.
+        ValueError: A component does not hold integers, or `url` overlaps `ds`.
+        FileExistsError: `url` holds a dataset and `overwrite` is False, or it holds other files.
+
+    Examples:
+        >>> users = cs.from_arrays("users", {"row_id": [7, 8], "history": [[1, 2], [2]]})
+        >>> items = cs.packing.transpose(users, "items")
+        >>> items["row_id", :].tolist(), items["history", :].tolist()
+        ([1, 2], [[7], [7, 8]])
     """
     source, names, buffer = source_of(ds), Names(row_id, history), buffer_bytes(buffer)
     pairs = pairs_of(source, names)

@@ -34,17 +34,34 @@ def read(
 ) -> Generator[Record, None, None]:
     """Yield the records of Avro or TFRecord files as dicts, in the order of `tf.data.Dataset.interleave`.
 
-    `files` is a path, a URL, a folder, a glob or a list of them. Bad options and missing files raise at the call; a
-    damaged file raises CorruptionError in its turn. Closing or dropping the iterator closes files and stops threads.
+    Closing or dropping the iterator closes its files and stops its threads.
 
     Args:
+        files: A path, a URL, a folder, a glob or a list of them.
         num_parallel_reads: How many files are open in turn. None reads one after another.
-        num_parallel_calls: How many threads read. It needs `num_parallel_reads`, at least as large or AUTOTUNE.
+        num_parallel_calls: How many threads read. It needs `num_parallel_reads`, at least as large or `AUTOTUNE`.
         block_length: How many records a file gives in its turn.
         deterministic: With False, and threads, a file that has nothing ready loses its turn.
         buffer_size: How many bytes of a file are fetched at once. None or 0 chooses by the storage.
         reader_schema: The schema that Avro records are resolved to, as JSON text or a dict.
-        max_record_bytes, max_depth: Raise the limits on a TFRecord record or an Avro block, and on nesting.
+        storage_options: Options for the URL's storage, such as credentials or an endpoint.
+        max_record_bytes: The largest record or block to parse, in bytes or as text such as `"1GiB"`. The default is 128
+            MiB.
+        max_depth: The deepest nesting of lists and records to accept. The default is 128.
+
+    Raises:
+        FileNotFoundError: No file matches.
+        ValueError: An option is out of range.
+        CorruptionError: While iterating: a file is cut short or damaged.
+        FormatError: While iterating: a file is of another format, or past a `max_` limit.
+
+    Examples:
+        >>> import fastavro
+        >>> schema = {"type": "record", "name": "Visit", "fields": [{"name": "user", "type": "long"}]}
+        >>> with open("visits.avro", "wb") as file:
+        ...     fastavro.writer(file, schema, [{"user": 7}, {"user": 8}])
+        >>> list(cs.records.read("*.avro"))
+        [{'user': 7}, {'user': 8}]
     """
     options = InterleaveOptions(num_parallel_reads, num_parallel_calls, block_length, deterministic)
     buffer_bytes = byte_size("buffer_size", buffer_size) if buffer_size else None

@@ -61,10 +61,22 @@ class Mapped(NamedTuple):
 
 
 class Storage(ABC):
-    """Named byte strings under one root. Keys are relative and use "/".
+    """The base of every storage: byte strings, called objects, under keys such as `"image/c/0/0"`.
 
-    A storage is safe to pickle, to use after a fork and to share between threads. A missing object is a
-    FileNotFoundError, and nothing else is: a refusal or a missing bucket raises another error.
+    A subclass defines `url`, `get`, `stat`, `put`, `list` and `delete`. It must be safe to pickle, to use after a fork
+    and to share between threads. A missing object is a FileNotFoundError, and nothing else is: a refusal or a missing
+    bucket raises another error. An object's *version* is any text that changes when the object does.
+
+    Attributes:
+        remote: Whether requests are slow, so that readers should keep many in flight and cache what they fetch.
+        conditional: Whether `put` checks `expect` atomically. If not, there must be one writer at a time.
+        cache: Where readers of remote storage keep the chunks that they fetch. `get` itself never uses it.
+
+    Examples:
+        >>> storage = cs.MemoryStorage()
+        >>> _ = cs.from_arrays(storage, {"x": [1, 2]})
+        >>> sorted(storage.children())
+        ['info.json', 'x', 'zarr.json']
     """
 
     #: Whether requests are slow enough that readers should keep many in flight and remember what they learn.
@@ -76,65 +88,223 @@ class Storage(ABC):
 
     @abstractmethod
     def url(self, key: str = "") -> str:
-        """Where `key` is, in one canonical spelling and with no secret in it."""
+        """The URL of an object or of the root, in one canonical spelling and with no secret in it.
+
+        Args:
+            key: The object's path below the root.
+
+        Examples:
+            >>> cs.MemoryStorage("notes").url("a/b")
+            'memory://notes/a/b'
+        """
 
     @abstractmethod
     def get(self, key: str, start: int = 0, stop: int | None = None, *, version: str | None = None) -> Blob:
-        """Return `object[start:stop]`, all from one version. A negative `start` (with no `stop`) gives the tail.
+        """Read `object[start:stop]`, all from one version. A range past the end is cut short, as a slice is.
 
-        A range past the end is cut short, as a slice is. With `version`, any other raises VersionMismatchError.
+        Args:
+            key: The object's path below the root.
+            start: The first byte. A negative one, with no `stop`, gives the object's end.
+            stop: The byte after the last. None reads to the end.
+            version: The version that the object must have.
+
+        Returns:
+            The bytes as `data`, with the `version` and the `size` of the whole object.
+
+        Raises:
+            FileNotFoundError: The object does not exist.
+            VersionMismatchError: It has another version.
+
+        Examples:
+            >>> storage = cs.MemoryStorage()
+            >>> _ = storage.put("note", b"hello")
+            >>> storage.get("note", 1, 3).data
+            b'el'
         """
 
     @abstractmethod
     def stat(self, key: str) -> Stat:
-        """Return the object's current version and size."""
+        """An object's current `version` and `size`.
+
+        Args:
+            key: The object's path below the root.
+
+        Raises:
+            FileNotFoundError: The object does not exist.
+
+        Examples:
+            >>> storage = cs.MemoryStorage()
+            >>> _ = storage.put("note", b"hello")
+            >>> storage.stat("note").size
+            5
+        """
 
     @abstractmethod
     def put(self, key: str, data: Bytes | Sequence[Bytes], *, expect: str | Expect = Expect.ANYTHING) -> str:
-        """Replace the object atomically and durably with `data`, or a list of its parts. Return the new version.
+        """Create or replace an object, atomically and durably.
 
-        Raises VersionMismatchError unless the object is as `expect` says: at that version, or absent.
+        Args:
+            key: The object's path below the root.
+            data: The bytes, or a list of their parts.
+            expect: The version that the object must have now, or `Expect.ABSENT` if it must not exist.
+
+        Returns:
+            The new version.
+
+        Raises:
+            VersionMismatchError: The object is not as `expect` says.
+            ReadOnlyError: The storage cannot be written.
+
+        Examples:
+            >>> storage = cs.MemoryStorage()
+            >>> first = storage.put("note", b"one")
+            >>> storage.put("note", b"two", expect=first) == storage.stat("note").version
+            True
         """
 
     @abstractmethod
     def list(self, folder: str = "") -> Iterator[str]:
-        """Yield the key of every object below `folder`, at any depth and in any order. A missing folder has none."""
+        """Yield the key of every object below a folder, at any depth and in any order.
+
+        Args:
+            folder: The folder's path below the root. A missing folder has no objects.
+
+        Examples:
+            >>> storage = cs.MemoryStorage()
+            >>> _ = storage.put("a/b/c", b"")
+            >>> list(storage.list("a"))
+            ['a/b/c']
+        """
 
     @abstractmethod
     def delete(self, keys: Iterable[str]) -> None:
-        """Remove the objects. Missing ones are passed over."""
+        """Remove objects.
+
+        Args:
+            keys: Their keys. Those that do not exist are passed over.
+
+        Raises:
+            ReadOnlyError: The storage cannot be written.
+
+        Examples:
+            >>> storage = cs.MemoryStorage()
+            >>> _ = storage.put("note", b"hello")
+            >>> storage.delete(["note", "other"])
+            >>> storage.exists("note")
+            False
+        """
 
     def stream(self, key: str, start: int, stop: int, version: str, take: ByteSink) -> None:
-        """Give `take` that version's `object[start:stop]`, in order and a few megabytes at a time.
+        """Read a range of an object in order, a few megabytes at a time.
 
-        Any other version raises VersionMismatchError. An error in `take` ends the transfer, and is passed on.
+        Args:
+            key: The object's path below the root.
+            start: The first byte.
+            stop: The byte after the last.
+            version: The version that the object must have.
+            take: Is called with each part. An error in it ends the transfer, and is passed on.
+
+        Raises:
+            FileNotFoundError: The object does not exist.
+            VersionMismatchError: It has another version.
+
+        Examples:
+            >>> storage = cs.MemoryStorage()
+            >>> storage.stream("note", 0, 4, storage.put("note", b"hello"), print)
+            b'hell'
         """
         for at in range(start, stop, LONGEST_GET):
             if data := self.get(key, at, min(at + LONGEST_GET, stop), version=version).data:
                 take(data)
 
     def children(self, folder: str = "") -> Iterator[str]:
-        """Yield the name of each object and folder directly inside `folder`."""
+        """Yield the name of each object and folder directly inside a folder.
+
+        Args:
+            folder: The folder's path below the root.
+
+        Examples:
+            >>> storage = cs.MemoryStorage()
+            >>> _ = storage.put("a/b/c", b"")
+            >>> list(storage.children("a"))
+            ['b']
+        """
         skip = len(folder) + 1 if folder else 0
         yield from {key[skip:].partition("/")[0] for key in self.list(folder)}
 
     def prune(self, folder: str) -> None:
-        """Remove the folders at and below `folder` that hold no object, where a folder can outlast its objects."""
+        """Remove folders that hold no object. It does nothing on a storage whose folders go with their objects.
+
+        Args:
+            folder: The folder at and below which to look.
+
+        Examples:
+            >>> import os
+            >>> os.makedirs("data/a/b")
+            >>> cs.LocalStorage("data").prune("a")
+            >>> os.path.exists("data/a")
+            False
+        """
         return
 
     def map(self, key: str) -> Mapped | None:
-        """Return the object as memory with no copy, or None where this storage cannot."""
+        """An object as read-only memory, with no copy.
+
+        Args:
+            key: The object's path below the root.
+
+        Returns:
+            Its `data`, as an array of bytes, and its `version`; or None if this storage cannot map objects.
+
+        Raises:
+            FileNotFoundError: The object does not exist.
+
+        Examples:
+            >>> storage = cs.MemoryStorage()
+            >>> _ = storage.put("note", b"hi")
+            >>> storage.map("note").data
+            array([104, 105], dtype=uint8)
+        """
         return None
 
     def hold(self, key: str) -> AbstractContextManager[Any]:
-        """Show `is_held(key)` that this process is alive, until the context ends."""
+        """A context during which `is_held` shows that this process is alive. It does nothing by default.
+
+        Writers use it to take over at once from one that has died.
+
+        Args:
+            key: The name to hold.
+
+        Examples:
+            >>> storage = cs.MemoryStorage()
+            >>> with storage.hold("lock"):
+            ...     storage.is_held("lock")
+            True
+        """
         return nullcontext()
 
     def is_held(self, key: str) -> bool | None:
-        """Whether a live process holds `key`, or None where this storage cannot tell."""
+        """Whether a live process is inside `hold(key)`, or None if this storage cannot tell.
+
+        Args:
+            key: The name that may be held.
+
+        Examples:
+            >>> bool(cs.MemoryStorage().is_held("lock"))
+            False
+        """
         return None
 
     def exists(self, key: str) -> bool:
+        """Whether there is such an object.
+
+        Args:
+            key: The object's path below the root.
+
+        Examples:
+            >>> cs.MemoryStorage().exists("note")
+            False
+        """
         try:
             self.stat(key)
         except FileNotFoundError:
@@ -142,7 +312,19 @@ class Storage(ABC):
         return True
 
     def with_cache(self, cache: CacheOption) -> Self:
-        """The same objects, read through `cache`. Storage that is not remote needs none, and is returned as it is."""
+        """The same objects, read through a cache. A storage that is not remote needs none, and is returned as it is.
+
+        Args:
+            cache: A `Cache` or its folder. False is no cache, and None leaves the storage as it is.
+
+        Raises:
+            ValueError: `cache` is not a local folder.
+
+        Examples:
+            >>> storage = cs.MemoryStorage()
+            >>> storage.with_cache("cache") is storage
+            True
+        """
         if cache is None:
             return self
         chosen = None if cache is False else cache if isinstance(cache, Cache) else Cache(cache)

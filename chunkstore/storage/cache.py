@@ -41,10 +41,23 @@ _maps: LruCache[MappedPiece] = LruCache(16_384)
 
 
 class Cache:
-    """Keeps what is read from remote storage in `folder`, up to `size`, dropping the least recently used first.
+    """A folder on local disk that keeps what is read from remote storage. The least recently used goes first.
 
     Any number of datasets and processes may share a folder, and it may be deleted at any time. Other files in it are
-    left alone. If it cannot be written, reading goes on without it, after a warning.
+    left alone. If it cannot be written, reading goes on without it, after a warning. Local data is never cached.
+
+    Args:
+        folder: The path of a local folder.
+        size: The most that it holds, in bytes or as text such as `"100GiB"`.
+
+    Raises:
+        ValueError: `folder` is not a local path, or `size` is not a size.
+        NotADirectoryError: `folder` is a file.
+
+    Examples:
+        >>> _ = cs.from_arrays("data", {"x": [1, 2]})
+        >>> len(cs.open("data", cache=cs.Cache("cache", size="1GiB")))
+        2
     """
 
     #: Whether all reads fill it, or only those of a loader.

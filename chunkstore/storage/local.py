@@ -32,9 +32,18 @@ _WRITES_OF_ONE_PUT = 3
 
 
 class LocalStorage(Storage):
-    """Files under `root`. A put writes a temporary file, syncs it, and renames it into place.
+    """The files in a folder. A put writes a temporary file, syncs it, and renames it into place.
 
-    Pass `mmap=False` where another program may truncate a file in place: that kills a process that has it mapped.
+    Args:
+        root: The folder's path. It need not exist yet.
+        mmap: Read through memory maps. Pass False where another program may truncate a file in place, which kills a
+            process that has it mapped.
+
+    Examples:
+        >>> storage = cs.LocalStorage("data", mmap=False)
+        >>> _ = cs.from_arrays(storage, {"x": [1, 2]})
+        >>> storage.exists("info.json")
+        True
     """
 
     def __init__(self, root: str | os.PathLike[str], *, mmap: bool = True) -> None:

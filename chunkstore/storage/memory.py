@@ -25,7 +25,17 @@ _alive: "weakref.WeakValueDictionary[str, MemoryStorage]" = weakref.WeakValueDic
 
 
 class MemoryStorage(Storage):
-    """Objects in a dict. Another process gets a copy, so its writes are its own."""
+    """Objects in this process's memory, as for tests. Another process gets a copy, so its writes are its own.
+
+    Args:
+        name: What its URL shows after `memory://`. The default is random.
+
+    Examples:
+        >>> storage = cs.MemoryStorage()
+        >>> _ = cs.from_arrays(storage, {"x": [1, 2]})
+        >>> cs.open(storage)["x", :]
+        array([1, 2])
+    """
 
     def __init__(self, name: str | None = None) -> None:
         self._identity = secrets.token_hex(8)

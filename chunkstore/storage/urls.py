@@ -21,11 +21,28 @@ _in_memory: dict[str, MemoryStorage] = {}
 
 
 class FsspecStorage(RemoteStorage):
-    """The objects under `url`: gs://, az://, http(s)://, a zip file, or any other protocol that fsspec knows.
+    """The objects under a URL: `gs://`, `az://`, `http(s)://`, a zip file, or any other protocol that fsspec knows.
 
-    `options` are named as in gcsfs, adlfs or that protocol's file system; those of a zip file are for the storage
-    that it lies on. Only gs:// and az:// have conditional puts, and web servers and zip files are read-only.
-    A server that stays down raises ConnectionError within `timeout` seconds.
+    Only `gs://` and `az://` take several writers at once. Web servers and zip files are read-only.
+
+    Args:
+        url: The URL of the root folder, or the path of a zip file.
+        timeout: How many seconds to keep trying a server that is down.
+        **options: Named as in gcsfs, adlfs or that protocol's file system. Those of a zip file are for the storage that
+            it lies on.
+
+    Raises:
+        ImportError: The protocol needs an extra that is not installed.
+        ValueError: The protocol is unknown.
+        ConnectionError: On a request: the server stays down for `timeout` seconds.
+        PermissionError: On a request: the credentials are missing or refused.
+
+    Examples:
+        >>> import shutil
+        >>> _ = cs.from_arrays("data", {"x": [1, 2]})
+        >>> archive = shutil.make_archive("data", "zip", base_dir="data")
+        >>> cs.open(cs.FsspecStorage(archive))["x", :]
+        array([1, 2])
     """
 
     def __init__(self, url: str | os.PathLike[str], *, timeout: float = TIMEOUT, **options: Any) -> None:

@@ -37,9 +37,21 @@ class _ArrayProxy:
 
 
 def to_dask(array: ViewArray, chunks: Any = None) -> Any:
-    """A lazy array whose tasks each read whole stored chunks, unless `chunks` (in any of Dask's forms) says otherwise.
+    """A lazy Dask array of one component. Text and bytes become objects, and sparse rows dense.
 
-    Text and bytes become objects, and sparse rows dense. Rows whose shape varies are a ValueError.
+    Args:
+        array: A component of a dataset or a view, such as `ds["x"]`.
+        chunks: The Dask array's chunks, in any form that Dask takes. By default each is several whole stored chunks.
+
+    Raises:
+        TypeError: `array` is not a component.
+        ValueError: Its rows vary in shape.
+
+    Examples:
+        >>> import chunkstore_dask
+        >>> ds = cs.from_arrays("data", {"x": np.arange(10)})
+        >>> chunkstore_dask.to_dask(ds["x"], chunks=5).chunks
+        ((5, 5),)
     """
     if not isinstance(array, ViewArray):
         raise TypeError(f'to_dask() takes one component, such as ds["x"], not {array!r:.80}.')

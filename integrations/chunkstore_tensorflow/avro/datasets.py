@@ -25,10 +25,35 @@ _as_written = tf.autograph.experimental.do_not_convert
 
 
 class AvroRecordDataset(FromOp):
-    """The records of Avro files, each a scalar string in the binary encoding of `reader_schema` or else its file's.
+    """A `tf.data.Dataset` of the records in Avro files, each as a string in Avro's binary encoding.
 
-    `filenames` is a path or a URL, a list or a tensor of them, or a dataset of scalar strings. Files are opened when
-    their turn comes. The other options are those of `chunkstore.records.read`, and give the same order.
+    Files are opened when their turn comes, and the order is that of `chunkstore.records.read`.
+
+    Args:
+        filenames: A path or a URL, a list or a tensor of them, or a dataset of scalar strings.
+        buffer_size: How many bytes of a file are fetched at once. None or 0 chooses by the storage.
+        num_parallel_reads: How many files are open in turn. None reads one after another.
+        num_parallel_calls: How many threads read. It needs `num_parallel_reads`, at least as large or `AUTOTUNE`.
+        reader_schema: The schema to encode the records under, as JSON text or a dict. By default it is each file's own.
+        deterministic: With False, and threads, a file that has nothing ready loses its turn.
+        block_length: How many records a file gives in its turn.
+        storage_options: Options for the URL's storage, such as credentials or an endpoint.
+        max_record_bytes: The largest record or block to parse, in bytes or as text such as `"1GiB"`. The default is 128
+            MiB.
+
+    Raises:
+        TypeError: `filenames` does not hold strings.
+        ValueError: An option is out of range.
+        tf.errors.OpError: While iterating: a file is missing or damaged.
+
+    Examples:
+        >>> import fastavro
+        >>> from chunkstore_tensorflow import AvroRecordDataset
+        >>> schema = {"type": "record", "name": "Visit", "fields": [{"name": "user", "type": "long"}]}
+        >>> with open("visits.avro", "wb") as file:
+        ...     fastavro.writer(file, schema, [{"user": 7}, {"user": 8}])
+        >>> len(list(AvroRecordDataset("visits.avro")))
+        2
     """
 
     def __init__(
@@ -76,11 +101,41 @@ def make_avro_record_dataset(
     storage_options: StorageOptions = None,
     max_record_bytes: int | str | None = None,
 ) -> Any:
-    """Return a `tf.data.Dataset` of batches, as `parse_avro` gives them, from the files that `file_pattern` matches.
+    """A `tf.data.Dataset` of shuffled batches from Avro files, parsed as `parse_avro` does.
 
-    It repeats `num_epochs` times (None: for ever), and a batch may span two epochs. `shuffle` mixes the files, and
-    the records within `shuffle_buffer_size` (10,000). `num_parallel_reads` files are read at once, and each gives that
-    many records in its turn. A `prefetch_buffer_size` of 0 reads nothing ahead.
+    Args:
+        file_pattern: A path, a URL, a glob or a list of them.
+        features: A feature for each path into the record, as for `parse_avro`.
+        batch_size: The records in a batch. A batch may span two epochs.
+        reader_schema: The schema that the records are resolved to, as JSON text or a dict.
+        reader_buffer_size: How many bytes of a file are fetched at once.
+        num_epochs: How many times to go through the files. None is endless.
+        shuffle: Mix the files, and the records within `shuffle_buffer_size`.
+        shuffle_buffer_size: How many records are mixed at a time. The default is 10,000.
+        shuffle_seed: Fixes the order.
+        prefetch_buffer_size: How many batches to read ahead. It may be 0.
+        num_parallel_reads: How many files are read at once. Each gives that many records in its turn.
+        drop_final_batch: Leave out the last batch if it is short.
+        storage_options: Options for the URL's storage, such as credentials or an endpoint.
+        max_record_bytes: The largest record or block to parse, in bytes or as text such as `"1GiB"`. The default is 128
+            MiB.
+
+    Raises:
+        FileNotFoundError: No file matches.
+        ValueError: `file_pattern` is an empty list, or an option is out of range.
+        tf.errors.InvalidArgumentError: A feature does not fit the schema.
+
+    Examples:
+        >>> import fastavro
+        >>> import tensorflow as tf
+        >>> from chunkstore_tensorflow import make_avro_record_dataset
+        >>> schema = {"type": "record", "name": "Visit", "fields": [{"name": "user", "type": "long"}]}
+        >>> with open("visits.avro", "wb") as file:
+        ...     fastavro.writer(file, schema, [{"user": 7}, {"user": 8}])
+        >>> features = {"user": tf.io.FixedLenFeature([], tf.int64)}
+        >>> (batch,) = make_avro_record_dataset("*.avro", features, 2, schema, num_epochs=1, shuffle=False)
+        >>> batch["user"].numpy()
+        array([7, 8])
     """
     parser = Parser(reader_schema, features)
     reads = constant(num_parallel_reads)

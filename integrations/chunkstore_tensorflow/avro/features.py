@@ -16,7 +16,18 @@ _DTYPES |= dict.fromkeys(TEXT_KINDS, tf.string)
 
 
 class VarLenFeatureWithRank(NamedTuple):
-    """A `tf.io.VarLenFeature` that must have `rank` axes within a record."""
+    """A `tf.io.VarLenFeature` whose number of axes is checked.
+
+    Args:
+        dtype: The TensorFlow type of the values.
+        rank: The number of axes that the feature has within one record.
+
+    Examples:
+        >>> import tensorflow as tf
+        >>> from chunkstore_tensorflow import VarLenFeatureWithRank
+        >>> VarLenFeatureWithRank(tf.int32, rank=2)
+        VarLenFeatureWithRank(dtype=tf.int32, rank=2)
+    """
 
     dtype: Any
     rank: int = 1

@@ -20,12 +20,28 @@ class ParseError(tf.errors.InvalidArgumentError, ValueError):  # type: ignore[mi
 def parse_avro(
     serialized: Any, reader_schema: Any, features: Mapping[str, Any], avro_names: Any = None, name: str | None = None
 ) -> dict[str, Any]:
-    """Parse a vector of records, encoded under `reader_schema`, into a dict of tensors with the keys of `features`.
+    """Parse a batch of serialised Avro records into a dict of tensors.
 
-    A key is a path into the record, such as `user.scores[*]`. A `tf.io.FixedLenFeature` gives a dense tensor, in
-    which `default_value` stands for what is null or missing. A `tf.io.VarLenFeature` or a `tf.io.SparseFeature`
-    gives a `tf.SparseTensor`. What does not fit raises `tf.errors.InvalidArgumentError`: at the call where the
-    schema shows it, or else when the batch is parsed. `avro_names` is accepted and has no effect.
+    Args:
+        serialized: A vector of strings, each one record, as `AvroRecordDataset` gives them.
+        reader_schema: The schema that the records are encoded under, as JSON text or a dict.
+        features: A feature for each path into the record, such as `user.scores[*]`. A `tf.io.FixedLenFeature` gives a
+            dense tensor, in which `default_value` stands for what is null or missing. A `tf.io.VarLenFeature` or a
+            `tf.io.SparseFeature` gives a `tf.SparseTensor`.
+        avro_names: Has no effect. It is accepted because tensorflow-io takes it.
+        name: A name for the operation.
+
+    Raises:
+        tf.errors.InvalidArgumentError: A feature does not fit. It is raised at the call where the schema shows that,
+            and otherwise when the batch is parsed.
+
+    Examples:
+        >>> import tensorflow as tf
+        >>> from chunkstore_tensorflow import parse_avro
+        >>> schema = {"type": "record", "name": "Visit", "fields": [{"name": "user", "type": "long"}]}
+        >>> features = {"user": tf.io.FixedLenFeature([], tf.int64)}
+        >>> parse_avro([bytes([14]), bytes([16])], schema, features)["user"].numpy()
+        array([7, 8])
     """
     return Parser(reader_schema, features)(serialized, name)
 
