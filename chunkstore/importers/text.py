@@ -17,17 +17,10 @@ import numpy as np
 from chunkstore.errors import FormatError
 from chunkstore.importers.arrow_arrays import pa
 from chunkstore.importers.base import WrongGuessError
+from chunkstore.importers.encoding_guess import marked_encoding, undecodable, unmarked_encoding
 from chunkstore.importers.files import File, blamed_on
 
 _PIECE = 1 << 20
-# The mark of UTF-32 begins with that of UTF-16, so it comes first.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
 
 
 @dataclass(frozen=True)
@@ -47,11 +40,16 @@ class TextFile:
                 raise ValueError(f"{encoding!r} is not an encoding. Try one such as 'utf-8' or 'cp1251'.") from None
             return cls(file, encoding, guessed=False)
         with _decompressed(file) as stream:
-            if encoding := _marked_encoding(file, stream.read(4096)):
-                return cls(file, encoding, guessed=False)
+            head = stream.read(4096)
+        if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+            raise FormatError(f"{file.url} is a workbook or an archive, not text. Save it as CSV, or unpack it.")
+        if encoding := marked_encoding(head):
+            return cls(file, encoding, guessed=False)
+        if len(re.findall(rb"[\x01-\x08\x0e-\x19]", head)) > len(head) / 20:
+            raise FormatError(f"{file.url} is not a text file. Check the file, or name its format.")
         with _decompressed(file) as stream:
             pieces = iter(lambda: stream.read(_PIECE) + stream.readline(_PIECE), b"")
-            encoding = _unmarked_encoding(file, pieces if thorough else iter([next(pieces, b"")]))
+            encoding = unmarked_encoding(file, pieces if thorough else iter([next(pieces, b"")]))
         if encoding != "utf-8":
             notes.append(f"{file.url} is not UTF-8, so it is read as {encoding}. If letters look wrong, pass encoding.")
         return cls(file, encoding, guessed=not thorough)
@@ -94,7 +92,7 @@ class TextFile:
         except UnicodeDecodeError as error:
             if self.guessed:
                 raise WrongGuessError(self.file.url) from error
-            raise _undecodable(self.file, f"it is not {self.encoding}", error.object, error.start) from error
+            raise undecodable(self.file, f"it is not {self.encoding}", error.object, error.start) from error
         except UnicodeError as error:  # UTF-16 or UTF-32 with no byte-order mark
             raise FormatError(f"Cannot read {self.file.url} as {self.encoding}: {error}. Check encoding.") from error
 
@@ -115,49 +113,6 @@ def _decompressed(file: File) -> Iterator[Any]:
             stream = io.BufferedReader(pa.CompressedInputStream(raw, "zstd"))
         with stream:
             yield stream
-
-
-def _marked_encoding(file: File, head: bytes) -> str | None:
-    if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise FormatError(f"{file.url} is a workbook or an archive, not text. Save it as CSV, or unpack it.")
-    if marked := next((name for mark, name in _MARKS.items() if head.startswith(mark)), None):
-        return marked
-    even, odd = head[::2].count(0), head[1::2].count(0)
-    if abs(even - odd) > len(head) / 4 and min(even, odd) <= len(head) / 50:
-        return "utf-16-le" if odd > even else "utf-16-be"
-    if len(re.findall(rb"[\x01-\x08\x0e-\x19]", head)) > len(head) / 20:
-        raise FormatError(f"{file.url} is not a text file. Check the file, or name its format.")
-    return None
-
-
-def _unmarked_encoding(file: File, pieces: Iterator[bytes]) -> str:
-    decoder = codecs.getincrementaldecoder("utf-8")()
-    failure, has_utf8, has_unassigned = None, False, False
-    for piece in pieces:
-        if piece.isascii():
-            continue
-        try:
-            decoder.decode(piece)
-            has_utf8 = True
-        except UnicodeDecodeError as error:
-            decoder.reset()
-            failure = failure or error
-            # Western text has an accent here and there; other scripts have little else.
-            runs = re.findall(rb"[\x80-\xff]+", piece)
-            if sum(len(run) >= 3 for run in runs) > len(runs) / 4:
-                raise _undecodable(file, "it is neither UTF-8 nor Western text", error.object, error.start) from None
-            has_utf8 |= sum(len(run) > 1 and bool(run.decode(errors="ignore")) for run in runs) > len(runs) / 4
-            has_unassigned |= bool(re.search(rb"[\x81\x8d\x8f\x90\x9d]", piece))
-    if failure and has_utf8:
-        raise _undecodable(file, "it mixes UTF-8 with another encoding", failure.object, failure.start)
-    return "utf-8" if not failure else "latin-1" if has_unassigned else "cp1252"
-
-
-def _undecodable(file: File, cause: str, data: bytes, at: int) -> FormatError:
-    return FormatError(
-        f"Cannot read {file.url}: {cause}, as at {data[max(at - 20, 0) : at + 10]!r}. "
-        "Save it as UTF-8, or pass its encoding, such as 'cp1251' or 'shift_jis'."
-    )
 
 
 def count_lines(text: str | bytes) -> int:
