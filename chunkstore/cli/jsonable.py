@@ -2,9 +2,7 @@
 
 import base64
 import datetime
-import decimal
 import math
-import uuid
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,7 +17,10 @@ _MOST_VALUES = 10_000
 
 
 def jsonable(value: Any) -> Any:
-    """NaN and NaT become null, bytes base64, and an array of more than 10,000 values its shape and type."""
+    """NaN and NaT become null, bytes base64, and an array of more than 10,000 values its shape and type.
+
+    Other things that JSON lacks, such as decimals, become their text.
+    """
     if isinstance(value, Mapping):
         return {key: jsonable(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -34,8 +35,6 @@ def jsonable(value: Any) -> Any:
         return None if np.isnat(value) else str(value)
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat()
-    if isinstance(value, datetime.timedelta | decimal.Decimal | uuid.UUID):
-        return str(value)
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()
     if isinstance(value, complex | np.complexfloating):
@@ -43,4 +42,6 @@ def jsonable(value: Any) -> Any:
     if isinstance(value, float | np.floating):
         number = float(value)
         return number if math.isfinite(number) else {math.inf: "Infinity", -math.inf: "-Infinity"}.get(number)
-    return jsonable(value.item()) if isinstance(value, np.generic) else value
+    if isinstance(value, np.generic):
+        return jsonable(value.item())
+    return value if value is None or isinstance(value, str | int) else str(value)
