@@ -234,7 +234,7 @@ class Array(ViewArray):
             names: Class names. Any that the component has already are passed over.
 
         Raises:
-            ValueError: The component's type cannot number that many classes, or is not an integer.
+            ValueError: A name is not text, or the component's type is not an integer that can number that many classes.
             ReadOnlyError: The dataset is not open for writing.
 
         Examples:

@@ -206,7 +206,7 @@ class Changing(Rows):
         """Catch up with what other writers have committed since this dataset was opened.
 
         Raises:
-            ConflictError: The dataset has been deleted.
+            FileNotFoundError: The dataset has been deleted.
 
         Examples:
             >>> writing = cs.from_arrays("data", {"x": [1, 2]})

@@ -61,7 +61,23 @@ class Cutting(Deriving[ViewT]):
         return self._view(patches_of(self.source, names, shape, per_row, **options))
 
     def flatten(self, name: str) -> ViewT:
-        """The items of one component's rows as one long stream, an item a row. Only their lengths are read now."""
+        """A view of one component's rows laid end to end, with a row for each item, such as each token.
+
+        Only the rows' lengths are read now. The other components are left out.
+
+        Args:
+            name: A component whose rows are sequences. Only their first axis may vary.
+
+        Raises:
+            KeyError: `name` is not a component.
+            ValueError: Its rows are not such sequences.
+            ConflictError: On reading: a row's length has changed since the view was made.
+
+        Examples:
+            >>> ds = cs.from_arrays("data", {"tokens": [[1, 2, 3], [4, 5]]})
+            >>> ds.flatten("tokens")["tokens", :]
+            array([1, 2, 3, 4, 5])
+        """
         return self._view(Flatten(self.source, name))
 
     def windows(self, size: int, stride: int = 1, *, step: int = 1) -> ViewT:

@@ -16,19 +16,71 @@ class Transforming(Deriving[ViewT]):
     def map(
         self, fn: Callable[[Any], Any], *, batched: bool = False, fields: Mapping[str, Field] | None = None
     ) -> ViewT:
-        """Replace each row by the dict `fn(row)`, when it is read. `fn` may run in several threads at once.
+        """A view in which a function replaces each row, whenever that row is read.
 
-        Shapes and types are learnt from a few rows; `fields` declares any that cannot be. A batched `fn` takes and
-        returns columns, must keep the number of rows, and may be given any rows together.
+        When the view is first used, the function is tried on a few rows, to learn the shapes and types of its results.
+        Later it may run in several threads at once. Its exceptions reach the reader with the row's number.
+
+        Args:
+            fn: Takes a row, as a dict, and returns the new row, as a dict.
+            batched: Give `fn` a dict of whole columns, and take columns back. It must keep the number of rows, and may
+                be given any rows together. This is much faster for small rows.
+            fields: The `Field` of any result that a few rows cannot show, such as one whose length varies.
+
+        Raises:
+            TypeError: `fn` is not a function. On first use: it does not return a dict.
+            ValueError: On reading: `fields` names something that `fn` does not return, or a result has another shape or
+                type than the first ones.
+
+        Examples:
+            >>> ds = cs.from_arrays("data", {"x": [1, 2, 3]})
+            >>> ds.map(lambda row: row | {"square": row["x"] ** 2})["square", :]
+            array([1, 4, 9])
         """
         return self._view(Map(self.source, fn, batched, fields))
 
     def random_map(self, fn: Callable[[Any, Any], Any], *, fields: Mapping[str, Field] | None = None) -> ViewT:
-        """As `map`, with `fn(row, rng)`. The Generator depends only on the seed, the epoch and the row's number."""
+        """A view in which a random function replaces each row, such as to augment it.
+
+        The random numbers depend only on the loader's seed, the epoch and the row's number, so threads, ranks and
+        resuming do not change them. Indexing uses seed 0 and epoch 0.
+
+        Args:
+            fn: Takes a row, as a dict, and a `numpy.random.Generator`, and returns the new row, as a dict.
+            fields: The `Field` of any result that a few rows cannot show, such as one whose length varies.
+
+        Raises:
+            TypeError: `fn` is not a function. On first use: it does not return a dict.
+            ValueError: On reading: `fields` names something that `fn` does not return, or a result has another shape or
+                type than the first ones.
+
+        Examples:
+            >>> ds = cs.from_arrays("data", {"x": [1.0, 2.0]})
+            >>> noisy = ds.random_map(lambda row, rng: {"x": row["x"] + rng.normal()})
+            >>> first, second = (batch["x"].tolist() for batch in noisy.loader(2, epochs=2))
+            >>> first == second
+            False
+        """
         return self._view(RandomMap(self.source, fn, False, fields))
 
     def resize_images(self, name: str, size: Sequence[int], *, crop: str | None = None) -> ViewT:
-        """Bring images to one (height, width) as they are read. `crop` may be "center" or "random_resized"."""
+        """A view in which images have one size, so that a batch of them is one array. It needs the extra `images`.
+
+        Args:
+            name: A component of encoded images, or of uint8, uint16 or float32 pixels.
+            size: The new (height, width).
+            crop: None stretches the whole image. `"center"` takes the largest middle part with the new proportions.
+                `"random_resized"` takes 8% to 100% of the area, anew in each epoch.
+
+        Raises:
+            KeyError: `name` is not a component.
+            ValueError: The component does not hold images, or `size` or `crop` is none of the above.
+
+        Examples:
+            >>> ds = cs.from_arrays("data", {"image": [np.zeros((40, 60, 3), "uint8"), np.zeros((50, 30, 3), "uint8")]})
+            >>> ds.resize_images("image", (16, 16), crop="center")["image", :].shape
+            (2, 16, 16, 3)
+        """
         return self._view(Resized(self.source, name, size, crop))
 
     def augment_images(
