@@ -59,11 +59,37 @@ class Feeding(Indexing):
         batch_size: int | None = None,
         device: Any = None,
         as_tuple: Any = None,
+        resident: bool = False,
         **options: Any,
     ) -> Any:
-        """A `torch.utils.data.IterableDataset` of batches, or with no `batch_size` of rows."""
+        """Feed these rows to PyTorch. Each pass over the result is a new epoch.
+
+        Args:
+            transform: A function of one row, a dict of NumPy values, whose results make up the batches.
+            batch_size: Rows in a batch, for each rank. Without it, single rows are given.
+            device: Where to put the tensors, such as `"cuda"`. Copies to a GPU overlap the training step.
+            as_tuple: Names that make each batch a tuple, such as `("image", "label")`. A list of names gives a dict.
+            resident: Copy all rows to `device` once, and gather each batch there. They must be numbers of a fixed
+                shape that are the same in every epoch.
+            **options: Those of `loader`, such as `shuffle`, `seed` and `drop_last`.
+
+        Returns:
+            A `chunkstore_torch.TorchDataset`, which is an `IterableDataset`.
+
+        Raises:
+            ValueError: If `resident` is set and a component, a random view or a `transform` rules it out.
+            MemoryError: Before the first batch, if resident rows do not fit on the device.
+            RuntimeError: Before the first batch, if the device does not exist.
+
+        Examples:
+            >>> ds = cs.from_arrays("numbers", {"n": np.arange(5)})
+            >>> [batch["n"] for batch in ds.to_pytorch(batch_size=3, device="cpu", resident=True)]
+            [tensor([0, 1, 2]), tensor([3, 4])]
+        """
         adapter = require("chunkstore_torch", "torch").to_pytorch
-        return adapter(self, transform, batch_size=batch_size, device=device, as_tuple=as_tuple, **options)
+        return adapter(
+            self, transform, batch_size=batch_size, device=device, as_tuple=as_tuple, resident=resident, **options
+        )
 
     def to_tensorflow(
         self, transform: Any = None, *, batch_size: int | None = None, as_tuple: Any = None, **options: Any
@@ -79,8 +105,33 @@ class Feeding(Indexing):
         batch_size: int | None = None,
         sharding: Any = None,
         as_tuple: Any = None,
+        resident: bool = False,
         **options: Any,
     ) -> Any:
-        """An iterable of device arrays, placed by `sharding` one step ahead."""
+        """Feed these rows to JAX, as device arrays that are placed one step ahead. Each pass is a new epoch.
+
+        Args:
+            transform: A function of one row, a dict of NumPy values, whose results make up the batches.
+            batch_size: Rows in a batch, for each process. Without it, single rows are given.
+            sharding: A `Sharding` or a `Device`, or a dict or tuple of them in the form of a batch.
+            as_tuple: Names that make each batch a tuple, such as `("image", "label")`. A list of names gives a dict.
+            resident: Copy all rows to a device once, and gather each batch there. They must be numbers of a fixed
+                shape that are the same in every epoch.
+            **options: Those of `loader`, such as `shuffle`, `seed` and `drop_last`.
+
+        Returns:
+            A `chunkstore_jax.DeviceLoader`.
+
+        Raises:
+            ValueError: If `resident` is set and a component, a random view or a `transform` rules it out.
+            MemoryError: Before the first batch, if resident rows do not fit on the device.
+
+        Examples:
+            >>> ds = cs.from_arrays("numbers", {"n": np.arange(5)})
+            >>> [batch["n"].tolist() for batch in ds.to_jax(batch_size=3, resident=True)]
+            [[0, 1, 2], [3, 4]]
+        """
         adapter = require("chunkstore_jax", "jax").to_jax
-        return adapter(self, transform, batch_size=batch_size, sharding=sharding, as_tuple=as_tuple, **options)
+        return adapter(
+            self, transform, batch_size=batch_size, sharding=sharding, as_tuple=as_tuple, resident=resident, **options
+        )

@@ -15,6 +15,7 @@ from chunkstore.arrays.types import Allocate, Ints, Shape, Values
 from chunkstore.arrays.wanted import Wanted
 from chunkstore.kernel.memory import address_of
 from chunkstore.kernel.table import ChunkTable, row_at
+from chunkstore.support import tally
 
 _LONG_ROW = 32 << 10  # bytes beside which the notes that are kept for each compressed row take no room
 _SHARED_COPY = 16 << 20  # bytes from which a slice is copied by several threads
@@ -48,6 +49,7 @@ class ReadableArray:
 
     def stage(self, wanted: Wanted, spread: Spread | None = None, allocate: Allocate = np.empty) -> StagedRows:
         """Check the rows and leave them where they are mapped, or else decode them into memory from `allocate`."""
+        tally.count("bytes_read", wanted.total * self.row_bytes)
         table = self._locate(wanted, spread) or self._whole_chunks(wanted, spread, allocate)
         if table is None:
             pool = self._copied(wanted, spread, allocate)
@@ -61,10 +63,13 @@ class ReadableArray:
         """Check long rows that are each a chunk, to be decoded straight into a batch. A pool would only add a copy."""
         if not (self._whole_rows and self.chunk[0] == 1 and self.row_bytes >= _LONG_ROW) or self._held:
             return None
-        return self.reader.checked(self._coordinates(rows), spread or self.reader.spread)
+        if decode := self.reader.checked(self._coordinates(rows), spread or self.reader.spread):
+            tally.count("bytes_read", len(rows) * self.row_bytes)
+        return decode
 
     def read_rows(self, wanted: Wanted, spread: Spread | None = None, allocate: Allocate = np.empty) -> Values:
         """A copy of the rows, end to end, reading each chunk once."""
+        tally.count("bytes_read", wanted.total * self.row_bytes)
         is_one_run = len(wanted.starts) == 1 and wanted.total > 0
         if is_one_run and (found := self._in_one_chunk(wanted.starts.item(0), wanted.total)):
             return row_at(found[0], (wanted.total, *self.row_shape), self.dtype)  # type: ignore[no-any-return]

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -21,6 +22,7 @@ from chunkstore.loading.plan import Epoch, Plan
 from chunkstore.loading.prefetch import Prefetcher
 from chunkstore.loading.recycler import keep_freed_batches, recycler_for
 from chunkstore.loading.sizing import Sizing
+from chunkstore.support.tally import current_tally
 from chunkstore.support.threads import REMOTE_THREADS, run_on
 from chunkstore.tables.source import ReadOptions, Source, Stage
 
@@ -93,6 +95,12 @@ def read_groups(
         engine.stop()
 
 
+def most_rows_gathered(plan: Plan, workers: int = 1, encoded: Sequence[str] = ()) -> int:
+    """The rows in the largest group that `read_groups` makes by default."""
+    sizing = Sizing.of(plan, workers, _GROUP_BATCHES, encoded)
+    return min(len(plan.source), plan.options.batch_size * (1 if sizing.computes else sizing.group_batches))
+
+
 class _Engine(Generic[T]):
     def __init__(
         self,
@@ -113,9 +121,10 @@ class _Engine(Generic[T]):
         self._task_batches = 1 if self._sizing.computes else self._sizing.group_batches
         is_remote = any(table.folder.storage.remote for table in self._tables)
         self._filler_count = 2 * REMOTE_THREADS if is_remote else threads
-        self._fillers = ThreadPoolExecutor(self._filler_count, _THREAD_PREFIX)
-        self._stager = ThreadPoolExecutor(1, _THREAD_PREFIX)
-        self._gatherers = ThreadPoolExecutor(threads, _THREAD_PREFIX)
+        self._start_counting = partial(current_tally.set, plan.tally)
+        self._fillers = ThreadPoolExecutor(self._filler_count, _THREAD_PREFIX, self._start_counting)
+        self._stager = ThreadPoolExecutor(1, _THREAD_PREFIX, self._start_counting)
+        self._gatherers = ThreadPoolExecutor(threads, _THREAD_PREFIX, self._start_counting)
         self._dispatcher = threading.Thread(target=self._dispatch, name=_THREAD_PREFIX, daemon=True)
         padded = options.pad if isinstance(options.pad, dict) else () if options.pad is None else source.names
         self._reading = ReadOptions(
@@ -165,6 +174,7 @@ class _Engine(Generic[T]):
 
     def _dispatch(self) -> None:
         last: Future[_Done[T]] | None = None
+        self._start_counting()
         try:
             self._gather_all()
         except BaseException as error:

@@ -14,6 +14,7 @@ from chunkstore.loading.padding import Padding
 from chunkstore.loading.plan import Plan
 from chunkstore.loading.recycler import recycler_for
 from chunkstore.loading.state import Place
+from chunkstore.loading.stats import LoaderStats, Meter
 from chunkstore.support.arguments import whole_number
 from chunkstore.support.warn import warn
 from chunkstore.tables.source import Source
@@ -58,6 +59,8 @@ class Loader:
         self._pass: _Pass | None = None
         self._is_placed = bool(options.start)
         self._pools = recycler_for(options.buffer)  # held, so that they last from one pass to the next
+        #: Adapters time their own items with it, since `iterate` sees only steps.
+        self.meter = Meter()
 
     def __len__(self) -> int:
         """The steps in a whole pass, on every rank, whatever `start` or a loaded state will skip."""
@@ -75,7 +78,7 @@ class Loader:
         return self._place().epoch
 
     def __iter__(self) -> Iterator[Batch]:
-        return self.iterate(self._batches)
+        return self.meter.timed(self.iterate(self._batches))
 
     def set_epoch(self, epoch: int) -> None:
         """Have the next pass begin with this epoch. If it is about to resume inside that epoch, it still does."""
@@ -93,12 +96,31 @@ class Loader:
         self._next = Place.from_state(state, self.source, self.options)
         self._skipped, self._pass, self._is_placed = 0, None, True
 
+    def stats(self, *, reset: bool = False) -> LoaderStats:
+        """What this loader has handed out and read in this process, and how much the loop has waited for it.
+
+        Args:
+            reset: Count from zero after this call, as for a report on each epoch.
+
+        Returns:
+            A dict of `batches`, `bytes_read`, `bytes_fetched` from a server, `cache_hits`, the `seconds` spent in
+                loops over the loader, and `waiting`: the share of those, from 0 to 1, spent waiting for a batch.
+
+        Examples:
+            >>> loader = cs.from_arrays("numbers", {"n": np.arange(1000)}).loader(100)
+            >>> total = sum(batch["n"].sum() for batch in loader)
+            >>> stats = loader.stats()
+            >>> stats["batches"], stats["bytes_read"], stats["bytes_fetched"]
+            (10, 8000, 0)
+        """
+        return self.meter.stats(reset)
+
     def next_plan(self) -> Plan:
         """The pass that iterating would begin now. Asking changes nothing."""
         place = self._next
         if self._pass and self._pass.plan.stop_epoch is None:
             place = Place(place.seed, self.epoch + 1, self.epoch + 1)
-        return Plan(self.source, self.options, *self._ranks(), place).skipping(self._skipped)
+        return Plan(self.source, self.options, *self._ranks(), place, self.meter.tally).skipping(self._skipped)
 
     def iterate(self, read: Callable[[Plan], Iterable[T]]) -> Generator[T, None, None]:
         """Make one pass, in which `read` gives one item for each step of the plan. It begins at the first `next`."""

@@ -15,6 +15,7 @@ from chunkstore.loading.options import LoaderOptions
 from chunkstore.loading.order import LEAST_ROW_BYTES, BucketedOrder, Order, StoredOrder, Window, shuffled_order
 from chunkstore.loading.state import Constants, Place
 from chunkstore.loading.steps import Share, Steps
+from chunkstore.support.tally import Tally
 from chunkstore.tables.source import ReadOptions, Source, Stage
 
 #: Returns when that window of the epoch can be read. It may be asked twice.
@@ -59,10 +60,22 @@ class Epoch:
     def stage(self, window: Window, reading: ReadOptions) -> Stage:
         return self.source.stage(window.rows, self.source.names, reading)
 
-    def _whole_windows(self, wait: Wait) -> Iterator[Window]:
+    def window_numbers(self) -> range:
+        """The order's windows from `position` on."""
         starts = self.order.starts
-        for number in range(max(0, int(starts.searchsorted(self.position, "right")) - 1), len(starts) - 1):
-            positions = self.share.positions(*starts[number : number + 2].tolist())
+        return range(max(0, int(starts.searchsorted(self.position, "right")) - 1), len(starts) - 1)
+
+    def rows_in(self, number: int) -> Ints:
+        """This share's rows in one of the order's windows, as its batches have them."""
+        positions = self._positions(number)
+        return self._window(number, positions).in_order() if len(positions) else np.zeros(0, np.int64)
+
+    def _positions(self, number: int) -> range | Ints:
+        return self.share.positions(*self.order.starts[number : number + 2].tolist())
+
+    def _whole_windows(self, wait: Wait) -> Iterator[Window]:
+        for number in self.window_numbers():
+            positions = self._positions(number)
             if not len(positions):
                 continue
             if isinstance(self.order, BucketedOrder):  # which reads the rows' lengths
@@ -98,6 +111,8 @@ class Plan:
     rank: int
     world_size: int
     place: Place
+    #: Where the threads that read it count their bytes.
+    tally: Tally | None = dataclasses.field(default=None, compare=False)
 
     @property
     def stop_epoch(self) -> int | None:

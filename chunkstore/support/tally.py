@@ -21,6 +21,16 @@ class Tally:
         with self._lock:
             self.totals[what] += int(amount)
 
+    def add_all(self, totals: dict[Counted, int]) -> None:
+        for what, amount in totals.items():
+            self.add(what, amount)
+
+    def take(self) -> dict[Counted, int]:
+        """Return the totals, and count on from zero."""
+        with self._lock:
+            totals, self.totals = self.totals, dict.fromkeys(self.totals, 0)
+        return totals
+
 
 #: Where `count` adds. A loader sets it in each of its threads, and `run_on` hands it to the threads that help them.
 current_tally: ContextVar[Tally | None] = ContextVar("chunkstore_tally", default=None)

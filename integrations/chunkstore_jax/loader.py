@@ -11,12 +11,16 @@ import numpy as np
 
 from chunkstore.api.rows import Rows, source_of
 from chunkstore.columns.batches import Batch, rows_of
-from chunkstore.loading.adapting import adapter_options, find_ranks
+from chunkstore.loading.adapting import Arrangement, adapter_options, find_ranks
 from chunkstore.loading.engine import Group, read_groups
 from chunkstore.loading.loader import Loader
 from chunkstore.loading.plan import Plan
+from chunkstore.loading.resident import ResidentRows
+from chunkstore.loading.stats import LoaderStats
 from chunkstore.loading.typed import AlignedMemory, TypedItems
+from chunkstore.support.arguments import flag
 from chunkstore_jax.placing import Placement
+from chunkstore_jax.resident import ByDevice, resident_steps
 from chunkstore_jax.values import Converter
 
 
@@ -27,6 +31,7 @@ def to_jax(
     batch_size: int | None = None,
     sharding: Any = None,
     as_tuple: Any = None,
+    resident: bool = False,
     **loader_options: Any,
 ) -> "DeviceLoader":
     """A dataset's or a view's batches as device arrays, or with no `batch_size` its rows.
@@ -39,16 +44,22 @@ def to_jax(
     if batch_size is None:
         options = dataclasses.replace(options, batch_size=1)  # so that the state counts single rows
     items = TypedItems(source, options, transform, as_tuple, _to_numpy)
-    return DeviceLoader(items, Placement(sharding, items, batch_size), batch_size is not None)
+    rows: ResidentRows[ByDevice] | None = None
+    if flag("resident", resident):
+        rows = ResidentRows(source, options, transform, Arrangement(as_tuple).names)
+    return DeviceLoader(items, Placement(sharding, items, batch_size), batch_size is not None, rows)
 
 
 class DeviceLoader:
     """What `to_jax` returns. Each pass over it is the next epoch, or the next `epochs` of them."""
 
-    def __init__(self, items: TypedItems, placement: Placement, is_batched: bool) -> None:
+    def __init__(
+        self, items: TypedItems, placement: Placement, is_batched: bool, resident: ResidentRows[ByDevice] | None = None
+    ) -> None:
         self._items, self._placement, self._is_batched = items, placement, is_batched
         self._loader = Loader(items.source, items.options, partial(find_ranks, items.options, placement.ranks))
         self._converter = Converter(is_batched)
+        self._resident = resident
 
     def __len__(self) -> int:
         """The steps in a whole pass, on every process."""
@@ -64,7 +75,7 @@ class DeviceLoader:
         return self._loader.epoch
 
     def __iter__(self) -> Iterator[Any]:
-        return self._loader.iterate(self._read)
+        return self._loader.meter.timed(self._loader.iterate(self._read))
 
     def set_epoch(self, epoch: int) -> None:
         """Have the next pass begin with this epoch. If it is about to resume inside that epoch, it still does."""
@@ -78,8 +89,28 @@ class DeviceLoader:
         """Have the next pass finish the one that `state` was saved in."""
         self._loader.load_state_dict(state)
 
+    def stats(self, *, reset: bool = False) -> LoaderStats:
+        """What has been handed out and read in this process, and how much the loop has waited for it.
+
+        Args:
+            reset: Count from zero after this call.
+
+        Returns:
+            A dict with the entries of `Loader.stats`. With no `batch_size`, `batches` counts rows.
+
+        Examples:
+            >>> batches = cs.from_arrays("numbers", {"n": np.arange(1000)}).to_jax(batch_size=100)
+            >>> len(list(batches)), batches.stats()["batches"]
+            (10, 10)
+        """
+        return self._loader.stats(reset=reset)
+
     def _read(self, plan: Plan) -> Iterator[Any]:
         self._placement.check_steps(plan)
+        if self._resident is not None:
+            with closing(resident_steps(self._resident, plan, self._placement, self._converter)) as gathered:
+                yield from _one_ahead(map(self._items.arranged, gathered))
+            return
         groups = read_groups(plan, self._steps, allocate=AlignedMemory(), most_batches=self._items.most_batches)
         with closing(groups):
             yield from _one_ahead(self._placed(step) for steps in groups for step in steps)

@@ -66,6 +66,17 @@ class Placement:
     def __call__(self, step: Batch) -> Batch:
         return {name: self._placed(name, column) for name, column in step.items()}
 
+    def first_device(self, name: str) -> Any:
+        """One of this process's devices that a column goes to, or None if it has no sharding."""
+        sharding = self._shardings.get(name)
+        if not isinstance(sharding, Sharding):
+            return sharding
+        return min(sharding.addressable_devices, key=lambda device: device.id)
+
+    def spread(self, step: Batch) -> Batch:
+        """Place columns that are each on their `first_device`."""
+        return {name: self._put(name, column) if name in self._shardings else column for name, column in step.items()}
+
     def _placed(self, name: str, column: Any) -> Any:
         if isinstance(column, BcooArrays):
             values, indices = self._put(name, column.values), self._put(name, column.indices)

@@ -7,7 +7,7 @@ import numpy as np
 
 from chunkstore.arrays.dtypes import cast_exactly
 from chunkstore.arrays.runs import offsets_of
-from chunkstore.arrays.types import Shape, Values
+from chunkstore.arrays.types import DType, Shape, Values
 from chunkstore.columns.batches import Batch
 from chunkstore.columns.sparse import Sparse
 from chunkstore.loading.adapting import times_as_counts
@@ -22,6 +22,11 @@ class BcooArrays(NamedTuple):
     values: Values
     indices: Values
     row_shape: Shape
+
+
+def device_dtype(dtype: DType) -> DType:
+    """The type that values of this one have on a device."""
+    return jax.dtypes.canonicalize_dtype(times_as_counts(np.empty(0, dtype)).dtype)
 
 
 class Converter:

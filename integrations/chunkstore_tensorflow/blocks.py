@@ -17,6 +17,10 @@ from chunkstore_tensorflow.carriers import ReshapingCarrier, carrier_of
 Block: TypeAlias = list[Values]
 
 
+def elements_in(block: Block) -> int:
+    return int(block[0][0])
+
+
 class BlockFormat:
     """Packs groups into blocks in Python, and turns a block into a dataset in TensorFlow."""
 

@@ -13,6 +13,7 @@ from chunkstore.loading.adapting import adapter_options, find_ranks
 from chunkstore.loading.loader import Loader
 from chunkstore.loading.options import LoaderOptions
 from chunkstore.loading.plan import Plan
+from chunkstore.loading.stats import LoaderStats
 from chunkstore.loading.typed import TypedItems
 from chunkstore.support.threads import usable_cores
 from chunkstore_tensorflow.blocks import BlockFormat
@@ -83,6 +84,24 @@ class LoaderDataset(FromOp):
     def set_epoch(self, epoch: int) -> None:
         """Have the next pass begin with this epoch."""
         self._passes.set_epoch(epoch)
+
+    def stats(self, *, reset: bool = False) -> LoaderStats:
+        """What has been read and handed to tf.data, and how much tf.data has waited for it.
+
+        tf.data takes many batches at a time, so `batches` runs ahead of the loop until a pass ends.
+
+        Args:
+            reset: Count from zero after this call.
+
+        Returns:
+            A dict with the entries of `Loader.stats`.
+
+        Examples:
+            >>> batches = cs.from_arrays("numbers", {"n": np.arange(1000)}).to_tensorflow(batch_size=100)
+            >>> len(list(batches)), batches.stats()["batches"]
+            (10, 10)
+        """
+        return self._passes.stats(reset)
 
     def __iter__(self) -> Any:
         return _Iterator(self, self._passes) if tf.executing_eagerly() else super().__iter__()

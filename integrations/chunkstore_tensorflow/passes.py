@@ -11,8 +11,9 @@ from chunkstore.columns.batches import join_batches
 from chunkstore.loading.engine import Group, read_groups
 from chunkstore.loading.loader import Loader
 from chunkstore.loading.plan import Plan
+from chunkstore.loading.stats import LoaderStats
 from chunkstore.loading.typed import AlignedMemory, TypedItems
-from chunkstore_tensorflow.blocks import Block, BlockFormat
+from chunkstore_tensorflow.blocks import Block, BlockFormat, elements_in
 
 #: An endless pass that is left within this many steps was only a look at the data.
 _GLANCE_STEPS = 64
@@ -39,10 +40,13 @@ class Passes:
             self._forget_glance()
             self._loader.set_epoch(epoch)
 
+    def stats(self, reset: bool) -> LoaderStats:
+        return self._loader.stats(reset=reset)
+
     def open(self) -> int:
         """Return a token for `take` and `close`. The pass takes its epoch and starts threads at the first block."""
         token = next(self._tokens)
-        self._open[token] = self._pass()
+        self._open[token] = self._loader.meter.timed(self._pass(), elements_in)
         return token
 
     def take(self, token: Any) -> Block:

@@ -8,8 +8,9 @@ import torch
 import torch.utils.data
 
 from chunkstore.api.rows import Rows
+from chunkstore.loading.stats import LoaderStats
 from chunkstore.support.arguments import whole_number
-from chunkstore_torch.dataset import TorchDataset
+from chunkstore_torch.dataset import NO_RESIDENT_WORKERS, TorchDataset
 from chunkstore_torch.devices import in_pinned_memory
 from chunkstore_torch.hugging_face import LeftWholeByAccelerate
 from chunkstore_torch.position import PassTracker
@@ -70,6 +71,7 @@ class DataLoader(LeftWholeByAccelerate, torch.utils.data.DataLoader[Any]):
             drop_last=self._batches._reader.options.drop_last,
             **settings,
         )
+        self._check_workers()
         vars(self)["sampler"] = self._batches.sampler
 
     def __len__(self) -> int:
@@ -97,8 +99,26 @@ class DataLoader(LeftWholeByAccelerate, torch.utils.data.DataLoader[Any]):
         """Have the next pass finish the one that `state` was saved in. A ValueError if it is not for these rows."""
         self._batches.load_state_dict(state)
 
+    def stats(self, *, reset: bool = False) -> LoaderStats:
+        """What has been handed out and read, by the workers too, and how much the loop has waited for it.
+
+        Args:
+            reset: Count from zero after this call.
+
+        Returns:
+            A dict with the entries of `Loader.stats`.
+
+        Examples:
+            >>> import chunkstore_torch
+            >>> loader = chunkstore_torch.DataLoader(cs.from_arrays("numbers", {"n": np.arange(1000)}), 100)
+            >>> len(list(loader)), loader.stats()["batches"]
+            (10, 10)
+        """
+        return self._batches.stats(reset=reset)
+
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        return self._batches._position.iterate(self._read)
+        position = self._batches._position
+        return position.timed(position.iterate(self._read))
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_workers": None}
@@ -106,10 +126,15 @@ class DataLoader(LeftWholeByAccelerate, torch.utils.data.DataLoader[Any]):
     def _skip(self, batches: int) -> None:
         self._batches._position.skip(batches)
 
+    def _check_workers(self) -> None:
+        if self.num_workers and self._batches._reader.resident is not None:
+            raise ValueError(NO_RESIDENT_WORKERS)
+
     def _read(self, progress: PassTracker) -> Steps:
         reader, device, plan = self._batches._reader, self._batches._device, progress.plan
         if self.num_workers:
             # Trainers change these attributes after the loader is built.
+            self._check_workers()
             settings = {name: getattr(self, name) for name in ("num_workers", *_WORKER_SETTINGS)}
             workers = self._workers or Workers(reader, **settings)
             self._workers = workers if self.persistent_workers else None

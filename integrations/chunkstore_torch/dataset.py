@@ -14,11 +14,16 @@ from chunkstore.loading.adapting import adapter_options
 from chunkstore.loading.loader import Loader
 from chunkstore.loading.order import Order
 from chunkstore.loading.plan import Plan
+from chunkstore.loading.stats import LoaderStats
 from chunkstore.loading.steps import Share
+from chunkstore.support.arguments import flag
 from chunkstore_torch.devices import moved_now
+from chunkstore_torch.links import existing
 from chunkstore_torch.position import PassTracker, Position
 from chunkstore_torch.ranks import Ranks
 from chunkstore_torch.reading import Reader, Steps, reseed_worker
+
+NO_RESIDENT_WORKERS = "resident=True gathers on the device, which leaves nothing for workers to do. Pass num_workers=0."
 
 
 def to_pytorch(
@@ -28,10 +33,13 @@ def to_pytorch(
     batch_size: int | None = None,
     device: torch.device | str | int | None = None,
     as_tuple: Any = None,
+    resident: bool = False,
     **options: Any,
 ) -> "TorchDataset":
     """Batches of a dataset or a view as tensors, or with no `batch_size` its rows. `options` are the loader's."""
-    return TorchDataset(data, transform, batch_size=batch_size, device=device, as_tuple=as_tuple, **options)
+    return TorchDataset(
+        data, transform, batch_size=batch_size, device=device, as_tuple=as_tuple, resident=resident, **options
+    )
 
 
 class TorchDataset(IterableDataset[Any]):
@@ -45,6 +53,7 @@ class TorchDataset(IterableDataset[Any]):
         batch_size: int | None = None,
         device: torch.device | str | int | None = None,
         as_tuple: Any = None,
+        resident: bool = False,
         **options: Any,
     ) -> None:
         source = source_of(data)
@@ -52,9 +61,11 @@ class TorchDataset(IterableDataset[Any]):
             raise TypeError(f"to_pytorch() takes no {misplaced[0]}. Pass it to chunkstore_torch.DataLoader instead.")
         self._device = None if device is None else torch.device(device)
         self._yields_rows = batch_size is None
-        self._reader = reader = Reader(source, adapter_options(source, batch_size, options), transform, as_tuple)
+        loader_options = adapter_options(source, batch_size, options)
+        self._reader = reader = Reader(source, loader_options, transform, as_tuple, flag("resident", resident))
         self._position = Position(Loader(reader.source, reader.options, Ranks(reader.options)))
-        self._arguments = (data, {"transform": transform, "device": device, "as_tuple": as_tuple, **options})
+        given = {"transform": transform, "device": device, "as_tuple": as_tuple, "resident": resident}
+        self._arguments = (data, given | options)
 
     def __len__(self) -> int:
         """The batches, or the rows, that this rank gets in a whole pass."""
@@ -94,12 +105,35 @@ class TorchDataset(IterableDataset[Any]):
         """Have the next pass finish the one that `state` was saved in. A ValueError if it is not for these rows."""
         self._position.load_state_dict(state)
 
+    def stats(self, *, reset: bool = False) -> LoaderStats:
+        """What has been handed out and read, and how much the loop has waited for it.
+
+        Args:
+            reset: Count from zero after this call.
+
+        Returns:
+            A dict with the entries of `Loader.stats`. With no `batch_size`, `batches` counts rows.
+
+        Raises:
+            RuntimeError: If a plain `DataLoader`'s workers made the last pass, since they report nothing back.
+
+        Examples:
+            >>> batches = cs.from_arrays("numbers", {"n": np.arange(1000)}).to_pytorch(batch_size=100)
+            >>> len(list(batches)), batches.stats()["batches"]
+            (10, 10)
+        """
+        return self._position.stats(reset)
+
     def __iter__(self) -> Iterator[Any]:
-        worker = get_worker_info()
+        worker, position = get_worker_info(), self._position
         if worker is None:
-            if not self._yields_rows:
-                return self._position.iterate(lambda progress: self._reader.batches(progress.plan, 1, self._device))
-            return _chained(self._position.iterate(self._rows_by_step, in_rows=True))
+            if self._yields_rows:
+                return position.timed(_chained(position.iterate(self._rows_by_step, in_rows=True)))
+            return position.timed(
+                position.iterate(lambda progress: self._reader.batches(progress.plan, 1, self._device))
+            )
+        if self._reader.resident is not None and not self._yields_rows:
+            raise ValueError(NO_RESIDENT_WORKERS)
         if self._device is not None and self._device.type != "cpu":
             raise ValueError(
                 f"A DataLoader's workers cannot copy to {self._device}. "
@@ -116,12 +150,14 @@ class TorchDataset(IterableDataset[Any]):
                 yield batch
 
     def _rows_by_step(self, progress: PassTracker) -> Steps:
+        device = None if self._device is None else existing(self._device)
+
         def counted(count: int, rows: Iterator[Any]) -> Iterator[Any]:
             for row in rows:
                 progress.rows += 1
                 if progress.rows == count:
                     progress.steps, progress.rows = progress.steps + 1, 0
-                yield row if self._device is None else moved_now(row, self._device)
+                yield row if device is None else moved_now(row, device)
 
         with closing(self._reader.rows(progress.plan, progress.stride, progress.rows)) as steps:
             for count, rows in steps:

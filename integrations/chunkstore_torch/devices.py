@@ -1,65 +1,33 @@
-"""Getting batches to a device while the training step runs."""
+"""Getting items that were made on the host, such as a transform's, to a device while the training step runs."""
 
-import functools
-import math
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 
-from chunkstore.arrays.types import DType, Shape, Values
+from chunkstore_torch.links import CudaLink, Link, link_to
 from chunkstore_torch.tensors import map_leaves
 
 
-class CudaCopier:
-    """Copies on a stream of its own, from any thread but the training one, which then has nothing to wait for."""
+def _copied(link: Link, item: Any) -> tuple[Any, list[torch.Tensor]]:
+    """Return when `item` is on the device, with the dense tensors that hold its values there."""
+    tensors: list[torch.Tensor] = []
 
-    def __init__(self, device: torch.device) -> None:
-        if not torch.cuda.is_available():
-            raise RuntimeError(f"device is {str(device)!r}, but PyTorch finds no CUDA device. Leave device out.")
-        index = torch.cuda.current_device() if device.index is None else device.index
-        self._device, self._stream = torch.device("cuda", index), _copy_stream(index)
+    def start(value: Any) -> Any:
+        if not isinstance(value, torch.Tensor):
+            return value
+        copy = pinned(value).to(link.device, non_blocking=True)
+        if copy is not value:
+            tensors.extend(_dense_parts(copy))
+        return copy
 
-    def allocate(self, shape: Shape, dtype: DType) -> Values:
-        """A pinned buffer. It goes back into PyTorch's ring of them when the array is dropped, after its copy."""
-        with torch.cuda.device(self._device):
-            memory = torch.empty(math.prod(shape) * dtype.itemsize, dtype=torch.uint8, pin_memory=True)
-        return np.ndarray(shape, dtype, memory.numpy())
-
-    def copy(self, item: Any) -> tuple[Any, list[torch.Tensor]]:
-        """Return when `item` is on the device, so that its memory can be reused. Pass the result to `hand_over`."""
-        copies: list[torch.Tensor] = []
-
-        def start(value: Any) -> Any:
-            if not isinstance(value, torch.Tensor) or value.device == self._device:
-                return value
-            copy = pinned(value).to(self._device, non_blocking=True)
-            copies.extend(_dense_parts(copy))
-            return copy
-
-        with torch.cuda.device(self._device), torch.cuda.stream(self._stream):
-            moved = map_leaves(start, item)
-            done = torch.cuda.Event(blocking=True)
-            done.record()
-        done.synchronize()
-        return moved, copies
-
-    def hand_over(self, copied: tuple[Any, list[torch.Tensor]]) -> Any:
-        """In the training thread: keep later copies out of this memory until the work queued on it has run."""
-        item, copies = copied
-        stream = torch.cuda.current_stream(self._device)
-        for tensor in copies:
-            tensor.record_stream(stream)
-        return item
-
-
-@functools.cache
-def _copy_stream(index: int) -> torch.cuda.Stream:
-    """One for good, since the allocator keeps a separate store of memory for each stream."""
-    return torch.cuda.Stream(index)
+    with link.copying(item) as copies:  # PyTorch itself keeps the blocks of `pin_memory` until they are copied
+        moved = map_leaves(start, item)
+    copies.wait()
+    return moved, tensors
 
 
 def _dense_parts(tensor: Any) -> list[torch.Tensor]:
@@ -81,11 +49,12 @@ def pinned(value: Any) -> Any:
 
 
 def on_device(items: Iterable[Any], device: torch.device) -> Generator[Any, None, None]:
-    """Move items that were made on the host. CUDA's copies run one item ahead."""
-    if device.type == "cuda":
-        copier = CudaCopier(device)
-        with closing(_one_ahead(copier.copy, items)) as copies:
-            yield from map(copier.hand_over, copies)
+    """Move items to a device from `existing`. CUDA's copies run one item ahead."""
+    if isinstance(link := link_to(device), CudaLink):
+        with closing(_one_ahead(partial(_copied, link), items)) as copies:
+            for item, tensors in copies:
+                link.hand_over(tensors)
+                yield item
     else:
         yield from (moved_now(item, device) for item in items)
 

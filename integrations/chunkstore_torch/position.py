@@ -11,6 +11,7 @@ from torch.utils.data import get_worker_info
 from chunkstore.loading.loader import Loader
 from chunkstore.loading.plan import Plan
 from chunkstore.loading.state import Place
+from chunkstore.loading.stats import LoaderStats
 from chunkstore.support.arguments import whole_number
 from chunkstore_torch.journal import Journal
 
@@ -116,6 +117,19 @@ class Position:
             raise ValueError("This state is that of one worker of several. Load its StatefulDataLoader's whole state.")
         else:
             self._record("state", place.to_state(source, options, 1) | {"part": part})
+
+    def stats(self, reset: bool) -> LoaderStats:
+        self._catch_up()
+        if self._is_with_workers:
+            raise RuntimeError(
+                "A plain DataLoader's workers do not tell their dataset what they have read, nor how long the loop "
+                "waited. Use chunkstore_torch.DataLoader, and take the stats from that."
+            )
+        return self._loader.stats(reset=reset)
+
+    def timed(self, items: Generator[Any, None, None]) -> Generator[Any, None, None]:
+        """The items of a pass in this process, counted for `stats`."""
+        return self._loader.meter.timed(items)
 
     def iterate(
         self, read: Callable[[PassTracker], Iterable[Any]], in_rows: bool = False

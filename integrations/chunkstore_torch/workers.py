@@ -9,6 +9,7 @@ import torch.utils.data
 
 from chunkstore.loading.plan import Plan
 from chunkstore.loading.state import Place
+from chunkstore.support.tally import Tally
 from chunkstore_torch.reading import Reader, Steps, reseed_worker
 
 
@@ -34,18 +35,19 @@ class _StepMaker(torch.utils.data.Dataset[Any]):
     """Reads ahead on the guess that tickets are dealt in turn, as they are. Any other ticket starts it afresh."""
 
     def __init__(self, reader: Reader) -> None:
-        self._reader = reader
+        self._reader, self._tally = reader, Tally()
         self._expected: _Ticket | None = None
         self._run: tuple[Steps, int | None] | None = None
 
     def __getitem__(self, ticket: _Ticket) -> Any:
+        """The batch, and what this worker has read since its last."""
         worker, reader = torch.utils.data.get_worker_info(), self._reader
         assert worker is not None
         expected, self._expected = self._expected, None
         if ticket != expected or self._run is None:
             if self._run:
                 self._run[0].close()
-            whole = Plan(reader.source, reader.options, ticket.rank, ticket.world_size, ticket.place)
+            whole = Plan(reader.source, reader.options, ticket.rank, ticket.world_size, ticket.place, self._tally)
             plan = whole.skipping(ticket.step)
             reseed_worker(plan, worker.id)
             self._run = reader.batches(plan, worker.num_workers), whole.steps
@@ -55,7 +57,7 @@ class _StepMaker(torch.utils.data.Dataset[Any]):
             self._expected = ticket._replace(step=following)
         else:
             batches.close()
-        return batch
+        return batch, self._tally.take()
 
 
 def _unchanged(batch: Any) -> Any:
@@ -76,7 +78,10 @@ class Workers:
             return
         self._tickets.plan = plan
         try:
-            yield from self._processes
+            for batch, counts in self._processes:
+                if plan.tally:
+                    plan.tally.add_all(counts)
+                yield batch
         except Exception as error:
             traceback.clear_frames(error.__traceback__)  # or the workers would live as long as the error does
             raise

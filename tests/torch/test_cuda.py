@@ -1,4 +1,4 @@
-"""Copies to a GPU overlap the training step, and never spoil a batch."""
+"""Copies to a GPU overlap the training step, and never spoil a batch. test_devices.py runs on a GPU too."""
 
 import itertools
 import threading
@@ -9,7 +9,7 @@ import torch
 
 import chunkstore as cs
 import chunkstore_torch
-from chunkstore_torch import devices
+from chunkstore_torch import links, transfers
 from tests.torch.data import SHUFFLED, X, check_varied, expected, failing_on_17, placed
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
@@ -48,7 +48,7 @@ def test_jagged_listed_and_sparse_rows_reach_the_device(varied, way):
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("slow", ["training", "copying"])
 def test_no_memory_is_reused_while_a_stream_still_needs_it(large, way, slow):
-    copying, found = devices._copy_stream(0), []
+    copying, found = links._copy_stream(torch.device("cuda", 0)), []
     for batch in chunkstore_torch.DataLoader(large, 4, device="cuda", **WAYS[way]):
         with torch.cuda.stream(copying if slow == "copying" else torch.cuda.current_stream()):
             keep_busy(3)
@@ -67,16 +67,46 @@ def test_batches_arrive_while_the_training_stream_is_busy(large):
 
 
 def test_threads_gather_straight_into_a_few_pinned_buffers(large, monkeypatch):
-    sources, pinned = [], devices.pinned
+    sources, copying = [], links.CudaLink.copying
 
-    def noting(tensor):
-        sources.append((tensor.is_pinned(), tensor.data_ptr()))
-        return pinned(tensor)
+    def noting(link, source):
+        sources.append((torch.from_numpy(source).is_pinned(), source.ctypes.data))
+        return copying(link, source)
 
-    monkeypatch.setattr(devices, "pinned", noting)
-    assert sum(1 for _ in large.to_pytorch(batch_size=4, device="cuda", threads=2, epochs=4)) == len(sources) == 200
+    monkeypatch.setattr(links.CudaLink, "copying", noting)
+    monkeypatch.delattr(transfers._HostBuffer, "put")  # which would be a second copy
+    assert sum(1 for _ in large.to_pytorch(batch_size=4, device="cuda", threads=2, epochs=4)) == 200
+    assert 0 < len(sources) <= 200
     assert all(is_pinned for is_pinned, _ in sources)
     assert len({address for _, address in sources}) < 40  # earlier tests have left some in the ring
+
+
+def test_a_small_tensor_that_is_kept_holds_only_its_own_memory(large):
+    before = torch.cuda.memory_allocated()
+    kept = [batch["index"] for batch in large.with_index().to_pytorch(batch_size=2, device="cuda")]
+    assert torch.cat(kept).tolist() == list(range(200))
+    assert torch.cuda.memory_allocated() - before < 1 << 20
+
+
+def test_a_resident_epoch_does_not_wait_for_the_training_stream(ds):
+    loader = ds.to_pytorch(batch_size=25, device="cuda", resident=True)
+    list(loader)
+    keep_busy(300)
+    trained = torch.cuda.current_stream().record_event()
+    batches = list(loader)
+    assert not trained.query()
+    assert torch.equal(torch.cat([batch["x"] for batch in batches]).cpu(), torch.from_numpy(X))
+
+
+def test_more_rows_than_the_gpu_holds_are_refused():
+    ds = cs.from_arrays(cs.MemoryStorage(), {"x": np.zeros(1 << 22, np.int64)}, compress="lz4")
+    with pytest.raises(MemoryError, match="cuda:0 has"):
+        next(iter(ds.windows(1 << 21).to_pytorch(batch_size=1, device="cuda:0", resident=True)))
+
+
+def test_a_gpu_past_the_last_is_named(ds):
+    with pytest.raises(RuntimeError, match="finds only"):
+        next(iter(ds.to_pytorch(batch_size=4, device=torch.cuda.device_count())))
 
 
 def test_resuming_counts_what_was_handed_out_and_not_what_was_copied(ds):
