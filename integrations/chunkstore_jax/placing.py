@@ -1,6 +1,7 @@
 """Which devices each column goes to, and which processes therefore read different rows."""
 
 from collections import defaultdict
+from operator import attrgetter
 from typing import Any
 
 import jax
@@ -71,7 +72,7 @@ class Placement:
         sharding = self._shardings.get(name)
         if not isinstance(sharding, Sharding):
             return sharding
-        return min(sharding.addressable_devices, key=lambda device: device.id)
+        return min(sharding.addressable_devices, key=attrgetter("id"))
 
     def spread(self, step: Batch) -> Batch:
         """Place columns that are each on their `first_device`."""

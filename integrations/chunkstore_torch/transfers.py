@@ -110,7 +110,8 @@ def _cut(landed: torch.Tensor, offset: int, array: Values, sizes: list[int]) -> 
         whole = landed[offset : offset + array.nbytes].view(dtype).view(array.shape)
     else:  # no view of zero bytes can change its type
         whole = landed.new_empty(array.shape, dtype=dtype)
-    return torch.split_with_sizes_copy(whole, sizes)
+    # PyTorch's type stub describes only the form with `out`.
+    return torch.split_with_sizes_copy(whole, sizes)  # type: ignore[func-returns-value, return-value]
 
 
 def _rounded(size: int) -> int:
