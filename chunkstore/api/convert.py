@@ -13,10 +13,11 @@ from chunkstore.importers.files import Locations, StorageOptions, storage_for
 from chunkstore.importers.fitting import Storing, fitted
 from chunkstore.importers.formats import Input
 from chunkstore.importers.limits import Limits
+from chunkstore.importers.shrinking import with_max_side
 from chunkstore.kinds.field import Field
 from chunkstore.storage.base import Storage
 from chunkstore.storage.urls import Url
-from chunkstore.support.arguments import flag
+from chunkstore.support.arguments import flag, whole_number
 from chunkstore.support.progress import Progress
 from chunkstore.support.warn import warn
 from chunkstore.tables.description import check_fields
@@ -35,6 +36,7 @@ def convert(
     select: str | Sequence[str] | None = None,
     compress: Any = None,
     compresslevel: float | None = None,
+    max_side: int | None = None,
     chunks: int | Mapping[str, int | Sequence[int]] | None = None,
     shards: int | Mapping[str, int | Sequence[int]] | None = None,
     overwrite: bool = False,
@@ -101,6 +103,8 @@ def convert(
     storing = Storing(compress, compresslevel, chunks, shards)
     storage = storage_for(url, storage_options)
     reading_options = storage_options if source_storage_options is None else source_storage_options
+    request = replace(request, storage_options=reading_options)
+    max_side = None if max_side is None else whole_number("max_side", max_side, 1)
     found = Input(source, format, options, reading_options, request.exact)
     _check_apart(found, storage)
     check_destination(Folder(storage), overwrite)
@@ -108,6 +112,7 @@ def convert(
     @limits.room_to_recurse()
     def attempt(request: Request) -> Dataset:
         ready = fitted(found.open(request), request, storing)
+        ready = with_max_side(ready, max_side, storing.sets_level_of) if max_side else ready
         ready = replace(ready, notes=[*found.notes, *ready.notes])
         return write_source(storage, ready, overwrite, history, progress, executor)
 

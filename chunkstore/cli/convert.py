@@ -35,6 +35,12 @@ def convert(
         list[str] | None, _repeated("--compress", "[NAME=]CODEC", "none, lz4, zstd, gzip, zlib, jpeg or png.")
     ] = None,
     compresslevel: Annotated[float | None, typer.Option(min=0, max=1, help="From fastest to smallest.")] = None,
+    max_side: Annotated[
+        int | None, typer.Option(metavar="PIXELS", min=1, help="Shrink larger images, and their boxes.")
+    ] = None,
+    skip_damaged: Annotated[
+        bool, typer.Option("--skip-damaged", help="Leave out media files that cannot be read, and list them.")
+    ] = False,
     chunks: Annotated[
         list[str] | None, _repeated("--chunks", "[NAME=]ROWS", "Rows in a chunk, or a shape such as image=8,64,64.")
     ] = None,
@@ -53,11 +59,14 @@ def convert(
 ) -> None:
     """Make a dataset from files, or recompress and rechunk one.
 
-    Reads image folders, CSV, TSV, JSON Lines, Parquet, Arrow, HDF5, npy, npz, Zarr, TFRecord, Avro and datasets.
+    Reads folders of images, audio or video, WebDataset shards, COCO, CSV, TSV, JSON Lines, Parquet, Arrow, HDF5, npy,
+    npz, Zarr, TFRecord, Avro and datasets.
     """
     *sources, destination = places
     if not sources:
         raise typer.BadParameter("give the new dataset's place after the source.", param_hint="DEST")
+    own_options = keywords("--option", options) | ({"skip_damaged": True} if skip_damaged else {})
+    own_options |= {} if version is None else {"version": version_of(version)}
     try:
         dataset = chunkstore.convert(
             sources,
@@ -67,6 +76,7 @@ def convert(
             select=select or None,
             compress=_for_all_or_by_name("--compress", compress, str),
             compresslevel=compresslevel,
+            max_side=max_side,
             chunks=_for_all_or_by_name("--chunks", chunks, _grid),
             shards=_for_all_or_by_name("--shards", shards, _grid),
             overwrite=overwrite,
@@ -76,7 +86,7 @@ def convert(
             max_row_bytes=max_row_bytes,
             max_depth=max_depth,
             storage_options=keywords("--storage-option", storage_options),
-            **keywords("--option", options) | ({} if version is None else {"version": version_of(version)}),
+            **own_options,
         )
     except FileExistsError as error:
         raise FileExistsError(re.sub(r"overwrite=True.*", "--overwrite to replace it.", str(error))) from None

@@ -30,6 +30,8 @@ class Request:
     #: Whether to keep the source as it is (nulls, nested values, classes, every bit of an image), not as plain arrays.
     exact: bool = False
     limits: Limits = field(default_factory=Limits)
+    #: For a format whose files name others, which may lie in another folder.
+    storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
 
     def wants(self, name: str) -> bool:
         """Whether `select` names this component, or a record or a group that holds it."""
@@ -64,6 +66,8 @@ class Contents:
     component_attrs: dict[str, dict[str, Any]] = field(default_factory=dict)
     #: Whether its rows come from datasets, and so were checked against these fields when they were written.
     is_stored: bool = False
+    #: Components that hold images, which their Fields do not show where they are stored decoded.
+    images: frozenset[str] = frozenset()
 
     @property
     def rows(self) -> int | None:

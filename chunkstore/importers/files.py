@@ -99,6 +99,12 @@ def storage_for(location: Url, options: StorageOptions) -> Storage:
     return storage_at(location, options if is_url else None)
 
 
+def folder_above(storage: Storage, options: StorageOptions) -> Storage | None:
+    """The folder that holds a storage's root, unless that is a whole bucket, host or disk."""
+    path = _Path.of(storage.url().rstrip("/"))
+    return storage_for(path.folder_before(len(path.parts) - 1), options) if len(path.parts) > 1 else None
+
+
 def named_file(location: Url, options: StorageOptions) -> File | None:
     """The file at `location`, unless that is a folder, a zip archive, a glob or nothing."""
     path = _Path.of(location)
@@ -155,7 +161,8 @@ def _expand(location: Url, options: StorageOptions) -> list[File]:
     return files
 
 
-def _is_clutter(name: str) -> bool:
+def is_clutter(name: str) -> bool:
+    """Whether this names a hidden file or folder, or one that a system leaves beside the data."""
     return name.startswith(".") or name.lower() in _CLUTTER
 
 
@@ -163,7 +170,7 @@ def _walk(storage: Storage, folder: str) -> Iterator[str]:
     """The keys below `folder`, but clutter."""
     if isinstance(storage, LocalStorage):
         return _walk_local(storage, folder, ())
-    return (key for key in storage.list(folder) if not any(map(_is_clutter, key[len(folder) :].split("/"))))
+    return (key for key in storage.list(folder) if not any(map(is_clutter, key[len(folder) :].split("/"))))
 
 
 def _walk_local(storage: LocalStorage, folder: str, above: tuple[str, ...]) -> Iterator[str]:
@@ -172,7 +179,7 @@ def _walk_local(storage: LocalStorage, folder: str, above: tuple[str, ...]) -> I
     if path in above or not os.path.isdir(path):
         return
     with os.scandir(path) as listing:
-        entries = [entry for entry in listing if not _is_clutter(entry.name)]
+        entries = [entry for entry in listing if not is_clutter(entry.name)]
     for entry in entries:
         if entry.is_dir():
             yield from _walk_local(storage, join(folder, entry.name), (*above, path))
@@ -190,7 +197,7 @@ def _match(storage: Storage, folder: str, pattern: Sequence[str]) -> Iterator[st
 def _candidates(storage: Storage, folder: str, pattern: Sequence[str]) -> Iterator[str]:
     """Descends a level at a time, so that `*.csv` does not walk all that lies below the folder."""
     for name in storage.children(folder):
-        if not _is_clutter(name) and fnmatch.fnmatchcase(name, pattern[0]):
+        if not is_clutter(name) and fnmatch.fnmatchcase(name, pattern[0]):
             key = join(folder, name)
             if storage.exists(key):
                 yield key

@@ -15,7 +15,7 @@ from chunkstore.columns.ragged import Ragged
 from chunkstore.importers.base import Batch, Contents, Request, is_within, listed
 from chunkstore.importers.image_fitting import are_files, fitted_images, untouched_images
 from chunkstore.kinds.base import AsStored
-from chunkstore.kinds.encoded import EncodedKind
+from chunkstore.kinds.encoded import EncodedKind, MediaKind
 from chunkstore.kinds.field import Field
 from chunkstore.support.arguments import whole_number
 from chunkstore.tables.design import chunks_in_a_shard
@@ -114,10 +114,16 @@ def fitted(source: Contents, request: Request, storing: Storing) -> Contents:
         name: partial(_around_nulls, change) if change and not found[name].null_axes else change
         for name, change in changes.items()
     }
-    decodes = any(_takes_images(found[name], fields[name]) and not fields[name].handler.is_encoded for name in kept)
+    decodes = any(_is_decoded(found[name], fields[name]) for name in kept)
     parts = [replace(part, read=partial(_batches, part.read, changes, decodes)) for part in source.parts]
     own_attrs = {name: attrs for name, attrs in source.component_attrs.items() if name in fields}
-    return replace(source, fields=fields, parts=parts, component_attrs=own_attrs)
+    images = frozenset(name for name in kept if _holds_images(name, source, fields[name]))
+    return replace(source, fields=fields, parts=parts, component_attrs=own_attrs, images=images)
+
+
+def _holds_images(name: str, source: Contents, new: Field) -> bool:
+    is_decoded = new.handler.is_array and (name in source.images or _takes_images(source.fields[name], new))
+    return new.has_image_codec or is_decoded
 
 
 def _with_metadata(field: Field, found: Field) -> Field:
@@ -151,7 +157,13 @@ def _in_pieces(batch: Batch) -> Iterator[Batch]:
 
 def _takes_images(old: Field, new: Field) -> bool:
     """Whether the rows may be image files that are to be read as pixels."""
+    if any(field.handler.is_media and not field.has_image_codec for field in (old, new)):
+        return False
     return new.dtype != BYTES if old.handler.is_media else old.dtype == BYTES and len(new.shape) > 1
+
+
+def _is_decoded(old: Field, new: Field) -> bool:
+    return (old.handler.is_media or _takes_images(old, new)) and not new.handler.is_encoded
 
 
 def _image_change(name: str, source: Contents, new: Field, storing: Storing, exact: bool) -> Change:
@@ -182,7 +194,7 @@ def _change(name: str, old: Field, new: Field) -> Change:
     if old.dtype == object:
         return None if (old.handler, old.options) == (new.handler, new.options) else partial(_values, name, old)
     if old.handler.is_media:
-        return None
+        return partial(_decoded, name, old) if new.handler.is_array else None
     if old.dtype in (STR, BYTES) and not new.handler.is_media and new.dtype != old.dtype:
         return partial(_from_text, name, new)
     if old.classes and (new.dtype == STR or new.classes not in (None, old.classes)):
@@ -201,6 +213,12 @@ def _values(name: str, field: Field, column: Any) -> Any:
     assert isinstance(field.handler, EncodedKind)
     stored = split_nulls(column.rows)[0]
     return field.handler.decode(name, field, stored, np.arange(len(stored)), None)
+
+
+def _decoded(name: str, field: Field, column: Any) -> Any:
+    """Audio or video files as arrays."""
+    assert isinstance(field.handler, MediaKind)
+    return [field.handler.decode_row(name, field, data, row) for row, data in enumerate(_items(column))]
 
 
 def _items(column: Any) -> list[Any]:

@@ -1,6 +1,5 @@
 """Which format the files to convert are in."""
 
-import inspect
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -9,9 +8,10 @@ from typing import Any
 
 from chunkstore.errors import FormatError
 from chunkstore.importers.base import Contents, Request, listed
-from chunkstore.importers.files import File, Locations, StorageOptions, as_list, find_files, named_file, storage_for
+from chunkstore.importers.braces import with_braces_expanded
+from chunkstore.importers.files import File, Locations, StorageOptions, find_files, named_file, storage_for
 from chunkstore.importers.recordio import detect_format
-from chunkstore.importers.registry import ALIASES, IMPORTERS, ending_of, format_names
+from chunkstore.importers.registry import ALIASES, IMPORTERS, check_options, ending_of, format_names
 from chunkstore.importers.saved_datasets import saved_files
 from chunkstore.importers.unread import refuse_by_content, refuse_by_ending, refuse_logged_tables
 from chunkstore.importers.zarr import is_store, stores_holding
@@ -33,6 +33,7 @@ class Input:
         if named is not None and (not isinstance(named, str) or named not in IMPORTERS):
             raise ValueError(f"There is no format {format!r}. Choose one of {format_names()}.")
         found, are_stores = _find(locations, named, storage)
+        named = named and _extended(named, found, exact)
         self.format, self.files = _select(found, are_stores, named) if named else _detect(found, are_stores, exact)
         self.notes: list[str] = []
         if not IMPORTERS[self.format].found_among and len(self.files) < len(found):
@@ -40,10 +41,7 @@ class Input:
             others = [file.key for file in found if id(file) not in kept]
             self.notes.append(f"Files that are not in the format {self.format} are left out: {listed(others, 10)}.")
         opener = IMPORTERS[self.format].open_source
-        known = list(inspect.signature(opener).parameters)[2:]
-        if unknown := [name for name in options if name not in known]:
-            own = f"Its options are {', '.join(known)}." if known else "It has no options of its own."
-            raise TypeError(f"The format {self.format} has no option {listed(unknown)}. {own}")
+        check_options(f"The format {self.format}", opener, options)
         defaults = {"delimiter": "\t"} if format and format.lower() == "tsv" else {}
         self.open: Callable[[Request], Contents] = partial(opener, self.files, **(defaults | dict(options)))
 
@@ -52,7 +50,7 @@ def _find(locations: Locations, format: str | None, options: StorageOptions) -> 
     """The files at those locations or the folders of Zarr stores, and whether they are stores."""
     may_be_store = format in (None, "zarr") or "zarr" in IMPORTERS[format].found_among.split()
     files, stores = [], []
-    for location in as_list(locations):
+    for location in with_braces_expanded(locations, options):
         try:
             file = named_file(location, options)
         except PermissionError:  # as a bucket that cannot be listed answers for the folder of a store
@@ -75,6 +73,16 @@ def _find(locations: Locations, format: str | None, options: StorageOptions) -> 
     if files and (stores or format == "zarr"):
         raise FormatError(f"{files[0].url} is not a Zarr store or a dataset, nor in one. Convert it by itself.")
     return stores or files, bool(stores)
+
+
+def _extended(format: str, found: list[File], exact: bool) -> str:
+    """The format that adds to the one that was named, where the files call for it and `exact` allows it."""
+    for name, importer in IMPORTERS.loaded.items():
+        if importer.extends == format and importer.recognise(found):
+            if exact or importer.advice is None:
+                return name
+            warn(importer.advice)
+    return format
 
 
 def _select(found: list[File], are_stores: bool, format: str) -> tuple[str, list[File]]:

@@ -1,4 +1,4 @@
-"""The Field of a folder's images, and the rows that each file gives."""
+"""The Field of some image files, and the rows that each file gives."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -30,10 +30,23 @@ def forms_in(data: bytes, header: ImageHeader) -> set[PageForm]:
     return {PageForm(p.channels, p.dtype, p.is_plain, p.has_palette, is_jpeg, has_pages) for p in header.pages}
 
 
+class ImageTarget(NamedTuple):
+    """Where an importer puts its images."""
+
+    #: The one that the files' names suggest.
+    codec: str
+    name: str = "image"
+    #: The component for their palettes, if they need one.
+    palette: str = "palette"
+    #: Whether a file may give a row for each page. It cannot where a row holds other things too, such as boxes.
+    splits_pages: bool = False
+
+
 @dataclass(frozen=True)
 class ImagePlan:
-    """How the files of a folder are read."""
+    """How the files are read."""
 
+    target: ImageTarget
     image: Field
     exact: bool
     #: Whether the user gave the Field.
@@ -42,21 +55,20 @@ class ImagePlan:
     recode: bool = False
     #: Whether each page is a row, numbered by the component `page`.
     has_pages: bool = False
-    #: Whether images are places in their palettes, which the component `palette` holds.
+    #: Whether images are places in their palettes, which a component beside them holds.
     has_palettes: bool = False
 
     @classmethod
-    def of(cls, forms: Collection[PageForm], codec: str, request: Request) -> "ImagePlan":
-        """`codec` is the one that the files' names suggest."""
-        given, exact = request.fields.get("image"), request.exact
-        has_pages = exact and any(form.is_one_of_many for form in forms)
+    def of(cls, forms: Collection[PageForm], target: ImageTarget, request: Request) -> "ImagePlan":
+        given, exact, codec = request.fields.get(target.name), request.exact, target.codec
+        has_pages = exact and target.splits_pages and any(form.is_one_of_many for form in forms)
         if given and given.dtype.kind in "USO":  # the files themselves
-            return cls(Field((None, None, 3), "uint8", compress=codec), False, is_given=True)
+            return cls(target, Field((None, None, 3), "uint8", compress=codec), False, is_given=True)
         if given:
             recode = given.handler.is_media and given.compress != codec and not exact
-            return cls(given, exact, True, recode, has_pages and len(given.shape) < 4)
+            return cls(target, given, exact, True, recode, has_pages and len(given.shape) < 4)
         if not exact or not forms:
-            return cls(Field((None, None, 3), "uint8", compress=codec), exact)
+            return cls(target, Field((None, None, 3), "uint8", compress=codec), exact)
         are_masks = all(form.has_palette or (form.channels == 1 and not form.is_jpeg) for form in forms)
         has_palettes = are_masks and any(form.has_palette for form in forms)
         counts = {1} if has_palettes else {form.channels for form in forms}
@@ -68,12 +80,12 @@ class ImagePlan:
             image = Field(shape, "uint8", compress="png" if has_palettes or 4 in counts else codec)
         else:
             image = Field(shape, np.result_type(*(form.dtype for form in forms)), compress="lz4")
-        return cls(image, exact, has_pages=has_pages, has_palettes=has_palettes)
+        return cls(target, image, exact, has_pages=has_pages, has_palettes=has_palettes)
 
     @property
     def fields(self) -> dict[str, Field]:
-        palette = {"palette": Field((None, 4), "uint8", compress="lz4")} if self.has_palettes else {}
-        return {"image": self.image} | palette | ({"page": Field((), "int64")} if self.has_pages else {})
+        palette = {self.target.palette: Field((None, 4), "uint8", compress="lz4")} if self.has_palettes else {}
+        return {self.target.name: self.image} | palette | ({"page": Field((), "int64")} if self.has_pages else {})
 
     def losses(self, fit: ImageFit) -> Iterator[Loss]:
         yield from fit.losses(self.has_pages)
@@ -87,8 +99,10 @@ class ImagePlan:
         for number, row in enumerate(fit.rows(all_pages, self.recode)):
             if isinstance(row, bytes):
                 images.check_encoded(row, fit.header.jpeg if row == fit.data else None)
-            palette = _palette(fit, number) if self.has_palettes else None
-            yield {"image": CheckedImage(row) if isinstance(row, bytes) else row, "page": number, "palette": palette}
+            values: dict[str, Any] = {self.target.name: CheckedImage(row) if isinstance(row, bytes) else row}
+            if self.has_palettes:
+                values[self.target.palette] = _palette(fit, number)
+            yield values | ({"page": number} if self.has_pages else {})
 
 
 def _palette(fit: ImageFit, number: int) -> Values:

@@ -77,7 +77,7 @@ class _Npy:
         self._stream, self._file, self._stack = stream, file, stack
         self._copy: IO[bytes] | None = None
         with self._blamed():
-            self.shape, self._is_fortran, self.dtype = _read_header(stream)
+            self.shape, self._is_fortran, self.dtype = read_header(stream)
             self._start = stream.tell()
 
     def __getitem__(self, rows: slice) -> Values:
@@ -121,7 +121,8 @@ class _Npy:
         return blamed_on(self._file, "a NumPy array", *_DAMAGE)
 
 
-def _read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+def read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """The shape of a .npy file, whether it is in Fortran order, and its type. The values follow in the stream."""
     major, _ = np.lib.format.read_magic(stream)
     if major == 3:  # version 2 in UTF-8, for which NumPy has no public reader
         length = min(int.from_bytes(stream.read(4), "little"), _PIECE)

@@ -1,12 +1,13 @@
 """The formats that `convert` reads, and how each is recognised."""
 
 import importlib
+import inspect
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from types import ModuleType
 
-from chunkstore.importers.base import Contents
+from chunkstore.importers.base import Contents, listed
 from chunkstore.importers.files import File
 from chunkstore.support.registry import Registry
 
@@ -31,6 +32,8 @@ class Importer:
     signature: bytes | None = None
     found_among: str = ""
     advice: str | None = None
+    #: A format to which this one only adds, so that all of the above holds even where the user names that format.
+    extends: str | None = None
 
     @property
     def open_source(self) -> Callable[..., Contents]:
@@ -43,6 +46,10 @@ class Importer:
 
 def _built_in(name: str, endings: str = "", signature: bytes | None = None, **rest: str) -> tuple[str, Importer]:
     return name, Importer(f"chunkstore.importers.{name}", endings, signature, **rest)
+
+
+def _advice(found: str, gain: str, format: str) -> str:
+    return f"The source has {found}. For {gain}, pass format={format!r} (--format {format}) or exact=True (--exact)."
 
 
 def _from_module(name: str, module: ModuleType) -> Importer:
@@ -67,6 +74,14 @@ _BUILT_IN = [
     _built_in("jsonl", "jsonl ndjson jsonlines json"),
     _built_in("tfrecord", "tfrecord tfrecords tfrec"),
     _built_in("zarr"),
+    _built_in("coco", found_among="json", advice=_advice("COCO annotations", "images, boxes and labels", "coco")),
+    _built_in(
+        "imagefolder",
+        found_among="csv jsonl",
+        advice=_advice("a metadata table beside its images", "the images with its columns", "imagefolder"),
+        extends="images",
+    ),
+    _built_in("webdataset", found_among="tar tgz", advice=_advice("tar shards", "their samples", "webdataset")),
 ]
 IMPORTERS = Registry("chunkstore.importers", _from_module, dict(_BUILT_IN))
 #: Other names that `format` takes.
@@ -75,6 +90,17 @@ ALIASES = {"tsv": "csv", "feather": "arrow", "json": "jsonl", "npz": "npy", "chu
 
 def format_names() -> str:
     return ", ".join(sorted([*IMPORTERS, *ALIASES]))
+
+
+def check_options(what: str, opener: Callable[..., Contents], options: Iterable[str]) -> None:
+    """Raise a TypeError for an option that an `open_source` lacks. One that takes any keyword checks them itself."""
+    parameters = list(inspect.signature(opener).parameters.values())[2:]
+    known = [parameter.name for parameter in parameters]
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+        return
+    if unknown := [name for name in options if name not in known]:
+        own = f"Its options are {', '.join(known)}." if known else "It has no options of its own."
+        raise TypeError(f"{what} has no option {listed(unknown)}. {own}")
 
 
 def ending_of(file: File) -> str:

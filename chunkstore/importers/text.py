@@ -1,24 +1,20 @@
 """Text files, however they are compressed and encoded."""
 
-import bz2
 import codecs
-import gzip
 import io
-import lzma
 import re
-import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any, TextIO
 
 import numpy as np
 
 from chunkstore.errors import FormatError
-from chunkstore.importers.arrow_arrays import pa
 from chunkstore.importers.base import WrongGuessError
+from chunkstore.importers.compressed import decompressed
 from chunkstore.importers.encoding_guess import marked_encoding, undecodable, unmarked_encoding
-from chunkstore.importers.files import File, blamed_on
+from chunkstore.importers.files import File
 
 _PIECE = 1 << 20
 
@@ -97,22 +93,8 @@ class TextFile:
             raise FormatError(f"Cannot read {self.file.url} as {self.encoding}: {error}. Check encoding.") from error
 
 
-@contextmanager
-def _decompressed(file: File) -> Iterator[Any]:
-    with blamed_on(file, "compressed text", EOFError, OSError, zlib.error, lzma.LZMAError), file.open() as raw:
-        head = raw.read(10)
-        raw.seek(0)
-        stream: Any = raw
-        if head.startswith(b"\x1f\x8b"):
-            stream = gzip.GzipFile(fileobj=raw)
-        elif re.match(rb"BZh\d1AY&SY", head):
-            stream = bz2.BZ2File(raw)
-        elif head.startswith(b"\xfd7zXZ"):
-            stream = lzma.LZMAFile(raw)  # noqa: SIM115
-        elif head.startswith(b"\x28\xb5\x2f\xfd"):
-            stream = io.BufferedReader(pa.CompressedInputStream(raw, "zstd"))
-        with stream:
-            yield stream
+def _decompressed(file: File) -> AbstractContextManager[Any]:
+    return decompressed(file, "compressed text")
 
 
 def count_lines(text: str | bytes) -> int:

@@ -24,6 +24,7 @@ def _through(call: str) -> str:
 
 _SHEET = f"Save each sheet as CSV. Or: {_through('pandas.read_excel(path)')}"
 _LOAD = "Load it yourself, if you trust it, and give the values to chunkstore.from_arrays"
+_TAR = "Unpack it first, or if it is a WebDataset shard, pass format='webdataset'"
 _FILES = [
     Unread("an Excel workbook", _SHEET, "xlsx xlsm xlsb", rb"PK\x03\x04.{26}(\[Content_Types\]\.xml|xl/|docProps/)"),
     Unread("an old or password-protected Excel workbook", _SHEET, "xls", rb"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"),
@@ -41,7 +42,8 @@ _FILES = [
     Unread("a NetCDF 3 file", "Make it NetCDF 4, which is HDF5, with nccopy -k nc4", "nc", rb"CDF[\x01\x02\x05]"),
     Unread("a pickle, which can run code", _LOAD, "pkl pickle joblib pt pth"),
     Unread("a safetensors file", "Give safetensors.numpy.load_file(path) to chunkstore.from_arrays", "safetensors"),
-    Unread("an archive other than zip", "Unpack it first", "tar tgz 7z rar", rb".{257}ustar(\0|  \0)"),
+    Unread("a tar archive", _TAR, "tar tgz", rb".{257}ustar(\0|  \0)"),
+    Unread("an archive other than zip", "Unpack it first", "7z rar"),
     Unread("an encrypted file", "Decrypt it first", "gpg pgp age", rb"Salted__|age-encryption\.org/"),
     Unread("a Git LFS pointer, not the data", "Run git lfs pull", "", rb"version https://git-lfs\.github\.com/spec"),
 ]
