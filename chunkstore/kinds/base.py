@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -99,6 +99,8 @@ class Kind(ABC):
     keeps_lengths: ClassVar[bool] = False
     #: It has `read_inside`.
     reads_inside: ClassVar[bool] = False
+    #: Its rows vary, and are each stored in tiles if its Field has `chunks`.
+    takes_tiles: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
@@ -127,6 +129,10 @@ class Kind(ABC):
     @abstractmethod
     def stack(self, field: Field, rows: Sequence[Any], allocate: Allocate | None = None) -> Column:
         """One column from rows that are as `checked` gives them."""
+
+    def stored_values(self, field: Field, packed: Packed) -> Iterable[Values]:
+        """The flat values of rows that vary, in the order in which they are stored, in one or several pieces."""
+        return [packed.values]
 
     def blank(self, field: Field) -> Any:
         """The row that stands for a null where there can be none."""

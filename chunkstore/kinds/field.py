@@ -18,6 +18,8 @@ from chunkstore.support.arguments import flag, whole_number
 
 #: The needs of a dataset that has null flags, and of one that has lengths, beside a component.
 NULLS, LENGTHS = "nulls", "lengths"
+#: The need of a dataset in which rows that vary are stored in tiles.
+TILES = "tiles"
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -33,7 +35,8 @@ class Field:
             row is an image file.
         compresslevel: From 0 (fastest) to 1 (smallest) across the codec's range. For JPEG it is the quality.
         chunks: The shape of a chunk, the unit of reading, with the row axis first. By default it is chosen for
-            training. Without `shards`, each chunk is a file.
+            training. Without `shards`, each chunk is a file. Arrays with an axis that varies take a shape such as
+            `(1, 32, 32, 32)` and no `shards`, and each row is then stored in tiles of that size.
         shards: The shape of a shard, which is one file, as a multiple of `chunks`.
         fill: What values that were never written read as, for fixed shapes. The default is zero.
         classes: Names for the numbers 0, 1, 2 and so on. Writes then take either, and reads give the numbers.
@@ -138,7 +141,12 @@ class Field:
     def needs(self) -> set[str]:
         """What a dataset with such a component needs of its readers and writers."""
         needs = (self.handler.need, self.nullable and NULLS, self.handler.keeps_lengths and LENGTHS)
-        return {need for need in needs if need}
+        return {need for need in (*needs, self.tile and TILES) if need}
+
+    @property
+    def tile(self) -> Shape:
+        """The shape of the tiles in which rows that vary are stored, or `()` if they are not."""
+        return self.chunks[1:] if self.chunks and self.handler.takes_tiles else ()
 
     @property
     def has_image_codec(self) -> bool:
@@ -218,13 +226,18 @@ class Field:
 
     def _check_grid(self) -> None:
         for option, grid in (("chunks", self.chunks), ("shards", self.shards)):
-            if grid is not None and not self.handler.is_fixed:
+            if grid is not None and not (self.handler.is_fixed or (self.handler.takes_tiles and option == "chunks")):
                 raise ValueError(f"{option} is for fixed shapes only; leave it out for this {self.kind} component.")
             if grid is not None and len(grid) != 1 + len(self.shape):
                 raise ValueError(
                     f"{option} includes the row axis, so rows of shape {self.shape} need {1 + len(self.shape)} "
                     f"numbers, not {grid}."
                 )
+        if self.chunks and self.tile and self.chunks[0] != 1:
+            raise ValueError(
+                f"Rows that vary in shape are each cut into tiles of their own, so chunks must start with 1, as "
+                f"{(1, *self.tile)} does; not {self.chunks}."
+            )
         if self.chunks and self.shards and any(s % c for s, c in zip(self.shards, self.chunks, strict=True)):
             raise ValueError(f"shards {self.shards} must be a multiple of chunks {self.chunks} on every axis.")
 
@@ -287,7 +300,7 @@ def _names_a_kind(dtype: Any) -> bool:
 
 def field_needs() -> set[str]:
     """All that a Field of any kind in use can need."""
-    return {NULLS, LENGTHS, *(kind.need for kind in KINDS.loaded.values() if kind.need)}
+    return {NULLS, LENGTHS, TILES, *(kind.need for kind in KINDS.loaded.values() if kind.need)}
 
 
 def inferred_field(name: str, shape: Sequence[int | None], dtype: Any, sparse: bool = False) -> Field:

@@ -1,11 +1,12 @@
 """The kind "ragged": arrays of numbers whose shapes differ."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from chunkstore.arrays.tiles import in_tiles
 from chunkstore.arrays.types import DType, Shape, Values
 from chunkstore.columns.ragged import Ragged
 from chunkstore.kinds.base import INT64, Packed
@@ -16,6 +17,7 @@ from chunkstore.kinds.numbers import ArrayKind, cast_values, checked_row, stack_
 class RaggedKind(ArrayKind):
     name = "ragged"
     reads_inside = True
+    takes_tiles = True
 
     def parts(self, field: Field) -> dict[str, tuple[Shape, DType]]:
         return {"index": ((1 + len(field.shape),), INT64), "values": ((), field.dtype)}
@@ -23,6 +25,11 @@ class RaggedKind(ArrayKind):
     def pack(self, name: str, field: Field, column: Any, numbers: Sequence[int]) -> Packed:
         ragged = _ragged(name, field, column, numbers)
         return Packed(ragged.values, ragged.shapes)
+
+    def stored_values(self, field: Field, packed: Packed) -> Iterable[Values]:
+        if not field.tile:
+            return [packed.values]
+        return (piece for row in Ragged(packed.values, shapes=packed.shapes) for piece in in_tiles(row, field.tile))
 
     def read_inside(self, read: Callable[[tuple[Any, ...]], Values], key: tuple[Any, ...]) -> Any:
         part = read(key)[key]

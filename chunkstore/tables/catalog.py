@@ -21,6 +21,7 @@ from chunkstore.tables.history.layers import LayeredOwner
 from chunkstore.tables.history.staging import StagingWriter
 from chunkstore.tables.history.viewpoints import Uncommitted, Viewpoint
 from chunkstore.tables.info import UPGRADE, Info
+from chunkstore.tables.tiled import TiledComponent
 from chunkstore.tables.varying import VaryingComponent
 
 _MALFORMED = (KeyError, TypeError, ValueError, IndexError, AttributeError, OverflowError)
@@ -143,7 +144,8 @@ class Catalog:
             component = FixedComponent(name, field, arrays, dims_of(path, field), attrs, check)
         else:
             count = partial(_committed_values, folder, name)
-            component = VaryingComponent(name, field, arrays, dims_of(path, field), attrs, check, count)
+            make = TiledComponent if field.tile else VaryingComponent
+            component = make(name, field, arrays, dims_of(path, field), attrs, check, count)
         self._components[identity] = component
         return component
 

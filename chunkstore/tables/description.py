@@ -38,6 +38,7 @@ def describe(name: str, path: str, identity: str, field: Field, grids: design.Gr
         "dims": field.dims and list(field.dims),
     }
     own |= {key: value for key in _OPTIONAL if (value := getattr(field, key))}
+    own |= {"chunks": [1, *field.tile]} if field.tile else {}
     documents = {"": group_document({OWN: own})}
     for part, (row_shape, dtype) in field.handler.parts(field).items():
         if part:
@@ -66,7 +67,7 @@ def dims_of(path: str, field: Field) -> tuple[str, ...]:
 
 
 def field_from(own: Any) -> Field:
-    """The Field that a component's attributes describe, without the grid and the fill, which Zarr's own keys hold."""
+    """The Field that a component's attributes describe, but for a fixed grid and the fill, which Zarr's keys hold."""
     compress = own["compress"]
     if isinstance(own["kind"], str) and own["kind"] not in KINDS:
         raise UnknownKindError(own["kind"])
@@ -75,6 +76,7 @@ def field_from(own: Any) -> Field:
         own["dtype"],
         compress=numcodecs_codec(compress) if isinstance(compress, dict) else compress,
         compresslevel=own["compresslevel"],
+        chunks=own.get("chunks"),
         classes=own["classes"],
         dims=own["dims"],
         sparse=KINDS[own["kind"]].is_sparse,

@@ -118,7 +118,7 @@ class VaryingComponent(Component):
         if cuts is not None:
             unit = math.prod(self.field.least_shape[1:])
             starts, counts = starts + cuts[0] * unit, np.clip(shapes[:, 0] - cuts[0], 0, cuts[1]) * unit
-        with _blamed_on(rows, starts, counts):
+        with blamed_on(rows, starts, counts):
             values = self.arrays["values"].read_rows(Wanted(starts, counts), reading.spread, reading.allocate)
         return values, shapes[:, 0]
 
@@ -160,7 +160,7 @@ class VaryingComponent(Component):
         self, part: str, rows: Ints, starts: Ints, counts: Ints, reading: ReadOptions
     ) -> tuple[ChunkTable, Ints]:
         """Stage one run for each of `rows`. Return their table, and where each starts in it."""
-        with _blamed_on(rows, starts, counts):
+        with blamed_on(rows, starts, counts):
             staged = self.arrays[part].stage(Wanted(starts, counts), reading.spread, reading.allocate)
         assert staged.starts is not None
         return staged.table, staged.starts
@@ -172,7 +172,7 @@ class VaryingComponent(Component):
 
 
 @contextmanager
-def _blamed_on(rows: Ints, starts: Ints, counts: Ints) -> Iterator[None]:
+def blamed_on(rows: Ints, starts: Ints, counts: Ints) -> Iterator[None]:
     """Report damage to flat values in terms of the rows whose runs meet it."""
     try:
         yield

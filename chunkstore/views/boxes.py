@@ -1,10 +1,12 @@
 """Reading boxes out of large rows, and the shapes of those rows, through any views that only pick rows."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
 
+from chunkstore.arrays.chunks import Task
 from chunkstore.arrays.runs import bounds_of_equal
 from chunkstore.arrays.types import Ints, Shape, Values
 from chunkstore.columns.nulls import split_nulls
@@ -13,7 +15,9 @@ from chunkstore.tables.companions import VALID
 from chunkstore.tables.component import FixedComponent
 from chunkstore.tables.source import ReadOptions, Source
 from chunkstore.tables.table import Table
+from chunkstore.tables.tiled import TiledComponent
 from chunkstore.tables.varying import VaryingComponent
+from chunkstore.views.join import Join
 from chunkstore.views.regrouped import origins
 
 
@@ -25,6 +29,19 @@ class ReadsBoxes(ABC):
         """What the function `read_boxes` gives for this view."""
 
 
+def holders(source: Source, name: str, rows: Ints) -> Iterator[tuple[Source, Ints, Ints]]:
+    """What `origins` yields, with one component followed further: through joins that only add others beside it."""
+    for origin, places, own in origins(source, rows):
+        if isinstance(origin, Join) and name in origin.parent.fields:
+            yield from ((found, places[inner], at) for found, inner, at in holders(origin.parent, name, own))
+        else:
+            yield origin, places, own
+
+
+def run_tasks(tasks: Sequence[Task], reading: ReadOptions) -> None:
+    (reading.spread or partial(run_all, threads=usable_cores()))(tasks)
+
+
 def read_boxes(source: Source, name: str, rows: Ints, lows: Ints, size: Shape, reading: ReadOptions) -> Values:
     """A box of `size` from each of those rows, none of them null. `lows` has its start along every axis of the row.
 
@@ -32,7 +49,7 @@ def read_boxes(source: Source, name: str, rows: Ints, lows: Ints, size: Shape, r
     """
     found = [
         (places, _from_origin(origin, name, own, lows[places], size, reading))
-        for origin, places, own in origins(source, rows)
+        for origin, places, own in holders(source, name, rows)
     ]
     if len(found) == 1 and (np.diff(found[0][0]) > 0).all():
         return found[0][1]
@@ -48,7 +65,25 @@ def _from_origin(source: Source, name: str, rows: Ints, lows: Ints, size: Shape,
         return source.read_boxes(name, rows, lows, size, reading)
     if is_one_array(source, name):
         return boxes_across_rows(source, name, np.column_stack([rows, lows]), (1, *size), reading)[:, 0]
+    if isinstance(source, Table) and source.fields[name].tile:
+        return _from_tiles(source, name, rows, lows, size, reading)
     return boxes_by_index(source, name, rows, lows, size, reading)
+
+
+def _from_tiles(table: Table, name: str, rows: Ints, lows: Ints, size: Shape, reading: ReadOptions) -> Values:
+    with table.reading_from(name, rows) as component:
+        assert isinstance(component, TiledComponent)
+        out, (starts, shapes, _) = (
+            reading.allocate((len(rows), *size), component.dtype),
+            component.entries(rows, reading),
+        )
+
+        def read(at: int) -> None:
+            box = component.read_box(rows[at], starts[at], shapes[at], lows[at], lows[at] + size)
+            out[at][*map(slice, box.shape)] = box
+
+        run_tasks([partial(read, at) for at in range(len(rows))], reading)
+    return out
 
 
 def is_one_array(source: Source, name: str) -> bool:
@@ -78,7 +113,7 @@ def boxes_by_index(source: Source, name: str, rows: Ints, lows: Ints, size: Shap
 
     by_row = rows.argsort(kind="stable")
     groups = by_row[:, None] if isinstance(source, Table) else np.split(by_row, bounds_of_equal(rows[by_row])[1:-1])
-    (reading.spread or partial(run_all, threads=usable_cores()))([partial(read, group) for group in groups])
+    run_tasks([partial(read, group) for group in groups], reading)
     return out
 
 
@@ -86,7 +121,7 @@ def shapes_of(source: Source, name: str, rows: Ints) -> tuple[Ints, Values]:
     """The shape of each of those rows, and whether it is not null. Tables answer from their index."""
     field = source.fields[name]
     shapes, valid = np.tile(np.array(field.least_shape, np.int64), (len(rows), 1)), np.ones(len(rows), bool)
-    for origin, places, own in origins(source, rows) if field.varies else ():
+    for origin, places, own in holders(source, name, rows) if field.varies else ():
         shapes[places], valid[places] = _shapes_in(origin, name, own)
     return shapes, valid
 

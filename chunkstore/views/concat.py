@@ -186,7 +186,7 @@ def _common_field(name: str, fields: list[Field]) -> Field:
             null_axes=max(field.null_axes for field in fields),
             dims=next((field.dims for field in fields if field.dims), None),
             metadata=first.metadata if all(field.metadata == first.metadata for field in fields) else None,
-            **({"chunks": None, "shards": None, "fill": None} if None in shape else {}),
+            **({"chunks": None, "shards": None, "fill": None} if None in shape and not first.tile else {}),
         )
     except ValueError as error:
         raise ValueError(f"Cannot join the components {name!r}: {error} Make them agree with map().") from None

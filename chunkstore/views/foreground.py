@@ -11,8 +11,7 @@ from chunkstore.arrays.types import Ints, Shape, Values
 from chunkstore.support.lru import LruCache
 from chunkstore.tables.design import rows_in
 from chunkstore.tables.source import ReadOptions, Source
-from chunkstore.views.boxes import read_boxes
-from chunkstore.views.regrouped import origins
+from chunkstore.views.boxes import holders, read_boxes
 
 # Frozen, since they set the corners.
 _MOST_PLACES = 4096
@@ -49,7 +48,7 @@ class StoredForeground:
         return StoredForeground, ()
 
     def of(self, source: Source, name: str, row: int, shape: Shape) -> Ints:
-        ((origin, _, own),) = origins(source, np.array([row]))
+        ((origin, _, own),) = holders(source, name, np.array([row]))
         key = origin, int(own[0]), shape, *(table.catalog.revision for table in origin.tables())
         if (places := self._kept.get(key)) is None:
             places = foreground(_slabs(origin, name, own, shape)).astype(np.min_scalar_type(math.prod(shape)))

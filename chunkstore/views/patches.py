@@ -15,12 +15,11 @@ from chunkstore.columns.batches import Batch, join_batches
 from chunkstore.errors import ConflictError
 from chunkstore.kinds.field import Field
 from chunkstore.support.arguments import whole_number
-from chunkstore.support.threads import run_all, usable_cores
 from chunkstore.tables.blocks import Blocks, EvenBlocks
 from chunkstore.tables.design import rows_in
 from chunkstore.tables.source import BlockRows, ReadOptions, Source, Stage
 from chunkstore.tables.table import Table
-from chunkstore.views.boxes import shapes_of
+from chunkstore.views.boxes import run_tasks, shapes_of
 from chunkstore.views.crops import Crop, shapes_in
 from chunkstore.views.derived import digest
 from chunkstore.views.foreground import StoredForeground, foreground
@@ -83,9 +82,9 @@ class Patches(Seeded):
         fields = [parent.fields[name] for name in self._placed]
         rows_are_blocks = parent.block_span(max(table.block_rows for table in self.tables())) == 1
         is_large = any(
-            one.row_bytes >= _LARGE_ROW_BYTES or (one.varies and (rows_are_blocks or one.chunks)) for one in fields
+            one.row_bytes >= _LARGE_ROW_BYTES or one.tile or (one.varies and rows_are_blocks) for one in fields
         )
-        takes_nulls = all(not one.nullable or (one.varies and one.chunks) for one in fields)
+        takes_nulls = all(not one.nullable or one.tile for one in fields)
         self._in_place = is_large and takes_nulls and not parent.computes(list(self._placed))
         together = min(self._repeats.mean, rows_in(_MOST_BLOCK_BYTES, self._patch_bytes))
         self._block = 1 if all(map(_is_tiled, fields)) else together
@@ -265,7 +264,7 @@ class Patches(Seeded):
                 found[at] = self._foreground.of(self.parent, mask, distinct[at], tuple(whole[mask][0][at].tolist()))
 
             scans = [partial(scan, at) for at in set(which[patches].tolist())]
-            (reading.spread or partial(run_all, threads=usable_cores()))(scans)
+            run_tasks(scans, reading)
             return [found[at] for at in which[patches].tolist()]
 
         shapes = _picked(whole, which)

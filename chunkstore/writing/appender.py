@@ -38,12 +38,14 @@ class Appender:
         self._uploads = Uploads(fence.folder.storage.remote)
         self._most_bytes = _REMOTE_BYTES if fence.folder.storage.remote else _LOCAL_BYTES
         self._tails: dict[str, dict[str, Tail]] = {}
+        self._fields: dict[str, Field] = {}
         self.include(components, info)
 
     def include(self, components: Mapping[str, Component], info: Info) -> None:
         """Add to these components too, from their counts in `info`."""
         self.info = info
         for name, component in components.items():
+            self._fields[name] = component.field
             self._tails[name] = {
                 part: Tail(array, info.count(name, part), self._fence, self._uploads)
                 for part, array in component.arrays.items()
@@ -77,9 +79,10 @@ class Appender:
     def add_values(self, name: str, packed: Packed) -> Ints:
         """Add only the values of rows that vary, and return their index entries."""
         assert packed.shapes is not None
-        tails = self._tails[name]
+        tails, field = self._tails[name], self._fields[name]
         starts = tails["values"].rows + offsets_of(packed.shapes.prod(axis=1))[:-1]
-        tails["values"].add(packed.values)
+        for values in field.handler.stored_values(field, packed):
+            tails["values"].add(values)
         if packed.indices is not None:
             tails["indices"].add(packed.indices)
         return np.column_stack([starts, packed.shapes])

@@ -15,6 +15,12 @@ NEEDS = {
         "text": (cs.Field((), str, nullable=True), [None, "", "naïve"]),
     },
     "json": {"chat": (cs.Field((), "json"), [[{"role": "user", "content": "naïve", "tools": None}], {}, [1, 2.0]])},
+    "tiles": {
+        "scan": (
+            cs.Field((None, None), "int16", chunks=(1, 2, 2)),
+            [[[0, 1, 2], [3, 4, 5], [6, 7, 8]], [[9]], [[1, 2, 3, 4], [5, 6, 7, 8]]],
+        )
+    },
     "arrow": {
         "words": (cs.Field((), "arrow", type={"list": "string"}), [["naïve", None], [], ['"\n']]),
         "event": (

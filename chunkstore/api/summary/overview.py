@@ -39,7 +39,9 @@ class Overview:
         lengths = {name: source.shape_of(name)[:1] for name in fields}
         tables = {length: source.aligned_with([name]) for length, name in {v: k for k, v in lengths.items()}.items()}
         sources = {name: tables[length] for name, length in lengths.items() if length}
-        chunks = {name: source.component(name).chunk for name, field in fields.items() if field.handler.is_fixed}
+        chunks = {
+            name: source.component(name).chunk for name, field in fields.items() if field.handler.is_fixed or field.tile
+        }
         return cls(title, fields, sources, source.info.attrs, chunks, history.version if history else None)
 
     def length(self, name: str) -> int | None:
