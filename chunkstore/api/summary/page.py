@@ -1,11 +1,14 @@
 """The summary as HTML: a fragment for a notebook, or a whole page that needs no other file and runs no script."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from importlib import resources
+
+import numpy as np
 
 from chunkstore.api.summary.charts import card
 from chunkstore.api.summary.distributions import distributions
 from chunkstore.api.summary.markup import Content, Markup, tag
+from chunkstore.api.summary.overlays import Overlay, is_mask, overlay_names
 from chunkstore.api.summary.overview import Overview
 from chunkstore.api.summary.sampling import LARGEST_ROW, sample, spread_rows
 from chunkstore.api.summary.text import attrs_text, class_name, counted, printable
@@ -47,7 +50,8 @@ def _sections(overview: Overview) -> Iterator[Content]:
         name for name, field in overview.fields.items() if overview.length(name) and field.row_bytes <= LARGEST_ROW
     ]
     pictured = [name for name in readable if may_hold_images(overview.fields[name])]
-    yield [_gallery(overview, name) for name in pictured[:_GALLERIES]]
+    overlays = _overlays(overview, pictured, readable)
+    yield [_gallery(overview, name, overlays.get(name, {})) for name in pictured[:_GALLERIES]]
     yield _charts(overview, readable)
     yield _section("First rows", _table(*overview.rows_table(_FIRST_ROWS)))
     yield _section("Attributes", _table(["name", "value"], attrs_text(overview.attrs)))
@@ -65,13 +69,29 @@ def _table(headings: Sequence[str], lines: Sequence[Sequence[str]]) -> Content:
     return tag("div.cs-table", tag("table", head, body))
 
 
-def _gallery(overview: Overview, name: str) -> Content:
+def _overlays(overview: Overview, pictured: Sequence[str], readable: Sequence[str]) -> dict[str, dict[str, str]]:
+    """The first component of images, with the names of what is drawn over it."""
+    fields = overview.fields
+    for name in pictured:
+        is_still = fields[name].has_image_codec or not fields[name].handler.is_media
+        if is_still and not is_mask(name, fields[name]):
+            beside = {other: fields[other] for other in readable if overview.length(other) == overview.length(name)}
+            return {name: overlay_names(beside)}
+    return {}
+
+
+def _gallery(overview: Overview, name: str, drawn: Mapping[str, str]) -> Content:
     fields, total = overview.fields, len(overview.sources[name])
     rows = spread_rows(total, _THUMBNAILS)
     reading = ReadOptions().with_encoded([name] if fields[name].handler.is_media else [])
+
+    def picture_of(row: int) -> str | None:
+        overlay = Overlay.of(overview, drawn, row) if drawn else None
+        value = overview.values(name, np.array([row]), reading)[0]
+        return thumbnail(value, fields[name], overlay, is_mask(name, fields[name]))
+
     try:
-        # One row at a time, since they can be large.
-        pictures = [thumbnail(overview.values(name, row, reading)[0], fields[name]) for row in rows[:, None]]
+        pictures = list(map(picture_of, rows.tolist()))  # one row at a time, since they can be large
     except ImportError as error:
         return _section(name, tag("p", str(error))) if not fields[name].handler.holds_objects else None
     captions = _captions(overview, rows, total)
@@ -84,7 +104,8 @@ def _gallery(overview: Overview, name: str) -> Content:
         for row, picture, caption in zip(rows.tolist(), pictures, captions, strict=True)
         if picture
     ]
-    return figures and _section(name, tag("div.cs-gallery", figures), f"{len(figures)} of {counted(total, 'row')}")
+    note = f"{len(figures)} of {counted(total, 'row')}" + (f", with {', '.join(drawn.values())}" if drawn else "")
+    return figures and _section(name, tag("div.cs-gallery", figures), note)
 
 
 def _captions(overview: Overview, rows: Ints, total: int) -> list[str]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from chunkstore.api.summary.overlays import Overlay, coloured
 from chunkstore.arrays.dtypes import is_bfloat16
 from chunkstore.arrays.types import Values
 from chunkstore.kinds import images
@@ -25,26 +26,32 @@ def may_hold_images(field: Field) -> bool:
     return is_real and not field.sparse and _axes(field.shape) is not None
 
 
-def thumbnail(value: Any, field: Field) -> str | None:
+def thumbnail(value: Any, field: Field, overlay: Overlay | None = None, is_mask: bool = False) -> str | None:
     """One row as a data URL, or None where it is no picture. Images come encoded, to be decoded at a small scale."""
     if value is None:
         return None
     if field.handler.is_encoded:
         try:
             pixels = field.handler.picture(field, bytes(value), _SIDE)
+            shape = images.check_encoded(bytes(value)) if overlay else pixels.shape[:2]
         except ValueError:
             return None
     else:
         pixels = np.atleast_3d(np.asarray(value).transpose(_axes(field.shape) or range(value.ndim)))
+        shape = pixels.shape[:2]
     if not pixels.size or pixels.shape[2] not in _CHANNELS:
         return None
     step = max(1, max(pixels.shape[:2]) // (4 * _SIDE))
     pixels = pixels[::step, ::step]
-    is_mask = pixels.dtype == np.uint8 and pixels.shape[2] == 1 and pixels.max() < _MASK_VALUES
-    pixels = _stretched(pixels) if pixels.dtype != np.uint8 or is_mask else pixels
+    is_dark = pixels.dtype == np.uint8 and pixels.shape[2] == 1 and pixels.max() < _MASK_VALUES
+    if is_mask:
+        pixels = coloured(pixels[..., :1])
+    elif is_dark or pixels.dtype != np.uint8:
+        pixels = _stretched(pixels)
     picture = images.library("PIL.Image").fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-    kind = "jpeg" if max(picture.size) > _SIDE // 2 and picture.mode != "RGBA" else "png"
+    kind = "jpeg" if max(picture.size) > _SIDE // 2 and picture.mode != "RGBA" and not is_mask else "png"
     picture.thumbnail((_SIDE, _SIDE))
+    picture = overlay.drawn_on(picture, shape) if overlay else picture
     picture.save(file := io.BytesIO(), kind)
     return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
 
