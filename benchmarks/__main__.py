@@ -21,6 +21,7 @@ SUITES = (
     "gpu",
     "tensorflow",
     "varying",
+    "images",
     "nulls",
     "remote",
     "convert",
