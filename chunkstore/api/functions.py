@@ -246,7 +246,7 @@ def from_rows(
 
 
 def _late_field(given: GivenRows, compress: Any, level: float | None, name: str, rows: Any, first_row: int) -> Field:
-    """For a component whose first value comes after the first batch. A codec that does not suit it is not for it."""
+    """Infer the Field of a component that first appears after the first batch, with `compress` only if it applies."""
     field = given.field(name, rows, first_row)
     try:
         return compressed({name: field}, {name: compress[name]} if isinstance(compress, Mapping) else compress, level)[

@@ -123,7 +123,10 @@ class _Batches:
             )
 
     def _finished(self) -> Columns:
-        """A dict that is None or empty in some rows is no component beside its members, which are null there."""
+        """Return the batch.
+
+        A dict that is None or empty in some rows makes its members null there, and gets no column.
+        """
         batch = self._batch
         dicts = {name[:at] for name in batch if isinstance(name, str) for at, char in enumerate(name) if char == "."}
         for name in batch.keys() - self._with_values:
@@ -175,7 +178,7 @@ def _flattened(
 
 
 def _kept(value: Any, depth: int = 0) -> Any:
-    """A copy of whatever could change, since a generator may fill the same memory again for its next row."""
+    """Copy anything mutable, since a generator may reuse the same memory for its next row."""
     if type(value) in _CONSTANTS or isinstance(value, str | bytes | int | float | np.generic):
         return value
     if depth > MAX_DEPTH:

@@ -107,7 +107,7 @@ class Indexing(ABC):
         return found
 
     def _reads_together(self, item: Any) -> bool:
-        """Whether one read of those rows is to serve all components, as one call of a map must."""
+        """Whether all components must be read in one go, so that a map is called once and not for each component."""
         return item is not None and np.ndim(item) <= 1
 
     def _has_rows(self) -> bool:

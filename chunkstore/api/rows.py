@@ -46,7 +46,7 @@ class Deriving(Rows, Generic[ViewT]):
 
 
 def source_of(data: Rows) -> Source:
-    """For the adapters and packing, which users may call with anything."""
+    """Return the Source behind a dataset or a view. Anything else is a TypeError."""
     if not isinstance(data, Rows):
         raise TypeError(f"Expected a chunkstore Dataset or View, such as chunkstore.open() gives, not {data!r:.80}.")
     return data.source

@@ -1,4 +1,4 @@
-"""An array in chunks: the one write path, over the one read path."""
+"""Writing to a chunked array. Reading is inherited from `ReadableArray`."""
 
 import math
 from collections import defaultdict

@@ -113,7 +113,10 @@ class Compressor:
 
     @cached_property
     def _decompress(self) -> Any:
-        """Blosc's own function skips checks that hold the GIL as long as a chunk takes."""
+        """The function that decompresses.
+
+        For Blosc it skips numcodecs' checks, which hold the GIL as long as decoding takes.
+        """
         decode = self.codec.decode
         return importlib.import_module("numcodecs.blosc").decompress if self.config["id"] == "blosc" else decode
 
@@ -121,16 +124,19 @@ class Compressor:
         return Compressor, (self.config,)
 
     def decoder(self, size: int, trailer: int) -> Callable[[Values, Values], None]:
-        """The function that fills `size` bytes from encoded ones, of which the last `trailer` are something else.
+        """Return a function that decodes exactly `size` bytes, ignoring the last `trailer` bytes of its input.
 
-        It raises a ValueError if they hold more or fewer.
+        The function raises a ValueError if the input decodes to another size.
         """
 
         def decode(data: Values, out: Values) -> None:
             self._decode_into(data.data[: len(data) - trailer], out.data)
 
         def decode_blosc(data: Values, out: Values) -> None:
-            """Each Python step here holds the GIL, so a sound frame takes few. Any other is left to `decode`."""
+            """The quick path for a well-formed frame, with few Python steps under the GIL.
+
+            Others fall back to `decode`.
+            """
             try:
                 if sizes_of(frame := data.data) == (size, len(data) - trailer):
                     decompress(frame, out)  # numcodecs takes a memoryview here, and an array there, fastest

@@ -131,7 +131,7 @@ def _is_inexact(dtype: DType) -> bool:
 
 
 def _may_be_rounded(given: Any, floats: Values) -> bool:
-    """Whether a list holds integers, and any value so large that one may have been rounded to make it."""
+    """Whether a list holds integers, and a value so large that converting it to a float may have rounded it."""
     return floats.real.itemsize == 8 and bool((abs(floats.real) >= 2.0**53).any()) and _has_integers(given)
 
 
@@ -142,13 +142,13 @@ def _has_integers(value: Any) -> bool:
 
 
 def _count_nonzero(values: Values) -> int:
-    """Each part of a complex number counts."""
+    """Count the non-zero values, with the real and imaginary parts of a complex number apart."""
     parts = (values.real, values.imag) if values.dtype.kind == "c" else (values,)
     return sum(int(np.count_nonzero(part != 0)) for part in parts)
 
 
 def _is_masked(value: Any, ndim: int) -> bool:
-    """Of an array, or a list of them. `np.asarray` would give whatever lies under the mask."""
+    """Whether an array, or a list of arrays, has masked values. `np.asarray` would expose what lies under the mask."""
     parts = value if ndim > 1 and isinstance(value, list | tuple) else (value,)
     return any(hasattr(kind, "mask") for kind in set(map(type, parts))) and any(map(np.ma.is_masked, parts))
 
@@ -222,7 +222,7 @@ def _as_times(source: Values, dtype: DType) -> tuple[Values, Values]:
 
 
 def whole_time(item: Any) -> Any:
-    """NumPy reads pandas' times as Python's, which have no nanoseconds, and lets the longest durations wrap."""
+    """Convert a pandas time exactly. NumPy alone drops its nanoseconds, and lets very long durations wrap."""
     if getattr(item, "nanosecond", getattr(item, "nanoseconds", 0)) > 0:
         return item.asm8
     if type(item) is datetime.timedelta and abs(item // datetime.timedelta.resolution) >= 2**63:

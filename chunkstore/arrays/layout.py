@@ -171,7 +171,7 @@ def fill_from_zarr(document: Mapping[str, Any], dtype: DType) -> Values:
 
 
 def _are_plain(entries: Sequence[Any]) -> bool:
-    """Whether each is a name and its settings alone. Any other key could change what the bytes mean."""
+    """Whether each codec entry has only a name and a configuration. Any other key could change what the bytes mean."""
     return all(isinstance(entry, dict) and entry.keys() <= {"name", "configuration"} for entry in entries)
 
 

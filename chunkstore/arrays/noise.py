@@ -28,7 +28,7 @@ def noise(key: int, count: int, start: int = 0) -> NDArray[np.uint64]:
 
 
 def noise_below(key: int, places: Ints, limits: Ints) -> Ints:
-    """The numbers at those places of the same stream, each brought below its limit."""
+    """The numbers at those positions of the stream that `key` names, each reduced to below its limit."""
     return (_mixed(key, (places + 1).astype("<u8")) % limits.astype(np.uint64)).astype(np.int64)
 
 

@@ -1,4 +1,4 @@
-"""One version of a shard, and what is remembered of it."""
+"""An opened version of a shard, with its index and which of its chunks have been checked."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -14,14 +14,14 @@ from chunkstore.arrays.types import Ints, Values
 from chunkstore.kernel.memory import address_of, memory_at
 from chunkstore.storage.base import Storage
 
-_FILES_APART = 1 << 40  # so far that no range of bytes spans two
+_FILES_APART = 1 << 40  # the offset between overlaid files, so large that no byte range spans two
 
 
 @dataclass
 class OpenShard:
-    """`index` is None for an absent shard, and `data` for one that is not mapped.
+    """An opened shard. `index` is None if it is absent, and `data` is None if it is not memory-mapped.
 
-    It may be several files laid over one another, which then read as one with gaps between them.
+    With a history it may be several overlaid files, which are addressed as one file with gaps between them.
     """
 
     index: Ints | None
@@ -34,7 +34,7 @@ class OpenShard:
     layering: str = ""
     copy: ShardCopy | None = None
     quick_check: Callable[[], bool] | None = None
-    #: Of each mapped chunk that has passed its check. It is 0 until then, and EMPTY for one that was never written.
+    #: The address of each mapped chunk: 0 until it has passed its checksum, and EMPTY if it was never written.
     addresses: Ints = field(init=False)
 
     def __post_init__(self) -> None:

@@ -1,4 +1,4 @@
-"""The module that pickles from version 0.1 name for `Ragged`."""
+"""Lets pickles from version 0.1, which name this module, find `Ragged`."""
 
 from chunkstore.columns.ragged import Ragged
 

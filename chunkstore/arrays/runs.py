@@ -26,7 +26,7 @@ def expand(starts: Ints, counts: Ints) -> Ints:
 
 
 def bounds_of_equal(keys: Values) -> Ints:
-    """Where each stretch of equal keys starts, and then where the last one ends."""
+    """The boundaries between runs of equal keys, from 0 to the number of keys."""
     is_edge = np.empty(len(keys) + 1, bool)
     is_edge[0] = is_edge[-1] = True
     is_edge[1:-1] = keys[1:] != keys[:-1]
@@ -48,7 +48,7 @@ def runs_in(numbers: Ints) -> tuple[Ints, Ints]:
 
 
 def cut_runs(starts: Ints, counts: Ints, edges: Ints) -> tuple[Ints, Ints, Ints]:
-    """Cut runs, none empty, at rising `edges` that enclose them. Return each piece's interval, start and count."""
+    """Split non-empty runs at rising `edges`, which enclose them. Return each piece's interval, start and count."""
     stops = starts + counts
     firsts = edges.searchsorted(starts, "right") - 1
     met = edges.searchsorted(stops) - firsts

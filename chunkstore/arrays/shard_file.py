@@ -15,13 +15,16 @@ from chunkstore.arrays.types import Ints, Values
 from chunkstore.storage import mapping
 from chunkstore.storage.base import Blob, Bytes, Storage
 
-#: In a file that is laid over another, this stands for a chunk of the fill value, and an empty entry for no change.
+#: In an overlay, this marks a chunk that was reset to the fill value. An empty entry there means no change.
 BLANK: Values = np.zeros(0, np.uint8)
 
 
 @dataclass(frozen=True, eq=False)
 class ShardFile:
-    """`data` is the whole file, if at hand. If not, `mark` tells its versions apart where a server's own are coarse."""
+    """A shard file's index and stamp. `data` is the whole file, if it is mapped.
+
+    `mark` is a hash that tells its versions apart on servers whose own versions are too coarse.
+    """
 
     key: str
     version: str
@@ -37,7 +40,7 @@ class ShardFile:
         wanted = shard_format.tail_size(layout)
         if not storage.remote and (mapped := storage.map(key)):
             data, size = mapped.data, len(mapped.data)
-            # A plain fault would read megabytes around the index.
+            # Ask for just the index. A page fault would read megabytes around it.
             mapping.start_reading(data.ctypes.data + max(0, size - wanted), min(size, wanted))
             return cls(key, mapped.version, b"", *shard_format.parse_tail(layout, data, size), data, mapped.is_current)
         return cls.of_tail(layout, key, storage.get(key, -wanted) if layout.indexed else Blob(b"", *storage.stat(key)))
@@ -75,7 +78,7 @@ class ShardFile:
 
 
 def overlaid(files: Sequence[ShardFile]) -> tuple[Ints, Ints]:
-    """The index of these files, each laid over those before it, and the number of the file that holds each chunk."""
+    """Merge the indexes of overlaid files, where later ones win. Return it, and which file holds each chunk."""
     index, holders = files[0].index.copy(), np.zeros(len(files[0].index), np.int64)
     for number, file in enumerate(files[1:], 1):
         entries = file.entries
@@ -85,7 +88,7 @@ def overlaid(files: Sequence[ShardFile]) -> tuple[Ints, Ints]:
 
 
 def overlaid_chunks(storage: Storage, files: Sequence[ShardFile], entries: Iterable[int]) -> dict[int, Values]:
-    """The stored bytes of those entries of the same, with BLANK for a chunk of the fill value."""
+    """The stored bytes of those entries in overlaid files, with BLANK for a chunk of the fill value."""
     found: dict[int, Values] = {}
     wanted = set(entries)
     for file in reversed(files):

@@ -36,7 +36,7 @@ def tail_size(layout: Layout) -> int:
 def parse_tail(layout: Layout, tail: Values, shard_size: int) -> tuple[Ints, Stamp | None]:
     """A shard's index, and its stamp if it has one. Damage is a ValueError."""
     index, size = parse_index(layout, tail, shard_size), tail_size(layout)
-    # Only a gap of just its size is a stamp, so a chunk whose last bytes look like one is never taken for it.
+    # A stamp fills the gap before the index exactly, so the end of a chunk is never mistaken for one.
     if not layout.indexed or shard_size - size != (index[:, 0] + index[:, 1]).max(initial=0):
         return index, None
     return index, Stamp.from_bytes(tail[-size:][:STAMP_BYTES].tobytes())
@@ -79,7 +79,10 @@ def encode_chunks(layout: Layout, values: Values) -> list[list[Bytes]]:
 
 
 def assemble_shard(layout: Layout, chunks: Mapping[int, Sequence[Bytes]]) -> Callable[[Stamp | None], list[Bytes]]:
-    """Given the parts of each chunk by its place in the index, the function that gives the shard's for a stamp."""
+    """Lay out a shard from each chunk's buffers, keyed by index entry.
+
+    Return a function from a stamp to its buffers.
+    """
     entries = sorted(chunks)
     lengths = np.array([sum(map(len, chunks[entry])) for entry in entries], np.int64)
     index = np.full((math.prod(layout.grid), 2), EMPTY, "<i8")

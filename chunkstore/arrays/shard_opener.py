@@ -22,11 +22,11 @@ from chunkstore.errors import ChunkstoreError
 from chunkstore.storage.base import Storage, join
 from chunkstore.support.lru import LruCache
 
-# One cache for the process. Each shard costs at least 16 KiB, which holds the maps to 4,096.
+# One cache for the process. Each shard counts as at least 16 KiB, which limits the open maps to 4,096.
 _open_shards: LruCache[OpenShard] = LruCache(64 << 20)
 _LEAST_COST = 16 << 10
 _LAYER_COST = 2 << 10  # for each further file that is laid over a shard
-# Openers that have been collected. A finalizer only notes them, since it may run in the middle of a call to the cache.
+# Openers that were garbage-collected. A finalizer may run in the middle of a cache call, so it only records them.
 _dropped: set[str] = set()
 
 
@@ -70,7 +70,7 @@ class ShardOpener(ChunkReader):
         cached, commit = None if stale else self._known(shard), owner and owner.last_commit()
         try:
             if owner and (layering := owner.layering(commit)):
-                # What is laid together never changes. A read finds out if one of its files has been replaced.
+                # Overlaid files never change as a set. If one has been replaced, the read itself finds out.
                 if cached and (cached.layering, cached.generation) == (layering, generation):
                     return cached
                 opened = self._opened(self.key(shard), owner.layers(shard, commit), generation, layering)
@@ -109,7 +109,7 @@ class ShardOpener(ChunkReader):
         return OpenShard.of(files, generation, layering)
 
     def _by_shard(self, chunks: Ints) -> Iterator[tuple[Shape, Ints, Ints]]:
-        """Each shard, with the places in `chunks` that it serves and their entries in its index, in rising order."""
+        """Group chunks by shard: yield each shard, the positions in `chunks` that it holds, and their index entries."""
         shards, inner = np.divmod(chunks, self.layout.grid)
         entries = np.ravel_multi_index(tuple(inner.T), self.layout.grid)
         if len(chunks) == 1:

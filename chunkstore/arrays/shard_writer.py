@@ -52,7 +52,7 @@ class ShardWriter(ChunkWriter):
         return min(max(0, chunks), layout.grid[0]) * math.prod(layout.grid[1:])
 
     def _sorted(self, patches: dict[Shape, Patch]) -> tuple[dict[int, list[Bytes]], dict[int, Patch]]:
-        """By entry: the encoded chunks of the patches with no mask, and the other patches."""
+        """Split patches, by index entry, into whole chunks, which are encoded now, and partial ones."""
         by_entry = {self._layout.place_of(chunk)[1]: patch for chunk, patch in patches.items()}
         whole = self._encode({entry: patch.values for entry, patch in by_entry.items() if patch.mask is None})
         return whole, {entry: patch for entry, patch in by_entry.items() if patch.mask is not None}
@@ -94,7 +94,7 @@ class ShardWriter(ChunkWriter):
             raise self._reader.damage(shard, str(error)) from None
 
     def _encode(self, runs: dict[int, Values]) -> dict[int, list[Bytes]]:
-        """Each run is a chunk, or several that follow it along the first axis."""
+        """Encode runs of chunks. A run is one chunk, or several consecutive ones along the first axis."""
         layout, stride = self._layout, math.prod(self._layout.grid[1:])
 
         def encode(firsts: list[int]) -> dict[int, list[Bytes]]:

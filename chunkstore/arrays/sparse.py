@@ -1,4 +1,4 @@
-"""The module that pickles from version 0.1 name for `Sparse`."""
+"""Lets pickles from version 0.1, which name this module, find `Sparse`."""
 
 from chunkstore.columns.sparse import Sparse
 

@@ -1,4 +1,4 @@
-"""The record in each shard of whose it is and what it was written for. Zarr readers never look at it."""
+"""The stamp in each shard: which dataset, component and commit it belongs to. Zarr readers never see it."""
 
 import hashlib
 import struct
@@ -53,14 +53,17 @@ class ShardOwner(ABC):
 
     @abstractmethod
     def last_commit(self) -> Any:
-        """The newest commit known, at no cost. Only a shard that is read afterwards must hold its rows."""
+        """The newest commit that is known without I/O.
+
+        A shard that is read after this call must hold that commit's rows.
+        """
 
     def layering(self, commit: Any) -> str:
-        """Empty where each shard is read alone. Otherwise it changes whenever `layers` would give other chunks."""
+        """A key that changes whenever `layers` would give other chunks. It is empty if shards have no overlays."""
         return ""
 
     def layers(self, shard: Shape, commit: Any) -> list["ShardFile"]:
-        """The checked files that make up a shard, each to be laid over those before it."""
+        """The checked files that make up a shard. Chunks in later ones replace those in earlier ones."""
         raise NotImplementedError
 
     @abstractmethod

@@ -49,16 +49,17 @@ class Uploads:
 
 
 def _own_pages(size: int) -> Values:
-    """Bytes that take memory only once they are set, and give it back to the system as soon as they are dropped."""
+    """An anonymous memory map: it takes memory only where it is written, and frees it as soon as it is dropped."""
     pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
     if size > _LARGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
-        with suppress(OSError):  # Large pages are faster. The start has none, since it may be all that is ever set.
+        # Huge pages are faster. The start is left out, since a small write may touch nothing else.
+        with suppress(OSError):
             pages.madvise(mmap.MADV_HUGEPAGE, _LARGE_PAGE)
     return np.frombuffer(pages, np.uint8)
 
 
 class Tail:
-    """Rows on their way to the end of one array that has `rows` rows. Arrays given to it must not change."""
+    """Buffers rows that are appended to an array of `rows` rows. Arrays given to it must not be changed afterwards."""
 
     def __init__(self, array: ChunkedArray, rows: int, guard: Task, uploads: Uploads) -> None:
         self._array, self._guard, self._uploads = array, guard, uploads
@@ -95,7 +96,7 @@ class Tail:
         self._written, self._parts, self._room = self.rows, [], None
 
     def _copied(self, part: Values) -> Values:
-        """Small parts that wait for their shard to fill would keep about twice their size from the allocator."""
+        """Copy a small part into one buffer. Many separate ones would hold about twice their size in the allocator."""
         if self._room is None or len(self._room) < len(part):
             size, row_bytes = self._array.shard[0], part.nbytes // len(part)
             rows = min(size - self.rows % size, _ROOM_BYTES // row_bytes)
@@ -130,7 +131,7 @@ class Tail:
         ]
         patches: dict[Shape, Patch] = {}
         number, origin = start // rows, (0,) * len(across)
-        # Whole chunks of whole rows within one part, as most are, need no cutting and go several to a patch.
+        # The common case: whole chunks of whole rows within one part need no cutting, and go several to a patch.
         most = max(1, _PATCH_BYTES // (rows * array.row_bytes)) if array.chunk[1:] == array.row_shape else 0
         while parts and number * rows < edges[-1]:
             low, high = max(start, number * rows), min(edges[-1], (number + 1) * rows)
@@ -147,7 +148,10 @@ class Tail:
         array.writer.patch(shard, patches, self._guard, appended)
 
     def _patch(self, rows: Values, others: Shape, skipped: int) -> Patch:
-        """One chunk of new rows. It keeps `skipped` old rows, and resets all that lies past the new ones."""
+        """The patch for one chunk of new rows.
+
+        It keeps the `skipped` old rows before them, and clears what lies after.
+        """
         chunk = self._array.chunk
         values = rows[:, *(slice(n * size, (n + 1) * size) for n, size in zip(others, chunk[1:], strict=True))]
         if values.shape == chunk:

@@ -13,7 +13,7 @@ _LONG_RUN = 32
 
 
 class Cuts(NamedTuple):
-    """Runs that each lie in one chunk, with that chunk's number and their places in the result."""
+    """Runs of rows, split at chunk boundaries: each piece's chunk number, and its position in the result."""
 
     numbers: Ints
     starts: Ints
@@ -26,9 +26,9 @@ class Cuts(NamedTuple):
 
 
 class Wanted:
-    """Runs of `counts` consecutive rows from each of `starts`, or with no counts single rows, in any order.
+    """The rows to read, in any order: `counts` consecutive rows from each of `starts`, or with no counts one each.
 
-    The components of a table share one, so that those with chunks of one size share the work.
+    The components of a table share one, so that those with equal chunk sizes plan their reads once.
     """
 
     def __init__(self, starts: Ints, counts: Ints | None = None) -> None:
@@ -76,7 +76,7 @@ class Wanted:
         return Cuts(numbers, lows, counts, offsets_of(counts)[:-1])
 
     def _met(self, size: int) -> tuple[Ints, Ints]:
-        """How many chunks each joined run meets, and the numbers of them all."""
+        """How many chunks of `size` rows each merged run touches, and the numbers of all those chunks."""
         starts, counts = self._joined
         firsts = starts // size
         met = (starts + counts - 1) // size - firsts + 1

@@ -29,7 +29,7 @@ _PARSING = Lock()  # zarr's settings, and the filters of warnings, are shared by
 
 
 class StorageStore(Store):
-    """A Storage, as zarr wants to see one."""
+    """Adapts a Storage to zarr's Store interface."""
 
     supports_writes = supports_deletes = supports_listing = True
 
@@ -83,7 +83,7 @@ class ZarrChunks(ChunkReader, ChunkWriter):
     def __init__(self, storage: Storage, path: str, document: Document) -> None:
         self._storage, self._path, self._document = storage, path, document
         with _PARSING, warnings.catch_warnings(), zarr.config.set({"array.rectilinear_chunks": True}):
-            warnings.simplefilter("ignore")  # remarks on the array's form, which are for its writer
+            warnings.simplefilter("ignore")  # warnings about the array's metadata, which only its writer can act on
             self.array = zarr.Array.from_dict(StorePath(StorageStore(storage), path), copy.deepcopy(document))
         self.chunk, self.shard = _regular_grid(self.array, document)
         stored = self.array.dtype

@@ -54,7 +54,7 @@ def _cast(array: Any, kind: Any) -> Any:
 
 
 class Retyper:
-    """For the batches of one column, in turn. While it `remembers`, each dictionary starts with the one before."""
+    """Converts the batches of one column in turn. While it `remembers`, each dictionary extends the one before."""
 
     def __init__(self, cast: Callable[[Any, Any], Any] = _cast, remembers: bool = False) -> None:
         self._cast, self.remembers = cast, remembers

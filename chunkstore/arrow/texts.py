@@ -62,7 +62,8 @@ def _of_extension(array: Any, readable: bool) -> Any:
     if isinstance(array.type, pa.Bool8Type):
         return json_texts(array.storage.cast(pa.bool_()))
     if readable and isinstance(array.type, pa.JsonType):
-        return pc.replace_substring_regex(array.storage.cast(_TEXT), "[\r\n]", " ")  # JSON has those only as spacing
+        # in valid JSON, those characters can only be whitespace
+        return pc.replace_substring_regex(array.storage.cast(_TEXT), "[\r\n]", " ")
     if readable and isinstance(array.type, pa.UuidType):
         return _quoted(_one_by_one(str, array))
     return json_texts(array.storage, readable)

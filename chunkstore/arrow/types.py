@@ -27,7 +27,7 @@ _NAMES = {str(kind): name for name, kind in _NAMED.items()} | {
 
 
 def described(kind: Any) -> Any:
-    """A ValueError says why the type cannot be kept."""
+    """Describe an Arrow type as JSON. A ValueError says why a type cannot be stored."""
     if not kind.num_fields and str(kind) in _NAMES:
         return _NAMES[str(kind)]
     if isinstance(kind, pa.BaseExtensionType):
@@ -54,7 +54,10 @@ def described(kind: Any) -> Any:
 
 
 def arrow_type(description: Any, form: Literal["large", "usual", "json"] = "large") -> Any:
-    """The type that holds any amount of such values, the one that programs expect, or that of their stored JSON."""
+    """The Arrow type for a description.
+
+    `form` picks one with 64-bit offsets, the usual one, or that of the stored JSON.
+    """
     list_of = pa.list_ if form == "usual" else pa.large_list
     match description:
         case {"list": item, "size": int(size)}:
@@ -97,7 +100,7 @@ def field_as_text(member: Any) -> str:
     """An Arrow field with its layout and metadata, in the form that Parquet files keep their Arrow schema in."""
     kind, members = member.type, [member]
     if pa.types.is_dictionary(kind) and isinstance(kind.value_type, pa.BaseExtensionType):
-        # That form would put the extension around the dictionary, so the type of the values goes beside it.
+        # Serialising would put the extension around the dictionary, so the type of the values is stored beside it.
         outer = pa.dictionary(kind.index_type, pa.null(), kind.ordered)
         members = [member.with_type(outer), pa.field("values", kind.value_type)]
     return base64.b64encode(pa.schema(members).serialize()).decode()

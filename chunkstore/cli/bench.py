@@ -57,7 +57,7 @@ def bench(
 
 
 def _measure(batches: Iterable[Mapping[str, Any]], seconds: float) -> dict[str, Any]:
-    """The clock includes the first batch's wait, in which the loader reads far ahead."""
+    """Time the batches. The wait for the first is included, since the loader reads far ahead during it."""
     rows = size = 0
     first = elapsed = 0.0
     start = time.perf_counter()

@@ -63,7 +63,7 @@ def is_masked(value: Any) -> bool:
 
 
 def has_mask(column: Any) -> bool:
-    """Whether a column keeps flags beside its values. One of objects has no need to."""
+    """Whether a column keeps null flags beside its values. A column of objects uses None instead."""
     return is_masked(column) or isinstance(column, NullableRagged | NullableSparse)
 
 
@@ -89,7 +89,7 @@ def with_nulls(
     elif read_only:
         mask = np.broadcast_to(~valid.reshape(valid.shape + (1,) * (column.ndim - valid.ndim)), column.shape)
     else:
-        mask = np.zeros(column.shape, bool)  # whose pages cost nothing until a null touches them
+        mask = np.zeros(column.shape, bool)  # zeroed pages cost nothing until a null is written to them
         mask[~valid] = True
     return np.ma.MaskedArray(column, mask, fill_value=np.zeros(1, column.dtype)[0] if fill is None else fill)
 
@@ -137,7 +137,7 @@ def each_row(column: Any) -> Iterable[Any]:
 
 
 def one_row_of(value: Any) -> Any:
-    """What `each_row` would give, for one row or a part of one that was cut from a masked array."""
+    """Turn a row, or part of one, from a masked array into what `each_row` gives: None if it is all null."""
     if not is_masked(value):
         return value
     mask = np.ma.getmaskarray(value)

@@ -12,7 +12,10 @@ from chunkstore.kernel.table import ChunkTable
 
 
 class UnreadRagged(Ragged):
-    """Rows that are still in their chunks. Slicing and `pad` leave them there; anything else copies them out first."""
+    """Ragged rows that are still in their chunks.
+
+    Slicing and `pad` read them there; anything else copies them first.
+    """
 
     def __init__(self, table: ChunkTable, starts: Ints, shapes: Ints) -> None:
         self._table, self._starts = table, starts

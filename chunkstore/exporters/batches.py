@@ -99,7 +99,10 @@ def _slice_of(table: Table, name: str, start: int, stop: int) -> Any:
 
 
 def _from_arrows_pool(shape: Any, dtype: Any) -> Values:
-    """The pool hands out the memory of batches that were dropped. Fresh pages would cost more than the copy."""
+    """Allocate from Arrow's pool, which reuses the memory of dropped batches.
+
+    Fresh pages would cost more than the copy.
+    """
     if (dtype := np.dtype(dtype)).hasobject:
         return np.empty(shape, dtype)
     return np.ndarray(shape, dtype, pa.allocate_buffer(int(np.prod(shape)) * dtype.itemsize))

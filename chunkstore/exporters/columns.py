@@ -82,7 +82,7 @@ class ArrowColumn:
             array = self._flat(column, valid)
         else:
             shape = (math.prod(field.least_shape),) if isinstance(kind, pa.FixedShapeTensorType) else field.least_shape
-            level = field.null_axes  # the one at which there are nulls
+            level = field.null_axes  # the level of nesting that has the nulls
             valid = None if valid is None or column.dtype == object else valid.reshape(-1)
             items = self._flat(column.reshape(-1), valid if level == len(shape) else None)
             array = _nested(items, np.broadcast_to(shape, (len(column), len(shape))), shape, valid, level)
@@ -130,7 +130,7 @@ class ArrowColumn:
 
 
 def _with_true_enum(member: Any, classes: list[str]) -> Any:
-    """Polars lists an Enum's names in the metadata too, and reads any that was added since as null."""
+    """Update the names that Polars keeps in an Enum's metadata. It would read a class that was added since as null."""
     if _POLARS_ENUM not in (member.metadata or {}):
         return member
     names = b"".join(b"%d;%b" % (len(name), name) for name in map(str.encode, classes))

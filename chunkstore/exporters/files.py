@@ -21,7 +21,7 @@ from chunkstore.tables.design import rows_in
 from chunkstore.tables.source import Source
 
 _ROW_GROUP_BYTES = 32 << 20
-_BYTES_TO_TEXT = 2 << 20  # at a time, since text takes many times the room
+_BYTES_TO_TEXT = 2 << 20  # converted at a time, since text takes many times the memory
 _COMPRESSED = {"gz": "gzip", "zst": "zstd", "bz2": "bz2"}
 _FORMATS = dict.fromkeys(("parquet", "parq", "pq"), "parquet")
 _FORMATS |= dict.fromkeys(("arrow", "feather", "ipc"), "arrow") | dict.fromkeys(("jsonl", "ndjson", "json"), "jsonl")

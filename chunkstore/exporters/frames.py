@@ -21,7 +21,7 @@ def frame_of(table: Any) -> Any:
     frame = table.to_pandas(integer_object_nulls=True)
     names = list(frame.columns)
     for member in table.schema:
-        if names.count(member.name) != 1:  # it is the index, or has a namesake
+        if names.count(member.name) != 1:  # it is the index, or another column has the same name
             continue
         if member.name in categoricals:
             frame[member.name] = categoricals[member.name]

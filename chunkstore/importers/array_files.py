@@ -27,7 +27,7 @@ class Stored(NamedTuple):
     step: int = 1
     #: The names of its axes, if it has any.
     dims: tuple[Any, ...] | None = None
-    #: Why its values cannot be trusted. That matters only if it is kept.
+    #: Why its values cannot be trusted. It is raised only if the array is selected.
     fault: str | None = None
 
     @property
@@ -53,10 +53,10 @@ class Member:
     array: str
     path: tuple[str, ...]
     field: Field
-    #: Whether a row holds several items of `field`, which no array can, and so becomes JSON text or nested lists.
+    #: Whether a row holds several items of `field`. No array can hold that, so it becomes JSON text or nested lists.
     as_json: bool = False
     as_lists: bool = False
-    #: The number in the dataset of each of this file's classes, where that is not its own.
+    #: The dataset's number for each of this file's classes, where the two differ.
     class_numbers: Values | None = None
 
     @property

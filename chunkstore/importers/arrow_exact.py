@@ -1,4 +1,4 @@
-"""The Arrow columns that are no plain arrays and yet are kept as they are: classes, images, JSON and nested values."""
+"""Arrow columns that are kept as they are, though they are not plain arrays: classes, images, JSON, nested values."""
 
 import dataclasses
 import json
@@ -117,7 +117,7 @@ class Images(ExactColumn):
 def special_column(
     name: str, member: Any, feature: Any, traits: set[Any], given: Field | None, taken: set[str]
 ) -> ExactColumn | None:
-    """None for plain numbers, text or bytes, and for what a `given` Field turns into those."""
+    """Choose how to keep a column. None for plain numbers, text or bytes, or if a `given` Field turns it into those."""
     kind, nullable = arrays.plain_type(member.type), Trait.NULL_ROWS in traits
     more: dict[str, Any] = {}
     column: ExactColumn
@@ -176,21 +176,21 @@ def _nested_field(name: str, kind: Any) -> Field:
 
 
 def _classes_field(kind: Any, names: list[str]) -> Field:
-    """Batches may each number their own dictionary with a type that is too small for all the names together."""
+    """The Field for dictionary classes. It may need a wider integer than any one batch's dictionary did."""
     dtype = number_dtype(kind)
     assert dtype is not None
     return Field((), dtype if len(names) - 1 <= np.iinfo(dtype).max else np.int32, classes=names)
 
 
 def labelled(field: Field, feature: Any) -> Field:
-    """With the names of a ClassLabel, unless the column has since been given a type that cannot number them."""
+    """Add a ClassLabel's names to a Field, unless the column's type has since changed and cannot number them."""
     with suppress(ValueError):
         return field.replace(classes=hugging_face.class_names(feature))
     return field
 
 
 def shaped_type(kind: Any, feature: Any) -> Any:
-    """For Hugging Face's Array2D to Array5D, which are stored as lists of lists: the same with their sizes."""
+    """Give the list type of a Hugging Face Array2D to Array5D its fixed sizes."""
     if str(hugging_face.feature_type(feature)).startswith("Array") and isinstance(feature.get("shape"), list):
         item = kind
         for _ in feature["shape"]:
@@ -203,7 +203,7 @@ def shaped_type(kind: Any, feature: Any) -> Any:
 
 
 def with_arrow_field(field: Field, name: str, member: Any, traits: set[Any], **more: Any) -> Field:
-    """The Field, with all that export needs to give back the Arrow field. It needs nothing for the usual ones."""
+    """Record in a Field's metadata what export needs to give back the Arrow field. The usual types need nothing."""
     categories = [] if field.classes else _categories(traits)
     is_renamed = name != member.name and not name.endswith(f".{member.name}")  # a record's member keeps its path
     more |= {"renamed": is_renamed and name, "classes": bool(field.classes)}

@@ -60,7 +60,7 @@ class _Column:
     item_mask: str | None = None
     #: Whether null rows stay null, with no mask of their own.
     keeps_nulls: bool = False
-    #: The traits that would change any of the above.
+    #: Traits that have not been seen yet, and would change this column's Field if they turned up.
     unexpected: frozenset[Trait] = frozenset()
 
     def convert(self, array: Any) -> Batch:
@@ -94,7 +94,7 @@ class _Column:
 
 
 class BatchConverter:
-    """Turns record batches of `schema` into batches of `fields`, or raises WrongGuessError if `traits` fell short."""
+    """Turns record batches of `schema` into batches of `fields`. A value that `traits` missed is a WrongGuessError."""
 
     def __init__(self, schema: Any, traits: Traits, request: Request) -> None:
         self.fields: dict[str, Field] = {}
@@ -227,7 +227,10 @@ class BatchConverter:
         return _Column(name, Field((), "float64"), through_text, unexpected=frozenset({Trait.LONG_DECIMALS}))
 
     def _add_masks(self, column: _Column, needed: set[Trait], request: Request) -> None:
-        """A mask that `fields` names is there even with nothing to mark, so that two files can share a schema."""
+        """Add the `_valid` masks.
+
+        One that `fields` names is added even with no nulls, so that two files can share a schema.
+        """
         valid, row_valid = (unused_name(column.name + end, self._taken) for end in ("_valid", "_row_valid"))
         given = request.fields.get(valid)
         shape = column.field.shape if column.field else ()

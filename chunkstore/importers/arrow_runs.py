@@ -1,4 +1,4 @@
-"""From runs of Arrow batches to the Contents, for every format that Arrow reads."""
+"""Turns runs of Arrow batches into an importer's Contents, for every format that Arrow reads."""
 
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
@@ -20,7 +20,7 @@ class Run(NamedTuple):
     read: Callable[[int], Generator[Any, None, None]]
     url: str
     rows: int | None
-    #: As far as it is known without reading.
+    #: An estimate from the file's metadata.
     row_bytes: float = 0
     #: In its file.
     first_row: int = 0
@@ -40,7 +40,8 @@ def source_of(schema: Any, runs: Sequence[Run], known: Traits, request: Request,
         with closing(run.read(min(_SAMPLE_ROWS, rows_in_a_batch(run.row_bytes)))) as batches:
             if (sample := next(batches, None)) is not None:
                 traits |= traits_of([sample])
-                row_bytes = sample.nbytes / len(sample)  # a file states its size before dictionaries are undone
+                # a file's own figure is too low, since it counts dictionaries unexpanded
+                row_bytes = sample.nbytes / len(sample)
     readers = [partial(run.read, rows_in_a_batch(_DECODING_FACTOR * max(row_bytes, run.row_bytes))) for run in runs]
     if request.thorough:
         traits = traits_of(batch for read in readers for batch in read())

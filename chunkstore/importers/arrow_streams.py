@@ -25,7 +25,10 @@ Read = Callable[[], Iterable[Any]]
 
 @contextmanager
 def opened(data: Any, request: Request) -> Iterator[Contents]:
-    """Fields depend on every row, such as one null or a new category, so all are seen before any is stored."""
+    """Open a table or a stream.
+
+    One null or new category can change a Field, so all rows are scanned before any is stored.
+    """
     with ExitStack() as stack:
         whole, read, is_repeatable = _batches_of(data)
         schema, notes = wanted_columns(whole, _WHAT, request), list[str]()
@@ -78,7 +81,7 @@ def _batches_of(data: Any) -> tuple[Any, Read, bool]:
 
 
 def _is_a(data: Any, module: str, *names: str) -> bool:
-    """Without importing a library that the user has not."""
+    """`isinstance`, without importing a library that the user has not imported."""
     return any(isinstance(data, getattr(sys.modules.get(module), name, ())) for name in names)
 
 

@@ -1,4 +1,4 @@
-"""What only the values of an Arrow column can tell, and the choice of its Field depends on."""
+"""Properties of an Arrow column that only its values show, and that decide its Field."""
 
 import enum
 from collections.abc import Container, Iterable, Iterator, Sequence, Set

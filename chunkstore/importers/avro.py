@@ -21,7 +21,7 @@ from chunkstore.importers.recordio.avro_logical import exact_name
 from chunkstore.importers.recordio.avro_schemas import AvroType, rewritten
 from chunkstore.importers.table_files import of_table_files
 
-_ENCODED_BYTES = BATCH_BYTES // 4  # of a batch, in which a number of one byte may take eight
+_ENCODED_BYTES = BATCH_BYTES // 4  # the encoded size of a batch: a number of one byte may decode to eight
 _UNITS = ("ms", "us", "ns")
 
 
@@ -84,7 +84,10 @@ class _SchemaColumns:
 
 
 def _check_units(written: set[tuple[str, Any]], wanted: set[tuple[str, Any]], url: str) -> None:
-    """Avro resolves only the numbers, whatever they count. A time may take a finer unit, and a number any."""
+    """Refuse a reader schema that changes a time's meaning.
+
+    Avro itself converts only the number, and ignores its unit.
+    """
     choices: dict[str, list[Any]] = {}
     for path, time in wanted:
         choices.setdefault(path, []).append(time)
@@ -97,7 +100,10 @@ def _check_units(written: set[tuple[str, Any]], wanted: set[tuple[str, Any]], ur
 
 
 def _holds(wanted: Any, written: Any) -> bool:
-    """`wanted` is None for a plain number, which is what fastavro leaves nanoseconds as."""
+    """Whether the `wanted` type can hold the `written` time.
+
+    None is a plain number, as fastavro gives for nanoseconds.
+    """
     if wanted is None:
         return getattr(written, "unit", None) == "ns"
     if pa.types.is_date(wanted) or pa.types.is_date(written) or pa.types.is_time(wanted) != pa.types.is_time(written):
@@ -122,7 +128,8 @@ def _arrow_batches(
         values, start, limit = 0, 0, 1 << 16
         for records in avro.blocks():
             held.add(records if is_record else [{"data": each} for each in records])
-            values += width * len(records)  # which count too, since a null or a default may take no bytes
+            # values count towards the limit too, since a null or a default may take no bytes
+            values += width * len(records)
             records.clear()  # so that the next ones reuse their memory while it is in the processor's cache
             if values and max(values, avro.bytes_decoded - start) >= limit:
                 yield with_meanings(runs.batch(held.take()), meanings)

@@ -42,7 +42,8 @@ class FloatRuns:
                 fields += run
                 members += [(field["name"], kind.field(field["name"]).type) for field in run]
         if runs:
-            # Under another name, the schema of a record that holds itself does not parse. Its inner ones would differ.
+            # With a new name, a recursive schema fails to parse, which is wanted: its inner records would not be
+            # joined.
             joined = schema | {"name": f"{schema['name']}_", "fields": fields}
             with suppress(fastavro.schema.UnknownType, fastavro.schema.SchemaParseException):
                 fastavro.parse_schema(joined)

@@ -43,7 +43,7 @@ def only_branch(kind: AvroType) -> AvroType:
 
 
 class ArrowTypes:
-    """Unless `exact`, only records and lists of numbers keep their structure, and all else that is nested is JSON."""
+    """Maps Avro types to Arrow's. Unless `exact`, nested values other than records and lists of numbers become JSON."""
 
     def __init__(self, exact: bool) -> None:
         self._exact = exact

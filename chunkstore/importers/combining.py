@@ -24,7 +24,7 @@ class Combining:
 
 
 def is_growing(columns_before: int, columns: int) -> bool:
-    """Whether a sample should go on. More columns are likely, and to start writing each would be time lost."""
+    """Whether to sample more rows: new columns keep appearing, and each would make the conversion start again."""
     return columns - columns_before > _MANY_NEW_COLUMNS
 
 

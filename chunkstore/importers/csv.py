@@ -130,7 +130,7 @@ def _source(
 
 
 def _width(header: list[str]) -> int:
-    """A spreadsheet may save all its empty columns too."""
+    """The number of real columns. A spreadsheet may save all its empty columns too."""
     return len(header) if len(header) > _COLUMNS_OF_A_SHEET or not any(header) else len(header) - header.count("")
 
 

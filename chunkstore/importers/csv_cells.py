@@ -1,7 +1,7 @@
-"""The cells of a CSV file, as Arrow arrays.
+"""Splitting a CSV file into cells, as Arrow arrays.
 
-Arrow cuts up each tidy block. It passes over an unclosed quote and cannot fill a short row, so Python's reader, which
-also knows the line, takes any other block.
+Arrow parses well-formed blocks. It ignores an unclosed quote and cannot fill a short row, so other blocks go to
+Python's csv module, which can also name the line.
 """
 
 import csv
@@ -24,14 +24,14 @@ from chunkstore.support.extras import require
 arrow_csv = require("pyarrow.csv", "tables")
 
 _BLOCK = 4 << 20
-_COLUMNS_IN_A_BLOCK = 1000  # a wider table gets larger blocks, since each column of each has its cost
+_COLUMNS_IN_A_BLOCK = 1000  # a wider table gets larger blocks, since each column of a block has a fixed cost
 _MOST_BLOCKS = 8
 _MOST_CELLS = 4 << 20
 
 
 @dataclass
 class Oddities:
-    """What a reading met, and did not stop for."""
+    """Irregularities that were tolerated while reading, to be named in warnings."""
 
     short_lines: list[int] = field(default_factory=list)
     empty_rows: int = 0
@@ -46,7 +46,7 @@ class Cells:
     limits: Limits
     #: The places of the columns to give. The first is always among them.
     places: tuple[int, ...]
-    #: By place, types of number for Arrow to parse. Only for a file that is known to be tidy, with no row to leave out.
+    #: Number types for Arrow to parse, by column position. Only for a well-formed file with no row to leave out.
     types: dict[int, Any] | None = None
 
     def read(self, oddities: Oddities) -> Generator[list[Any], None, None]:
@@ -148,7 +148,7 @@ class Cells:
 
 
 def _filled(rows: list[list[str]], schema: Any) -> Iterator[Any]:
-    """A few at a time, since the cells that short rows lack take no text but do take memory."""
+    """Pad short rows, a few at a time, since their missing cells take no text but do take memory."""
     step = max(_MOST_CELLS // len(schema), 1)
     for at in range(0, len(rows), step):
         columns = list(itertools.zip_longest(schema.names, *rows[at : at + step], fillvalue=""))

@@ -67,7 +67,7 @@ def reading_for(
 
 
 def _told_apart(evidence: dict[str, Evidence], one: Notation, other: Notation) -> Notation | None:
-    """Which of two notations the columns that fit only one of them use, if they agree."""
+    """Which of two number or date notations the file's unambiguous columns use, if they agree."""
     used = {one in seen.fits for seen in evidence.values() if (one in seen.fits) != (other in seen.fits)}
     return None if len(used) != 1 else one if used.pop() else other
 

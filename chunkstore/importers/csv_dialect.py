@@ -41,7 +41,7 @@ class Dialect:
 
 
 class EmptyFileError(FormatError):
-    """A file with no cell, which is no fault among others: Spark leaves one for each empty partition."""
+    """A file with no cells. Beside other files it is no error: Spark leaves one for each empty partition."""
 
 
 @dataclass(frozen=True)
@@ -128,7 +128,7 @@ def is_fence(cells: list[str]) -> bool:
 
 
 def _likeliest_delimiter(lines: list[str], usual: str) -> str:
-    """The one that cuts the most rows to one width, a header among them."""
+    """The delimiter that splits the most rows, the header included, into the same number of cells."""
 
     def score(delimiter: str) -> tuple[int, bool, int]:
         rows = _rows(lines, Dialect(delimiter, delimiter != "\t" or _is_well_quoted(lines, delimiter), True, [], 0))
@@ -155,7 +155,7 @@ def _is_well_quoted(lines: list[str], delimiter: str) -> bool:
 
 
 def _header_place(rows: list[_Row]) -> int:
-    """Titles, details of an export and names of groups all fill fewer cells than the header below them."""
+    """Find the header row. Titles, export details and group names above it all fill fewer cells."""
     width = Counter(len(row.cells) for row in rows[-_SAMPLE_ROWS // 2 :][::-1]).most_common(1)[0][0]
     counts = Counter(at for row in rows for at in row.filled if at < width)
     usual = {at for at, count in counts.items() if count * 2 >= len(rows)}  # without stray remarks beside the table
@@ -174,7 +174,7 @@ def _header_place(rows: list[_Row]) -> int:
 
 
 def _looks_like_data(first: _Row) -> bool:
-    """Numbers can be names too: years, or the 0, 1, 2 that pandas writes, or 1, 2, 3 after a real name."""
+    """Whether a first row is data, not a header. Numbers can be names: years, or 0, 1, 2 as pandas writes them."""
     numbers = [cell.strip() for cell in first.cells if _NUMBER.fullmatch(cell)]
     starts = (0, 1) if len(numbers) < len(first.filled) else (0,)
     counts_up = any(numbers == [str(start + n) for n in range(len(numbers))] for start in starts)

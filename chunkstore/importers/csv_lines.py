@@ -1,4 +1,4 @@
-"""The text of a CSV file in whole lines, of which none is held beyond the limit on a row's length."""
+"""Reading a CSV file in whole lines, without holding more than the limit on a row's length."""
 
 import csv
 import re
@@ -15,7 +15,7 @@ _cell_limit = Lock()
 
 
 class Utf8Lines:
-    """Gives UTF-8, from a function that reads so many bytes of it. Lines end in LF, CR or both."""
+    """Splits the bytes from a `read(size)` function into lines of UTF-8. Lines end in LF, CR or both."""
 
     def __init__(self, read: Callable[[int], bytes], url: str, limits: Limits) -> None:
         self._read, self._url, self._limits = read, url, limits
@@ -72,7 +72,7 @@ class Utf8Lines:
 
 @contextmanager
 def cells_of_any_length() -> Iterator[None]:
-    """Python's reader has one limit on cells for the whole process. `Utf8Lines` keeps rows within ours."""
+    """Lift the csv module's process-wide limit on cells. `Utf8Lines` applies our own limit to rows."""
     with _cell_limit:
         usual = csv.field_size_limit(2**31 - 1)
         try:

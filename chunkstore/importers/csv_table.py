@@ -31,7 +31,7 @@ class CsvTable:
     trim: bool
     #: The name of the component that holds many columns, and theirs.
     combined: tuple[str, list[str]] | None = None
-    #: Whether a scan found that Arrow can cut up every block, and that no row is to be left out.
+    #: Whether a scan found every block well-formed enough for Arrow, and no row to leave out.
     is_tidy: bool = False
 
     @property
@@ -64,7 +64,7 @@ class CsvTable:
 
 
 def _read_ahead(blocks: Generator[list[Any], None, None]) -> Iterator[list[Any]]:
-    """Each block is cut up while the one before is in use."""
+    """Parse the next block in a thread while the current one is in use."""
     with closing(blocks), ThreadPoolExecutor(1, "chunkstore-csv") as pool:
         block = next(blocks, None)
         while block is not None:

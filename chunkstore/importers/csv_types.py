@@ -13,9 +13,9 @@ from chunkstore.importers.arrow_arrays import pa, pc, raw_rows
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "NaN", "nan", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!")
 
 _INTEGER = r"^(0|-?[1-9]\d*)$"
-_ADDRESS = r"^[12]?\d\d?(\.[012]\d\d){3}$"  # of the internet, with points that look like those of thousands
+_ADDRESS = r"^[12]?\d\d?(\.[012]\d\d){3}$"  # an IP address, whose points look like thousands separators
 _SHORT = r"0|[1-9]\d{0,14}"  # a whole number that every type of number holds
-_MOST_SUSPECTS = 32  # of a block. Where digits are lost, they are in most cells.
+_MOST_SUSPECTS = 32  # numbers to check closely in each block. Where digits are lost, most cells show it.
 _FIRST_CELLS = 64
 _BARE = re.compile(rf"-?(?:0|[1-9]\d{{0,{floats.WHOLE_DIGITS - 1}}})(?:\.\d+)?(?:[eE][-+]?\d\d?)?")
 _CLOCK = r"(?:[T ]\d{1,2}:\d\d(?::\d\d(?:\.\d{1,9})?)?)?"
@@ -147,7 +147,7 @@ AS_TEXT = ColumnFormat(None, pa.string())
 
 @dataclass
 class Evidence:
-    """What the cells of a column so far allow it to be."""
+    """The types that a column may still have, given its cells so far."""
 
     allowed: Sequence[Notation]
     #: For each notation that fits every cell, the types that may still hold them all.
@@ -179,7 +179,7 @@ class Evidence:
             self._add(cells, missing, rows_before)
 
     def _add_if_settled(self, cells: Any, missing: Sequence[str]) -> bool:
-        """Count cells that are numbers so plain that they can change nothing else, and say whether all are."""
+        """A quick path: if all cells are plain numbers that cannot change the type, count them and return True."""
         if POINT not in self.fits or not self.values or any(map(_BARE.fullmatch, missing)):
             return False
         if self.fits == {POINT: [pa.float64()]}:
@@ -238,7 +238,8 @@ class Evidence:
                 self.has_long_integers |= _has_long_integers(rewritten)
             if is_number and not are_integers and notation not in self.changed and (cell := _changed(rewritten)):
                 self.changed[notation] = cell
-            # A wider type holds all that the first that fits does, but for the sign and for the range of nanoseconds.
+            # Only the narrowest type that fits is tried. A wider one holds the same, except for signs and nanoseconds'
+            # range.
             while types and not _casts(rewritten, types[0]):
                 types.pop(0)
             if pa.uint64() in types[1:] and pc.any(pc.starts_with(rewritten, "-")).as_py():

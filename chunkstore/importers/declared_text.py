@@ -1,4 +1,4 @@
-"""Text that a file's schema gives a meaning: for each such column, an Arrow type of times or a list of classes."""
+"""Text columns whose file declares what they mean: times of some Arrow type, or a list of classes."""
 
 from collections.abc import Iterable
 from typing import Any

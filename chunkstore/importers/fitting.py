@@ -43,7 +43,7 @@ class Storing:
             plain = {name: None for name, field in free.items() if not field.has_image_codec}
             fields = fields | compressed(free, _codec(self.compress) or plain)
         elif self.compresslevel is not None:
-            fields = compressed(fields, None, self.compresslevel)  # which refuses a level that has no codec
+            fields = compressed(fields, None, self.compresslevel)  # this raises for a level with no codec
         for option, grid in (("chunks", self.chunks), ("shards", self.shards)):
             if isinstance(grid, Mapping):
                 _check_names(option, grid, fields)
@@ -52,7 +52,7 @@ class Storing:
         }
 
     def sets_level_of(self, name: str, field: Field) -> bool:
-        """Encoding images again loses detail, so a level reaches them only beside an image codec."""
+        """Whether `compresslevel` applies here. Encoding images again loses detail, so they need an image codec too."""
         codec = self.compress.get(name) if isinstance(self.compress, Mapping) else self.compress
         return self.compresslevel is not None and (not field.has_image_codec or codec in IMAGE_CODECS)
 
@@ -142,7 +142,7 @@ def _batches(read: Callable[[], Iterator[Batch]], changes: dict[str, Change], de
 
 
 def _around_nulls(change: Callable[[Any], Any], column: Any) -> Any:
-    """Changes see only the rows that are not null."""
+    """Apply `change` to the rows that are not null, and keep the nulls."""
     if isinstance(column, AsStored) or (valid := split_nulls(column)[1]) is None or valid.all():
         return change(column if isinstance(column, AsStored) else split_nulls(column)[0])
     rows = iter(change(split_nulls(column)[0][valid]))
@@ -150,7 +150,7 @@ def _around_nulls(change: Callable[[Any], Any], column: Any) -> Any:
 
 
 def _in_pieces(batch: Batch) -> Iterator[Batch]:
-    """Decoded images are far larger than the batch was meant to be."""
+    """Split a batch of images, which would be far too large once decoded."""
     for at in range(0, len(next(iter(batch.values()))), _DECODED_AT_ONCE):
         yield {name: rows_between(column, at, at + _DECODED_AT_ONCE) for name, column in batch.items()}
 
@@ -190,7 +190,7 @@ def _files_or_text(name: str, field: Field, fit: Callable[[list[Any]], Any], col
 
 
 def _change(name: str, old: Field, new: Field) -> Change:
-    """What the writer does not do by itself: it casts numbers exactly, checks shapes and looks up classes."""
+    """The conversion that a column needs, beyond the writer's own: exact casts, shape checks and class lookups."""
     if old.dtype == object:
         return None if (old.handler, old.options) == (new.handler, new.options) else partial(_values, name, old)
     if old.handler.is_media:

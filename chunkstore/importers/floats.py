@@ -7,7 +7,7 @@ DIGITS = 17  # what programs write for a float64
 WHOLE_DIGITS = 13  # with more, the cents of an amount are at risk
 _SPLITS = [(whole - 1, DIGITS - whole) for whole in range(1, WHOLE_DIGITS + 1)]
 
-#: How a number with no sign starts, if it needs a closer look.
+#: Matches the start of an unsigned number that float64 may change.
 SUSPECT = "|".join(
     [
         r"[\d.]+[eE][-+]?0*[1-9]\d\d",
@@ -19,7 +19,7 @@ SUSPECT = "|".join(
 
 
 def is_changed(text: str) -> bool:
-    """Whether the nearest float64, written with as many digits or with the fewest, is another number."""
+    """Whether a number changes in float64: neither its nearest float's shortest text nor one as long equals it."""
     number = float(text)
     try:
         written = Decimal(text)

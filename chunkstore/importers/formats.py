@@ -122,7 +122,7 @@ def _files_in(format: str, files: Sequence[File], kinds: Sequence[str | None]) -
 
 
 def _formats_of(files: Sequence[File]) -> list[str | None]:
-    """What one file holds speaks for all whose names end alike."""
+    """Detect each file's format. Only one file is opened for each ending."""
     # Reversed, so that a built-in format keeps an ending that another package also claims.
     owners = {ending: name for name in reversed([*IMPORTERS]) for ending in IMPORTERS[name].endings.split()}
     by_ending: dict[tuple[str, bool], str | None] = {}

@@ -79,7 +79,7 @@ def _describe(file: File, request: Request, notes: list[str]) -> ArrayFile:
         if request.select is None:
             _check_extent(root, file, request)
         for count, (path, node) in enumerate(_nodes(root["/"], "", (), file, request, notes)):
-            # Groups count too, a third as much, since a few links can give one group countless names.
+            # Groups count towards the limit too, a third each, since a few links can give one group countless names.
             request.limits.check_columns(max(len(arrays), count // 3), file.url, _FEWER)
             for name in (name for name in node.attrs if name not in _WIRING and (not path or request.may_want(path))):
                 attrs.keep(path, str(name), partial(_attribute, node, name))

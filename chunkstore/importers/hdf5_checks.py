@@ -1,4 +1,4 @@
-"""Where the HDF5 library gives wrong values with no error, crashes, or blames the wrong cause."""
+"""Checks for cases where the HDF5 library gives wrong values with no error, crashes, or blames the wrong cause."""
 
 import functools
 import importlib.util
@@ -144,7 +144,7 @@ def _is_unlimited(space: Any) -> bool:
 
 
 def check_files_left(name: str, url: str) -> None:
-    """The library keeps each source open, and takes one that it cannot open for a missing one."""
+    """Refuse a virtual dataset that needs more open files than are allowed. HDF5 would read the rest as missing."""
     with ExitStack() as stack:
         try:
             for _ in range(_SPARE_FILES):
@@ -174,7 +174,7 @@ def check_filters(dataset: Any, what: str) -> None:
 
 
 def in_native_order(values: Values, dtype: DType) -> Values:
-    """Put right, in place, the rows of varying length that h5py gives with their bytes unswapped."""
+    """Byte-swap, in place, the variable-length rows that h5py returns in the file's byte order."""
     dtype = dtype.base
     for name in dtype.names or ():
         in_native_order(values[name], dtype[name])

@@ -16,7 +16,7 @@ _ODD_FLOAT = r"[:,\[]-?(?:[\d.]+e|0\.0000)"
 
 
 class PlainRecords(list[dict[str, Any]]):
-    """Records whose values `plain_json` can write."""
+    """Marks records whose values `plain_json` can write."""
 
 
 def plain_json(value: Any) -> bytes:
@@ -25,7 +25,7 @@ def plain_json(value: Any) -> bytes:
 
 
 def holds(data: bytes, pattern: str) -> bool:
-    """Arrow's matcher is several times faster than Python's, and never backtracks."""
+    """Whether `data` has a match. Arrow's matcher is several times faster than Python's, and never backtracks."""
     return bool(pc.match_substring_regex(pa.scalar(data), pattern).as_py())
 
 

@@ -1,7 +1,7 @@
-"""The objects of a JSON file, wherever its lines end.
+"""Parsing the objects of a JSON file, wherever its lines end.
 
-Arrow parses each block whose objects fit the types found so far, and msgspec those with new or nested values. Python's
-parser, which takes any value and knows the line, has the rest.
+Arrow parses blocks that fit the types found so far, and msgspec those with new or nested values. The rest go to
+Python's parser, which takes any value and can name the line.
 """
 
 import json
@@ -40,7 +40,7 @@ class JsonFile:
 
     def __init__(self, text: TextFile, request: Request, losses: Losses) -> None:
         self._text, self._exact, self._limits, self._losses = text, request.exact, request.limits, losses
-        # With these, a record that is too long never fits in a block.
+        # Sized so that a record past the limit never fits in one block.
         self._largest = max(min(_BLOCK * _BLOCKS_FOR_ARROW, self._limits.max_record_bytes // 4), 1)
         self._usual = min(_BLOCK, self._largest)
         self._line, self._has_records = 1, False

@@ -32,7 +32,10 @@ class Unpacked:
 
 
 def orient_of(whole: Record) -> tuple[str, bool]:
-    """The likeliest layout, "records" being one row, and whether the object leaves no doubt of it."""
+    """Guess the pandas orient, where "records" means that the object is one row.
+
+    Also return whether the guess is sure.
+    """
     for orient in ("split", "table"):
         if fits(whole, orient):
             return orient, True

@@ -18,13 +18,13 @@ _NULL = type(None)
 
 @dataclass(frozen=True)
 class Keeping:
-    """Which values stay JSON although columns could hold them."""
+    """Rules for which values are stored as JSON, although columns could hold them."""
 
-    #: Whether inner objects, and lists with nulls, do.
+    #: Whether inner objects, and lists with nulls, are stored as JSON.
     exact: bool
-    #: The components that do in any case.
+    #: The components that are always stored as JSON.
     whole: frozenset[str]
-    #: The components that the user has named, for whose sake the objects around them are opened.
+    #: The components that the user named. An object that contains one is split into columns.
     named: frozenset[str]
 
     @classmethod
@@ -39,7 +39,7 @@ class Keeping:
 
 @dataclass
 class Seen:
-    """All that decides the type of the values at one place in the records."""
+    """What has been seen at one path in the records, which decides the type of its column."""
 
     keeping: Keeping
     name: str = ""
@@ -127,7 +127,7 @@ class Seen:
 
 
 def _present_values(objects: list[dict[str, Any]], keys: dict[str, None]) -> Iterable[list[Any]]:
-    """For each key its values, in time that does not grow with the keys that an object lacks."""
+    """Collect each key's values, in time that does not depend on how many keys an object lacks."""
     if len(keys) * len(objects) <= 2 * sum(map(len, objects)):
         return columns_of(objects, keys)
     columns = defaultdict(list)

@@ -38,7 +38,7 @@ class _RowStructure:
     orient: str = "records"
     has_own_labels: bool = False
     meanings: dict[str, Any] = field(default_factory=dict)
-    #: For a table that is read as one row, what a refusal of its many columns should advise.
+    #: If the file may be a table that is being read as one row: the advice to give when it has too many columns.
     way_out: str | None = None
 
     def blocks(self, request: Request, losses: Losses, known: Callable[[], Any]) -> Iterator[Any]:
@@ -55,7 +55,7 @@ class _RowStructure:
 
 
 class _Survey:
-    """What the records that have been read allow the columns to be."""
+    """The column types that fit all the records read so far."""
 
     def __init__(self, request: Request, combine: Combining | None) -> None:
         self.seen = Seen(Keeping.of(request, combine.name if combine else None))
@@ -64,7 +64,7 @@ class _Survey:
         self._request, self._combine = request, combine
 
     def blocks(self, rows: _RowStructure) -> Iterator[Any]:
-        """Yield the file's blocks, each after taking note of it."""
+        """Yield the file's blocks, after widening the types to fit each."""
         for block in rows.blocks(self._request, self.losses, self._schema_for_arrow):
             if isinstance(block, list):
                 block = self._kept(block, rows)
@@ -121,7 +121,7 @@ def open_source(
     _scan(survey, tables, request.thorough)
     if not survey.has_keys:
         raise FormatError(f"{files[0].url} holds no JSON object with a key, so there is nothing to convert.")
-    if not survey.seen.members:  # which is for the caller to blame on `select`
+    if not survey.seen.members:  # the caller reports this as a mistake in `select`
         return Contents({}, [])
     kind = survey.kind
     free_text = {member.name for member in kind if member.type == pa.string()} - request.fields.keys()

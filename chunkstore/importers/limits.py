@@ -1,4 +1,4 @@
-"""How much one table, row or value may hold, so that input past reason is refused before it takes all memory."""
+"""Limits on the size of a table, row or value, so that absurd input is refused before it takes all memory."""
 
 import sys
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from typing import Any
 from chunkstore.errors import FormatError
 from chunkstore.support.arguments import byte_size, whole_number
 
-_DEEPEST_ALLOWED = 2000  # parsers written in C recurse too, and the end of their stack is a crash
+_DEEPEST_ALLOWED = 2000  # parsers written in C recurse too, and crash when their stack runs out
 _FRAMES_FOR_A_LEVEL = 6
 
 

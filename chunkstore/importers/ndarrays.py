@@ -32,7 +32,10 @@ _LARGEST_BATCH = 128 << 20
 
 
 def is_needed(name: str, request: Request) -> bool:
-    """Whether a format should describe this array: files are compared by their lists of classes, wanted or not."""
+    """Whether an importer should describe this array.
+
+    Lists of classes always count, since joined files must agree on them.
+    """
     return request.may_want(name) or is_class_list(name)
 
 
@@ -97,7 +100,7 @@ def _check_readable(file: ArrayFile, members: dict[str, Member], request: Reques
 
 
 def _of_one_length(files: Sequence[ArrayFile], names: list[str], request: Request, notes: list[str]) -> list[str]:
-    """A dataset has one number of rows: that of most of the bytes. Small arrays of other lengths go in attrs."""
+    """Keep the arrays whose length is that of most of the bytes. Small arrays of other lengths go in attrs."""
     groups: dict[tuple[int, ...], list[str]] = {}
     for name in names:
         groups.setdefault(tuple(file.arrays[name].shape[0] for file in files), []).append(name)

@@ -92,7 +92,7 @@ class _Npy:
             return values
 
     def bytes_beyond(self, size: int) -> int:
-        """How many of the `size` bytes of its file follow this array. It is damage if there are too few."""
+        """How many of the file's `size` bytes come after this array. A file that is too short is an error."""
         with self._blamed():
             if (left := size - self._start - math.prod(self.shape) * self.dtype.itemsize) < 0:
                 raise EOFError(f"it is {-left} bytes too short for its shape, {self.shape}")
@@ -168,7 +168,7 @@ def _opened_files(files: dict[str, File]) -> Iterator[_Arrays]:
 def _opened_archive(file: File) -> Iterator[_Arrays]:
     with blamed_on(file, "an .npz archive", *_DAMAGE), ExitStack() as stack:
         archive = stack.enter_context(zipfile.ZipFile(stack.enter_context(file.open())))
-        # Finder adds a folder of its own to what it zips, with a file for each file.
+        # macOS's Finder adds a folder of metadata to what it zips, with an entry for each file.
         infos = [info for info in archive.infolist() if not info.is_dir() and not info.filename.startswith("__MACOSX/")]
         entries = {
             info.filename[:-4]: _Entry(file, partial(_open_member, archive, info, file), partial(int, info.file_size))

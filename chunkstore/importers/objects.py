@@ -21,7 +21,7 @@ from chunkstore.importers.jsontext import json_note, to_json
 
 Writer = Callable[[Any], str | bytes]
 
-# Two spellings of text that mark, in a record's type, the values that Arrow cannot take as they are.
+# Two Arrow text types, used as markers for values that must be turned into text before Arrow can take them.
 AS_JSON = pa.large_string()
 AS_STR = pa.string_view()
 # struct packs numbers several times faster than Arrow converts them.
@@ -76,7 +76,7 @@ class _Scalars(_Builder):
 
 
 def _count(time: Any, kind: Any) -> int:
-    """A time that is beyond Python's types, in the unit of `kind`."""
+    """Convert a time that Python's types cannot hold to a count in the unit of `kind`."""
     steps = [_NANOSECONDS[unit] for unit in (np.datetime_data(time.dtype)[0], getattr(kind, "unit", "D"))]
     return int(time.astype(np.int64)) * steps[0] // steps[1]
 
@@ -149,7 +149,7 @@ class Records(_Builder):
 
 def columns_of(records: Sequence[dict[str, Any]], names: Collection[str]) -> Iterator[list[Any]]:
     """For each name, its value in every record, or None where that lacks it."""
-    if (width := len(names)) > 1:  # of one name, itemgetter makes no tuple
+    if (width := len(names)) > 1:  # with a single name, itemgetter returns no tuple
         with suppress(KeyError):
             cells: list[Any] = reduce(iadd, map(itemgetter(*names), records), [])
             return (cells[at::width] for at in range(width))

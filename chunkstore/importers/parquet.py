@@ -37,7 +37,7 @@ class _Groups:
     conformed: Conformer
 
     def batches(self, batch_rows: int) -> Generator[Any, None, None]:
-        """Each is decoded while the one before is stored."""
+        """Yield the batches, decoding the next in a thread while the current one is stored."""
         with ExitStack() as stack:
             batches = stack.enter_context(_opened(self.file)).iter_batches(batch_rows, self.numbers, self.columns)
             if self.far:
@@ -97,7 +97,7 @@ def _footer(file: File, request: Request, int96_unit: str = "ns") -> _Footer:
 
 
 def _without_leftovers(files: Sequence[File], notes: list[str]) -> list[File]:
-    """What Spark has not committed is never part of a table, so leaving it out needs no warning."""
+    """Drop the files that Spark has not committed. They are never part of a table, so no warning is needed."""
     if not (kept := [file for file in files if file.is_named or "_temporary" not in file.key.split("/")]):
         raise FormatError(
             f"{files[0].storage.url()} holds only unfinished files, such as {files[0].key!r}. "
@@ -110,7 +110,7 @@ def _without_leftovers(files: Sequence[File], notes: list[str]) -> list[File]:
 
 @contextmanager
 def _opened(file: File, int96_unit: str = "ns") -> Iterator[Any]:
-    """With a buffer and nothing fetched ahead, a row group of any size is read a page at a time."""
+    """Open a file so that a row group of any size is read a page at a time."""
     with blamed_on(file, "Parquet", pa.ArrowException, OSError):
         stream = pa.OSFile(file.local_path) if file.local_path else file.open(1 << 16)
         options = {"buffer_size": 1 << 20, "pre_buffer": False, "page_checksum_verification": True}
@@ -128,7 +128,7 @@ def _opened(file: File, int96_unit: str = "ns") -> Iterator[Any]:
 
 
 def _has_encrypted_columns(file: File, metadata: Any) -> bool:
-    """A signature then follows the footer. Asking for the statistics of such a column would abort the process."""
+    """Whether a signature follows the footer. Asking for an encrypted column's statistics would abort the process."""
     with file.open(8) as stream:
         stream.seek(-8, 2)
         return bool(int.from_bytes(stream.read(4), "little") != metadata.serialized_size)
@@ -166,7 +166,7 @@ def _runs(metadata: Any) -> Iterator[tuple[list[int], int, int, int]]:
 
 
 def _columns_with_nulls(metadata: Any) -> Iterator[str]:
-    """What the statistics tell of flat columns saves starting again at a late null."""
+    """The flat columns whose statistics show nulls. Knowing now saves starting again at a late null."""
     for group in map(metadata.row_group, range(metadata.num_row_groups)):
         for column in map(group.column, range(group.num_columns)):
             if column.is_stats_set and column.statistics.has_null_count and column.statistics.null_count:

@@ -27,7 +27,7 @@ def far_columns(in_seconds: Iterable[Any]) -> set[str]:
 
 
 def rounded_columns(in_nanoseconds: Iterable[Any], in_microseconds: Iterator[Any]) -> set[str]:
-    """The columns with a fraction of a microsecond. Multiplying wraps around just as reading nanoseconds does."""
+    """The columns that have fractions of a microsecond. The comparison holds even where nanoseconds wrap around."""
     return {
         name
         for fine, coarse in _side_by_side(in_nanoseconds, in_microseconds)

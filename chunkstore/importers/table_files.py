@@ -33,7 +33,7 @@ _NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 
 
 def table_files(files: Sequence[File], notes: list[str]) -> list[File]:
-    """The files that hold rows. One that was named always does, and so do all where none would be left."""
+    """The files that hold rows. A file that the user named always counts, and if none would be left, all do."""
     kept = list(files)
     if kept and all(not file.is_named and re.search(r"(^|/)_temporary/", file.key) for file in kept):
         raise FormatError(
@@ -54,7 +54,7 @@ def table_files(files: Sequence[File], notes: list[str]) -> list[File]:
 
 
 def _doubts(files: Sequence[File]) -> Iterator[str]:
-    """What the names suggest is there twice, or does not belong together."""
+    """Warnings about files whose names suggest duplicates, or data that does not belong together."""
     copies = Counter(_COMPRESSED.sub("", file.url) for file in files)
     if twice := [url for url, count in copies.items() if count > 1]:
         yield f"{listed(twice, 5)} is there in several compressions, and all are read. If they are copies, name one."
@@ -70,7 +70,7 @@ def _doubts(files: Sequence[File]) -> Iterator[str]:
 
 
 def source_doubts(files: Sequence[File]) -> Iterator[str]:
-    """What is often meant when records are read directly, but seldom in a whole dataset."""
+    """Warnings about file sets that are usual when reading records directly, but rarely meant as one dataset."""
     found = Counter((shard[1], int(shard[3])) for file in files if (shard := _SHARD.fullmatch(file.url)))
     for (stem, total), count in found.items():
         if count < total:

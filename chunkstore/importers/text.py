@@ -23,12 +23,12 @@ _PIECE = 1 << 20
 class TextFile:
     file: File
     encoding: str
-    #: Whether only the start of the file speaks for `encoding`.
+    #: Whether `encoding` was guessed from just the start of the file.
     guessed: bool
 
     @classmethod
     def examine(cls, file: File, encoding: str | None, thorough: bool, notes: list[str]) -> "TextFile":
-        """Unless `encoding` is given: the one that the file marks, UTF-8, or with a note the Western one of Windows."""
+        """Choose the encoding: the one given, or the one marked, or UTF-8, or else Windows-1252 with a warning."""
         if encoding is not None:
             try:
                 "".encode(encoding)
@@ -63,7 +63,7 @@ class TextFile:
 
     @contextmanager
     def open_as_utf8(self) -> Iterator[Callable[[int], bytes]]:
-        """As `open`, but yield a function that reads about so many bytes of UTF-8. Such a file is only checked."""
+        """Yield a `read(size)` function that gives UTF-8. A file that is UTF-8 already is validated and not decoded."""
         if codecs.lookup(self.encoding).name != "utf-8":
             with self.open() as text:
                 yield lambda size: text.read(size).encode()

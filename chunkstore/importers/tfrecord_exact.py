@@ -57,7 +57,7 @@ def _array(rows: list[Any], kind: Any, key: FeatureKey) -> Any:
 
 
 def _as_list(values: Any) -> Any:
-    """An empty one may be of another kind than the rest."""
+    """A feature's values as a list. An empty feature may have another type than the others."""
     return values if values is None or len(values) else []
 
 

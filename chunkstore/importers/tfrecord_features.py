@@ -51,7 +51,7 @@ class Features:
     has_rows: bool = False
 
     def examples(self, file: File) -> Iterator[list[Example]]:
-        """Yield the file's records, a batch at a time, each after taking note of it."""
+        """Yield the file's records in batches, after widening the features to fit each."""
         for examples in _examples(file, self.request):
             self._add(examples)
             wanted = sum(self.request.wants(key.name) for key in self.seen)
@@ -59,7 +59,7 @@ class Features:
             yield examples
 
     def _add(self, examples: list[Example]) -> None:
-        """In time that does not grow with the features that a record lacks."""
+        """Widen the features to fit these records, in time that does not depend on how many a record lacks."""
         found: dict[FeatureKey, list[Any]] = {}
         for is_sequence in (False, True):
             columns = defaultdict(list)

@@ -17,7 +17,7 @@ class Kernel(NamedTuple):
 
 
 def kernel_named(name: str) -> Kernel:
-    """With no name, the faster of those that are there."""
+    """The kernel with that name. With no name, the C kernel if it was built, and otherwise NumPy's."""
     if name not in ("", "native", "numpy"):
         raise ValueError(f'CHUNKSTORE_KERNEL is {name!r:.40}. Set it to "native" or "numpy", or leave it unset.')
     if name == "numpy":

@@ -15,9 +15,9 @@ class _Memory:
 
 
 def memory_at(address: int, count: int, owners: object = None, item_bytes: int = 1) -> Values:
-    """This process's memory as a read-only array that keeps `owners` alive. Only the parts that exist may be read.
+    """View this process's memory as a read-only array that keeps `owners` alive. Only mapped parts may be read.
 
-    An item starts at every byte, so longer items overlap.
+    An item starts at every byte, so items longer than a byte overlap.
     """
     layout = {"shape": (count,), "strides": (1,), "typestr": "|u1" if item_bytes == 1 else f"|V{item_bytes}"}
     return np.asarray(_Memory({"version": 3, "data": (address, True), **layout}, owners))

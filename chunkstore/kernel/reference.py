@@ -11,7 +11,8 @@ from chunkstore.kernel.memory import Ints, Values, memory_at
 
 SOUND = -1
 _RESIDUE = 0x48674BC7  # the crc32c of any bytes that end with their own
-_CACHED_BYTES = 256 << 10  # indexing cannot write into `out`, so its results are copied on while they are in the cache
+# fancy indexing has no `out`, so it works in pieces that are copied out while still in the CPU cache
+_CACHED_BYTES = 256 << 10
 _LONG_COPY = 16 << 10  # from this size on, a Python step for a copy costs less than copying twice
 _LONG_RUN = 32  # from this many rows on, a Python step for a run costs less than an address for each row
 
@@ -99,7 +100,7 @@ def _copy_rows(addresses: Ints, size: int, out: Values) -> None:
 
 
 def _lines_of(extents: Ints, rows: Ints) -> tuple[Ints, Values]:
-    """The extent of each row, and whether it does hold that row."""
+    """Find each row's extent, and whether that extent really holds the row."""
     if not len(extents):
         return np.zeros(len(rows), np.int64), np.zeros(len(rows), bool)
     starts, stops = extents[:, 0].copy(), extents[:, 1].copy()
@@ -113,7 +114,7 @@ def _addresses(extents: Ints, row_bytes: int, lines: Ints, rows: Ints) -> Ints:
 
 
 def _expanded(starts: Ints, counts: Ints) -> tuple[Ints, Ints]:
-    """For every number of every run, the place of its run and the number itself."""
+    """Expand runs: for every number in every run, the index of its run and the number itself."""
     which = np.arange(len(counts)).repeat(counts)
     return which, (starts + counts - counts.cumsum())[which] + np.arange(len(which))
 

@@ -18,7 +18,7 @@ BYTES_LIKE = (bytes, bytearray, memoryview)
 
 
 class EncodedKind(Kind):
-    """No bytes at all are a row that was never written."""
+    """A kind whose rows are each stored as bytes. An empty row is one that was never written."""
 
     is_encoded = True
 

@@ -47,7 +47,7 @@ class ImagePage(NamedTuple):
 class ImageHeader(NamedTuple):
     pages: tuple[ImagePage, ...]
     is_tiff: bool = False
-    #: An orientation that `images.decode` does not apply: that of a JPEG with no EXIF near its start.
+    #: An orientation that `images.decode` does not apply, because the JPEG's EXIF is not near its start.
     ignored_turn: int | None = None
     #: Whether there are further pages, which cannot be reached.
     lacks_pages: bool = False
@@ -62,15 +62,17 @@ def header_of(data: bytes) -> ImageHeader:
         turn = images.orientation_of(images.opened(data)) if is_hinted else None
         return ImageHeader((ImagePage(jpeg.height, jpeg.width, jpeg.channels),), ignored_turn=turn, jpeg=jpeg)
     if (png := _SIMPLE_PNG.match(data)) and all(data.find(name, 0, data.find(b"IDAT")) < 0 for name in _PNG_EXTRAS):
-        height, width = int.from_bytes(png["height"]), int.from_bytes(png["width"])  # Pillow takes far longer to say
+        # reading the header directly is far faster than Pillow
+        height, width = int.from_bytes(png["height"]), int.from_bytes(png["width"])
         images.check_pixels(height, width)
         return ImageHeader((ImagePage(height, width, _PNG_CHANNELS[png["colours"][0]]),))
     if data.startswith(_TIFF):
-        with suppress(_UnreadableTiffError):  # Pillow may forgive it, and otherwise explains
+        with suppress(_UnreadableTiffError):  # Pillow may still read it, and otherwise gives a better error
             return _tiff_header(data)
     picture = images.opened(data)
     with images.as_damage():
-        frames = 1 if picture.format == "MPO" else getattr(picture, "n_frames", 1)  # a photograph and its previews
+        # an MPO file's other frames are only previews
+        frames = 1 if picture.format == "MPO" else getattr(picture, "n_frames", 1)
     page = _first_page(picture, data)
     if frames > len(data) // _LEAST_FRAME_BYTES + 1:
         return ImageHeader((page,), lacks_pages=True)

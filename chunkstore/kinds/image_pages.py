@@ -50,7 +50,7 @@ def _deep_pages(data: bytes, header: ImageHeader) -> Iterator[Values]:
 
 
 def _by_tifffile(page: Any) -> Values | None:
-    """None if it lacks the codec, as it does that for LZW without imagecodecs."""
+    """Decode a page with tifffile. None if it lacks the codec, as it does for LZW without imagecodecs."""
     if min(len(page.dataoffsets), len(page.databytecounts)) < math.prod(page.chunked):  # the rest would read as zeros
         raise ValueError("it lists too few strips or tiles for its size")
     try:
@@ -66,7 +66,7 @@ def _by_tifffile(page: Any) -> Values | None:
 
 
 def _by_opencv(data: bytes, page: ImagePage) -> Values:
-    """Pillow cuts colour to 8 bits, and stretches a PGM's numbers."""
+    """Decode with OpenCV, since Pillow reduces 16-bit colour to 8 bits and rescales a PGM's values."""
     cv2, found = images.library("cv2"), []
     with suppress(cv2.error):
         span = (page.place, page.place + 1)

@@ -16,15 +16,15 @@ from chunkstore.support.warn import warn
 
 
 class FittedImage(bytes):
-    """An encoded image that is to be stored as it is: whatever its Field leaves out has been named."""
+    """An encoded image to store as it is. The user has already been warned of whatever its Field does not read."""
 
 
 class CheckedImage(FittedImage):
-    """One that has also passed `check_encoded`, for a component of any height and width."""
+    """A FittedImage that has also passed `check_encoded`, for a component of any height and width."""
 
 
 class Loss(enum.Enum):
-    """What a reading as 8-bit pixels leaves out, and the way to keep it that serves outside a folder too."""
+    """Something that reading as 8-bit pixels loses, and advice on how to keep it."""
 
     DEPTH = (
         "has 16-bit, signed or floating-point samples, which read as 8 bits: those of 16 are divided by 256",
@@ -190,7 +190,7 @@ def name_losses(fit: ImageFit, name: str, is_whole: bool) -> None:
 
 
 def _fills_16_bits(fit: ImageFit) -> bool:
-    """Such a file shows the same picture in 8 bits, unlike a mask or a scan, which turns black."""
+    """Whether an image uses its 16-bit range, and so looks the same in 8 bits. A mask or a scan would turn black."""
     return fit.header.pages[0].dtype == np.uint16 and bool(images.decode(fit.data, 3).max() >= 128)
 
 

@@ -75,7 +75,7 @@ def decode(data: bytes, channels: int | None, least: tuple[int, int] = (0, 0)) -
     With `least`, a JPEG may be decoded at a smaller scale, but not to below that height and width.
     """
     if channels in (1, 3) and (header := jpeg_header(data)) and header.orientation == 1:
-        with suppress(ValueError):  # Pillow forgives more, and explains better
+        with suppress(ValueError):  # Pillow accepts more files, and gives better errors
             return decode_jpeg(data, header[:2], channels, reduction(header[:2], least))
     return _decode_with_pillow(data, channels)
 

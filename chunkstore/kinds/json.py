@@ -65,7 +65,7 @@ class JsonKind(ObjectKind):
 
 
 class _UnfitError(Exception):
-    """What was found, and the way out."""
+    """A value that JSON cannot hold. Its arguments are what was found, and what to do about it."""
 
 
 def _is_uneven_list(row: Any) -> bool:

@@ -1,4 +1,4 @@
-"""Finding the nulls in what users give, and what stands for one where there can be none. It is alike for all kinds."""
+"""Finding nulls in what users give, and filling them for batches that cannot hold them. It serves all kinds."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -105,7 +105,7 @@ def filled(field: Field, column: Any) -> tuple[Any, Values]:
         if plain.ndim > valid.ndim:
             plain[np.nonzero(~valid)] = _fill_of(field)
         elif plain.dtype.kind in "biu" and not field.fill:
-            plain *= valid  # several times as fast as choosing
+            plain *= valid  # several times faster than np.where
         else:
             plain.put(np.flatnonzero(~valid), _fill_of(field))
     return plain, valid

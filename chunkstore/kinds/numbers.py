@@ -1,4 +1,4 @@
-"""What the kinds share whose rows are arrays of numbers: checking a user's rows, and putting them together."""
+"""Shared by the kinds whose rows are arrays of numbers: checking a user's rows, and stacking them."""
 
 import datetime
 from collections.abc import Iterable, Sequence
@@ -41,7 +41,7 @@ def stack_arrays(field: Field, rows: Sequence[Any], allocate: Allocate | None = 
 
 
 def own_row(name: str, field: Field, value: Any, row: int) -> Any:
-    """A copy of `checked_row`, or a NumPy scalar."""
+    """`checked_row`'s result in memory of its own, or a NumPy scalar."""
     if not is_as_stored(field, value):
         value = checked_row(name, field, value, row)
     return np.array(value, order="C") if value.ndim else value[()]

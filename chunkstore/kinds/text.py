@@ -51,7 +51,7 @@ class TextKind(ObjectKind):
 
     def read_inside(self, read: Callable[[tuple[Any, ...]], Values], key: tuple[Any, ...]) -> Any:
         item = text_key(key)
-        # Where a character lies depends on all that come before it, each of up to 4 bytes.
+        # A character's position depends on all those before it, each of up to 4 bytes.
         needed = slice(_bytes_needed(item))
         return codecs.utf_8_decode(read((needed,))[needed].data)[0][item]
 

@@ -1,4 +1,4 @@
-"""What the adapters for PyTorch, TensorFlow and JAX share, and that needs no framework."""
+"""Code that the PyTorch, TensorFlow and JAX adapters share. It needs no framework."""
 
 import dataclasses
 import os
@@ -63,7 +63,8 @@ def adapter_options(source: Source, batch_size: int | None, keywords: Mapping[st
     for name in ("pad", "bucket_by"):
         if getattr(options, name) is not None:
             raise ValueError(f"{name} works on batches, so it needs a batch_size.")
-    if options.start or options.drop_last or source.holds_steps:  # these count steps, which to the user are rows
+    # these options count steps, and with no batch_size a step is a row
+    if options.start or options.drop_last or source.holds_steps:
         return options
     fitting = int(_MOST_BYTES_A_STEP / max(source.gathered_bytes, 1))
     return dataclasses.replace(options, batch_size=max(1, min(_MOST_ROWS_A_STEP, fitting)))

@@ -40,7 +40,7 @@ class Filling:
         return result
 
     def row(self, row: Mapping[str, Any]) -> Row:
-        """The same for one row that a user's function made, whose values may be of any type. Its own flags stand."""
+        """Fill the nulls of one row that a user's function returned. Any `_valid` flags that it has are kept."""
         result = dict(row)
         for name, field in self.nullable.items():
             if name not in row:

@@ -1,4 +1,4 @@
-"""The loader that users hold, and that every adapter is a skin on."""
+"""The loader that users hold, and that every adapter wraps."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing

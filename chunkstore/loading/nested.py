@@ -1,7 +1,7 @@
-"""Lists and dicts, which are made from their stored bytes only as each batch is handed out.
+"""Parsing JSON components as each batch is handed out, and not in the reading threads.
 
-Parsing holds the GIL, so the threads would gain nothing by it. Objects that waited in their queue would also take
-several times the memory, and be gone through by the garbage collector.
+Parsing holds the GIL, so threads would gain nothing. Parsed objects waiting in a queue would also take several times
+the memory, and slow the garbage collector.
 """
 
 from collections.abc import Callable
@@ -30,7 +30,7 @@ def nested_decoders(source: Source) -> dict[str, Callable[[Ragged], Any]]:
 def _decoded(name: str, field: Field, handler: EncodedKind, stored: Ragged) -> Any:
     try:
         return handler.decode(name, field, stored, np.arange(len(stored)), None)
-    except CorruptionError:  # whose number is only the row's place in the batch
+    except CorruptionError:  # its row number would be only a position in the batch
         raise CorruptionError(
             f"A row of {name!r} cannot be decoded. Iterate over ds[{name!r}] to find it, and replace it."
         ) from None

@@ -43,7 +43,7 @@ class LoaderOptions:
                 check_rank(self.rank, self.world_size)
 
     def one_process_ranks(self) -> tuple[int, int]:
-        """The rank and the world size for a loader that asks nobody."""
+        """The rank and the world size from the options alone, with no process group or environment."""
         if self.rank is None and (self.world_size or 1) > 1:
             raise ValueError(f"world_size is {self.world_size}, so this process needs a rank too.")
         return check_rank(self.rank or 0, self.world_size or 1)

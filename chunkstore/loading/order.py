@@ -24,14 +24,14 @@ _LEAST_STRATA_OF_SINGLE_ROWS = 1024
 _MOST_LANES = 1 << 16
 _STEPS_SORTED_TOGETHER = 512
 _SLAB = 1 << 16
-# Of many rows, staging this many times those that a rank needs costs less than finding the others.
+# Above this many rows, staging up to a tenth too many costs less than working out which to leave out.
 _MANY_ROWS, _SPARE = 4096, 1.1
 
 _TURN, _SHIFT, _STRATA, _ROWS, _PHASE, _BUCKETS = range(6)
 
 
 class Window(NamedTuple):
-    """The rows to stage, and for each position its place among them: `picks`, or else its own."""
+    """The rows to stage. Position `i` of the window is staged row `picks[i]`, or with no picks row `i`."""
 
     rows: Ints
     picks: Values | None = None
@@ -55,7 +55,7 @@ class Window(NamedTuple):
 
 
 def picks_at(picks: Values | None, places: range) -> Ints:
-    """What to pick from a window's stage for those of its positions, given its `picks`."""
+    """Translate positions in a window to staged rows, given the window's `picks`."""
     if picks is None:
         return np.arange(places.start, places.stop)
     return picks[places.start : places.stop].astype(np.int64, copy=False)
@@ -66,7 +66,7 @@ class Order(ABC):
     starts: Ints
     #: The lane of each position, as a cycle. A step is sorted by lane before it is cut among the ranks.
     lanes: Values = np.zeros(1, np.uint16)
-    #: If not None, a window loses nothing by being staged in parts of any multiple of this many positions.
+    #: If set, the window may be staged in parts of any multiple of this many positions, at no extra cost.
     grain: int | None = None
 
     @abstractmethod
@@ -74,7 +74,7 @@ class Order(ABC):
         """One window, or with `places` just those of its positions, which rise and count from its start."""
 
     def rows_of(self, number: int) -> Ints:
-        """The rows of one window, for those who do not need their positions."""
+        """The rows of one window in any order, which is cheaper than working out their positions."""
         return self.window(number).rows
 
 
@@ -118,7 +118,7 @@ class WindowedOrder(Order):
         self._shifts = (noise(key_of(key, _SHIFT), self._strata) % np.uint64(self._windows)).astype(np.int64)
         self.starts = offsets_of(self._window_sizes())
         self.grain = 1 if blocks.count == blocks.rows else None
-        # Two to four lanes for each block: with fewer, the lanes that two ranks share are too much of what each reads.
+        # Two to four lanes for each block. With fewer, too much of what a rank reads is in lanes that it shares.
         pairs = max(1, blocks.rows // self._windows // 2)
         bits = min((2 * self._strata - 1).bit_length(), pairs.bit_length() - 1, _MOST_LANES.bit_length() - 1)
         visits = np.zeros(1, np.int64)
@@ -141,7 +141,7 @@ class WindowedOrder(Order):
         firsts, blocks = offsets_of(sizes), self.blocks_of(number)
         if places is None:
             slots = self._slots(number, sizes, firsts, longest, 0, count)
-            # In each turn the lanes give one place each. A short lane's last place falls past the end.
+            # Positions take one row from each lane in turn. A short lane's last slot falls past the end.
             return Window(self._blocks.members(blocks), slots[visits].T.reshape(-1)[: stop - start])
         # A rank needs a few neighbouring lanes, and only those are worked out.
         lanes = visits.take(places & count - 1)
@@ -204,7 +204,7 @@ class BucketedOrder(Order):
         cuts = [0, *range(head + size, len(rows) - size // 2, size), len(rows)]
         for start, stop in itertools.pairwise(cuts):
             ranked = picks[start:stop][np.argsort(lengths[picks[start:stop]], kind="stable")]
-            # The steps that this window shares with its neighbours get the shortest rows, which waste least.
+            # Steps that span two windows get the shortest rows, which waste the least padding.
             before = head if start == 0 else 0
             after = (len(ranked) - before) % step
             steps = ranked[before + after :].reshape(-1, step)

@@ -18,7 +18,7 @@ from chunkstore.loading.steps import Share, Steps
 from chunkstore.support.tally import Tally
 from chunkstore.tables.source import ReadOptions, Source, Stage
 
-#: Returns when that window of the epoch can be read. It may be asked twice.
+#: Blocks until that window of the epoch can be read. It may be called twice for one window.
 Wait: TypeAlias = Callable[["Epoch", int], None]
 
 _PART_BYTES = 32 << 20
@@ -43,7 +43,7 @@ class Epoch:
             self.buffer // 2, _PART_BYTES if is_local and isinstance(self.order, StoredOrder) else self.buffer
         )
         most, batch, grain = part_bytes // max(self.row_bytes, LEAST_ROW_BYTES), self.share.batch_size, self.order.grain
-        # Where chunks are short, a part ends with a batch instead of a chunk: one that spans two parts is copied twice.
+        # With short chunks, end each part on a batch boundary: a batch that spans two parts is copied twice.
         unit = batch if grain is None or max(batch, 16 * grain) <= most else grain
         windows, done = self._whole_windows(wait), 0
         if grain == 1 and unit == batch and is_local and len(self.order.starts) > 2:
@@ -93,7 +93,7 @@ class Epoch:
 
 
 def _in_whole_batches(windows: Iterator[Window], batch: int) -> Iterator[Window]:
-    """The same positions, with those that would end a window in mid-batch moved to the next."""
+    """Move each window's last incomplete batch to the start of the next window."""
     carried = np.zeros(0, np.int64)
     for window in windows:
         rows = np.concatenate([carried, window.in_order()])

@@ -1,4 +1,4 @@
-"""Memory for pools and batches, used again rather than faulted in again."""
+"""Reusing the memory of pools and batches, which avoids page faults."""
 
 import math
 import weakref
@@ -18,16 +18,16 @@ _MOST_KEPT_IDLE = 256 << 20
 
 @cache
 def keep_freed_batches() -> None:
-    """Stop glibc from handing each freed batch back to the kernel, which doubles the cost of the next one.
+    """Stop glibc from returning each freed batch to the kernel, which doubles the cost of the next one.
 
-    It keeps freed memory up to twice the largest block that it has seen freed, if that was under 32 MiB. So show it
-    one, untouched. Other allocators are unaffected.
+    glibc keeps freed memory up to twice the largest block under 32 MiB that it has seen freed, so this allocates and
+    frees one such block. Other allocators are unaffected.
     """
     np.empty(31 << 20, np.uint8)
 
 
 class Recycler:
-    """An `Allocate` whose arrays' memory comes back when they and all their views are dropped."""
+    """An `Allocate` that reuses an array's memory once the array and all its views are dropped."""
 
     def __init__(self) -> None:
         self._free: list[Values] = []
@@ -68,5 +68,8 @@ _shared: "weakref.WeakValueDictionary[None, Recycler]" = weakref.WeakValueDictio
 
 
 def recycler_for(buffer: int) -> Recycler:
-    """Passes with a modest buffer share one, so that each finds the last one's pools. It lives while it is held."""
+    """The Recycler for a pass.
+
+    Those with a small buffer share one, and so reuse each other's pools while it is held.
+    """
     return _shared.setdefault(None, Recycler()) if buffer <= _MOST_KEPT_IDLE else Recycler()

@@ -12,7 +12,7 @@ from chunkstore.tables.source import Source
 
 @dataclass(frozen=True)
 class Constants:
-    """All that fixes an epoch's order beside the seed and the rows themselves. An epoch keeps those it began with."""
+    """The settings that fix an epoch's order, beside the seed and the rows. An epoch keeps those it began with."""
 
     rows: int
     blocks: list[int]

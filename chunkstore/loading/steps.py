@@ -106,6 +106,6 @@ class Share:
         places = np.argsort(self._lanes[np.arange(start, start + size) % len(self._lanes)], kind="stable")
         if size < world or self._steps.even:
             places = np.resize(places, -(-size // world) * world)
-        # The odd rows are spread over the ranks: given to the first ones, they would shift the rest off their lanes.
+        # Leftover rows are spread evenly. Giving them to the first ranks would shift the others off their lanes.
         first, stop = (-(-rank * len(places) // world) for rank in (self._rank, self._rank + 1))
         return np.sort(places[first:stop])

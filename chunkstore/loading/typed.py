@@ -57,7 +57,8 @@ class TypedItems:
             self.source, fields = source, source.fields
         else:
             RowTransform(source, transform)  # refuses what is not a function
-            # The map only learns and checks the results. As the source, it would hide what `bucket_by` names.
+            # The map only infers and checks the results' Fields. Loading it would hide the component that `bucket_by`
+            # names.
             with_results = RowTransform(source, lambda row: (row, self._flat_result(dict(row))))
             self._mapping = with_results, Map(source, self._flat_result)
             self.source, fields = self._mapping[0].source, self._mapping[1].fields

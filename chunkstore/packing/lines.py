@@ -20,9 +20,9 @@ def lines_for(lengths: Ints, seq_len: int) -> Ints:
 
 
 class _Grid(NamedTuple):
-    """For each line of each batch: where it begins among the items, how much of it is padding, and whose it is.
+    """For each line of each batch: where it starts among the items, how much is padding, and which list it is from.
 
-    A line is copied whole and then masked. Those that would run past the last item are `late`, and are kept ready.
+    A line is copied whole and then masked. `late` lines would run past the last item, so they are prepared apart.
     """
 
     begins: Ints
@@ -56,7 +56,7 @@ class PackedLines:
 
     @cached_property
     def _grid(self) -> _Grid:
-        """Worked out for all batches at once, in few NumPy calls, by the first thread to gather while others stage."""
+        """Compute the grid for all batches at once. The first thread to gather does it, while others are staging."""
         width, capacity, firsts, held = self._width, self._capacity, self._firsts[:-1], np.diff(self._firsts)
         corners, shape = np.arange(len(held)) * capacity, (len(held), capacity)
         # Lines are counted through all the batches here. `places` are the lists' first ones.

@@ -178,7 +178,7 @@ class PackedSequences(Regrouped):
 
 
 def _leaders(sizes: Ints, groups: Ints, length: int) -> Ints:
-    """For each piece, the number of the first piece in its row."""
+    """For each piece, the index of the first piece in its packed row."""
     leaders = np.empty(len(sizes), np.int64)
     slabs = groups[:-1] // _PIECES_TOGETHER + np.arange(len(groups) - 1) // _GROUPS_TOGETHER
     for low, high in pairwise(bounds_of_equal(slabs).tolist()):
@@ -191,9 +191,9 @@ def _leaders(sizes: Ints, groups: Ints, length: int) -> Ints:
 
 
 def _first_fit(sizes: Ints, counts: Ints, length: int) -> Ints:
-    """Put each group's pieces, longest first, into the first row with room, and return a number for each one's row.
+    """Pack each group's pieces by first fit, longest first, and return a number for each piece's row.
 
-    The groups are worked on side by side, so Python takes a step for each piece of only the fullest.
+    All groups are packed at once with NumPy, so Python loops only over the pieces of the largest group.
     """
     ranked = np.lexsort((-sizes, np.arange(len(counts), dtype=np.int16).repeat(counts)))
     fullest = np.argsort(-counts, kind="stable")

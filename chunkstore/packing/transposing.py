@@ -31,7 +31,7 @@ _SAMPLES_IN_A_RUN = 4096
 
 
 class Pairs(NamedTuple):
-    """`slabs` are (row ids, items) of equal length, and `identity` tells these pairs from others."""
+    """Pairs of a row id and an item. `slabs` holds them as arrays of equal length, and `identity` names the set."""
 
     slabs: Iterable[tuple[Values, Values]]
     row_dtype: DType

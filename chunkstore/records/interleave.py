@@ -74,7 +74,8 @@ def interleave(sources: Iterable[RecordLists[T]], options: InterleaveOptions) ->
             lane = cycle[0]
             yield from lane.take(options.block_length, patient=not overtaking)
             cycle.rotate(-1)
-            # A source is found to be at its end only when asked for more. Its heir waits for the next round.
+            # As in tf.data, a source's end shows only when it is asked for more, and its successor waits for the next
+            # round.
             if lane.ended:
                 cycle.pop()
                 if source := next(waiting, None):

@@ -1,4 +1,4 @@
-"""Records in lists, for hand-overs that cost too much to make for each one."""
+"""Grouping records into lists, since passing each between threads would cost too much."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar

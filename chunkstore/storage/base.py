@@ -16,10 +16,10 @@ from chunkstore.storage.cache import Cache
 Bytes: TypeAlias = bytes | bytearray | memoryview | NDArray[np.uint8]
 #: A cache or its folder; False for none; None for a temporary one.
 CacheOption: TypeAlias = Cache | str | os.PathLike[str] | Literal[False] | None
-#: Is given the next part of a range.
+#: A callback that receives the next part of a byte range.
 ByteSink: TypeAlias = Callable[[bytes], None]
 
-#: What `stream` asks for at once where a reply has to be held whole.
+#: The most that `stream` asks for at once, where a reply must be held in memory whole.
 LONGEST_GET = 4 << 20
 
 

@@ -1,6 +1,7 @@
-"""Files that show whether the process that made them is alive.
+"""Lock files that show whether the process that made them is alive.
 
-The process locks its file, and writes in it who it is, since a free lock says nothing of a process on another machine.
+The process locks its file, and also writes its identity there, since a free lock says nothing about a process on
+another machine.
 """
 
 import json
@@ -36,7 +37,7 @@ def holding(path: str) -> Iterator[None]:
             opened.callback(os.close, descriptor)
             is_locked = wait_for_lock(descriptor, _LOCK_SECONDS, 0.001)
             with suppress(OSError):  # a full disk must not stop the call that frees it
-                record = disk.open_file(path, os.O_WRONLY)  # NFS sends what is written when the file is closed
+                record = disk.open_file(path, os.O_WRONLY)  # NFS flushes writes when the file is closed
                 try:
                     os.write(record, json.dumps(_this_process()).encode())
                 finally:
@@ -76,7 +77,7 @@ def _this_process() -> _Holder:
 
 
 def _start_time(pid: int) -> str:
-    """Tells a process from a later one with its number. Empty once it has ended, even if it is not yet reaped."""
+    """A process's start time, which tells it from a later one with the same pid. Empty once it has ended."""
     fields = _text(f"/proc/{pid}/stat").rpartition(")")[2].split()
     return fields[19] if len(fields) > 19 and fields[0] not in "ZX" else ""
 

@@ -81,7 +81,7 @@ def reading_ahead(addresses: NDArray[np.int64], sizes: NDArray[np.int64]) -> Ite
 
 
 def _disk_reads() -> int:
-    """A count that grows whenever this thread has a file read."""
+    """A counter that grows whenever this thread causes a read from disk."""
     if not _can_map():
         return 0
     import resource  # which only POSIX has

@@ -13,6 +13,6 @@ _WORTH_A_CALL = 1 << 20
 
 
 def preallocate(descriptor: int, size: int) -> None:
-    """A failure is left to the writes, which meet it again if it matters."""
+    """Reserve the file's blocks. Errors are ignored, since the writes will raise them if they matter."""
     if _fallocate and size >= _WORTH_A_CALL:
         _fallocate(descriptor, 0, ctypes.c_long(0), ctypes.c_long(size))

@@ -23,7 +23,7 @@ _WAIT_SECONDS = 60
 _WAIT_FOR_READERS_SECONDS = 5
 _COARSEST_CLOCK = 10**10  # nanoseconds; FAT keeps times to 2 s
 
-#: Is given the old file, or None if there is none, and raises unless it may be replaced.
+#: A callback that gets the old file's status, or None if it is absent, and raises unless it may be replaced.
 Check = Callable[[os.stat_result | None], None]
 
 
@@ -99,9 +99,9 @@ def _current(path: str) -> os.stat_result | None:
 
 @contextmanager
 def _turn(path: str) -> Iterator[bool]:
-    """Lock the file, or its folder if it is absent, where that is possible. Yield False if another writer has it.
+    """Lock the file, or its folder if it is absent, where locks work. Yield False if another writer has the lock.
 
-    Writers then do not push each other out of the gate, and version 0.1, which has only this lock, is kept out too.
+    This keeps writers from pushing each other out of the gate. It also excludes version 0.1, which has only this lock.
     """
     if disk.fcntl is None:
         yield True

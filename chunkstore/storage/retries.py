@@ -12,7 +12,7 @@ _jitter = random.SystemRandom()  # leaves the user's seeded generator alone, and
 
 
 def back_off(attempt: int) -> None:
-    """Wait for a random time that grows with the attempt, so that rivals fall out of step."""
+    """Sleep for a random time that grows with the attempt, so that competing writers stop colliding."""
     time.sleep(_jitter.uniform(0, min(0.25, 0.002 * 2 ** min(attempt, 10))))
 
 

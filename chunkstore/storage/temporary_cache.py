@@ -39,7 +39,7 @@ class TemporaryCache(Cache):
 
     def __reduce__(self) -> tuple[Any, ...]:
         with suppress(OSError):
-            self._make_folder()  # unless it is held here, a worker that ends with its epoch takes it along
+            self._make_folder()  # unless this process holds the folder too, a worker would remove it on exit
         return temporary_cache, (self._token,)
 
     def _open(self, path: str, flags: int = 0) -> int:
@@ -64,7 +64,7 @@ class TemporaryCache(Cache):
 
 
 def temporary_cache(token: str | None = None) -> TemporaryCache:
-    """The one that this process has already, or a new one. With `token`, that of the process which pickled it."""
+    """This process's temporary cache, made on first use. With `token`, the cache of the process that pickled it."""
     is_new = token is None
     token = token or next(iter(_alive.copy()), None) or secrets.token_hex(8)
     cache = _alive.get(token)
@@ -87,7 +87,10 @@ def _is_mine(found: os.stat_result) -> bool:
 
 
 def _remove_if_unused(folder: str) -> bool | None:
-    """Return whether it was unused, or None if there is no lock to tell by."""
+    """Remove the folder if no process holds it.
+
+    Return whether it was unused, or None if there are no locks to tell by.
+    """
     if disk.fcntl is None:
         return None
     is_unused: bool | None = False

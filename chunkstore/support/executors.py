@@ -12,7 +12,10 @@ _DRAIN_SECONDS = 60
 
 
 def as_executor(given: Any) -> Executor:
-    """A Dask client is known by its method, so that Dask is never imported here."""
+    """Accept an Executor or a Dask client.
+
+    A client is recognised by its method, so that Dask is never imported here.
+    """
     if isinstance(given, Executor):
         return given
     if not isinstance(given, type) and hasattr(given, "get_executor"):

@@ -19,7 +19,7 @@ class LruCache(Generic[V]):
         self._lock = Lock()
 
     def get(self, key: Hashable) -> V | None:
-        """It takes no lock, which would cost more than the rest: each of its two steps is atomic."""
+        """Look up a key with no lock, which would cost more than the lookup. Each of the two steps is atomic."""
         try:
             self._entries.move_to_end(key)
             return self._entries[key][0]
@@ -40,6 +40,6 @@ class LruCache(Generic[V]):
 
     def discard_if(self, is_stale: Callable[[Any], bool]) -> None:
         with self._lock:
-            keys = list(dict.keys(self._entries))  # unlike the order, these do not change in `get`
+            keys = list(dict.keys(self._entries))  # the plain dict's keys, which `get` does not reorder
         for key in filter(is_stale, keys):
             self.discard(key)

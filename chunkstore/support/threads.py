@@ -63,7 +63,8 @@ def run_on(pool: Executor, tasks: Sequence[Callable[[], T]], threads: int, stopp
     Once one has failed no other starts, since each might wait out a time limit of its own. Once `stopped` is set, the
     next one fails with CancelledError. All see the caller's context variables.
     """
-    waiting = iter(list(enumerate(tasks)))  # all take from one list: a future for each costs as much as a chunk's read
+    # threads share one iterator: a future for each task would cost as much as reading a chunk
+    waiting = iter(list(enumerate(tasks)))
     results: dict[int, T] = {}
     errors: dict[int, BaseException] = {}
 
@@ -82,7 +83,7 @@ def run_on(pool: Executor, tasks: Sequence[Callable[[], T]], threads: int, stopp
         work()
         for helper in helpers:
             helper.result()
-        if errors:  # an interrupt comes before any other
+        if errors:  # a KeyboardInterrupt is raised ahead of other errors
             raise errors[min(errors, key=lambda number: (isinstance(errors[number], Exception), number))]
     finally:
         deque(waiting, maxlen=0)

@@ -124,14 +124,17 @@ class JoinedBlocks(Blocks):
 
 
 def places_in(order: Ints) -> Ints:
-    """Where each number stands in a permutation."""
+    """Invert a permutation: where each number stands in it."""
     places = np.empty_like(order)
     places[order] = np.arange(len(order))
     return places
 
 
 def by_part(offsets: Ints, numbers: Ints) -> Iterator[tuple[int, Ints, Ints]]:
-    """Sort numbers into parts that start at `offsets`. Yields a part, its numbers' places, and those less its start."""
+    """Group numbers by the parts that start at `offsets`.
+
+    Yield each part, its numbers' positions, and their offsets in it.
+    """
     starts, counts = runs_in(numbers)
     if len(starts) * _LONG_RUN > len(numbers):
         parts = offsets.searchsorted(numbers, side="right") - 1

@@ -19,7 +19,8 @@ _CHUNKS_IN_A_SHARD = 4096  # which keeps its index to 64 KiB
 _FREE_INDEX_BYTES = 1536 << 10
 _LEAST_CHUNKS_IN_A_SHARD = 64
 _INDEX_ENTRY_BYTES = 16
-_EDITED_CHUNK_BYTES, _EDITED_SHARD_BYTES = 8 << 10, 1 << 20  # with a history, such small chunks get such shards
+# with a history, chunks this small get shards this small, so that an edit rewrites little
+_EDITED_CHUNK_BYTES, _EDITED_SHARD_BYTES = 8 << 10, 1 << 20
 _TILE_BYTES = 2 << 20
 _FEW_COMPONENTS = 4
 _MOST_SHARES = 32  # which keeps shards from falling below 1 MiB
@@ -93,10 +94,10 @@ class Grids:
         return (rows, *row), (self.shard_rows(rows, field.row_bytes, self.extent.rows, self._shard_bytes(field)), *row)
 
     def shard_rows(self, chunk_rows: int, row_bytes: int, count: int | None, size: float | None = None) -> int:
-        """For an array that is expected to get `count` rows.
+        """The rows in a shard, for an array that is expected to get `count` rows.
 
-        An index is as long for an empty shard as for a full one. So where many arrays hold little, each gets room for
-        twice its rows, or more while the index stays under half its data.
+        An empty shard's index is as long as a full one's. So where many arrays hold little, each gets room for twice
+        its rows, or more while the index stays under half its data.
         """
         chunks = chunks_in_a_shard(chunk_rows * row_bytes, size)
         if self.extent.is_edited and chunk_rows * row_bytes <= _EDITED_CHUNK_BYTES:
@@ -107,7 +108,10 @@ class Grids:
         return chunk_rows * chunks
 
     def _shard_bytes(self, field: Field) -> float:
-        """Many components share one shard's size. A writer cannot hold a whole one of each, and would rewrite them."""
+        """The target size of a shard.
+
+        Many components divide one budget, since a writer holds a shard of each in memory.
+        """
         if self._count <= _FEW_COMPONENTS or field.row_bytes * 2 > self._row_bytes:
             return SHARD_BYTES
         return SHARD_BYTES / 2 * max(field.row_bytes / max(self._row_bytes, 1), 1 / min(self._count, _MOST_SHARES))

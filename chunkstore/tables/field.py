@@ -1,4 +1,4 @@
-"""The module that pickles from version 0.1 name for `Field`."""
+"""Lets pickles from version 0.1, which name this module, find `Field`."""
 
 from chunkstore.kinds.field import Field
 

@@ -55,7 +55,7 @@ class Folder:
         return self._note(seen, info, version)[1]
 
     def _note(self, before: tuple[Info, str] | None, info: Info, version: str) -> tuple[Info, str]:
-        """Remember a commit, unless another thread has come upon a later one since this one saw `before`."""
+        """Remember a commit, unless another thread has seen a later one since this thread saw `before`."""
         if self._seen is before or self._seen is None or self._seen[0].commit <= info.commit:
             self._seen = info, version
         return info, version

@@ -15,7 +15,10 @@ def is_array(document: Document) -> bool:
 
 
 class ZarrNodes:
-    """A bucket that may be read but not listed refuses a missing object, just as it does a forbidden one."""
+    """Reads a store's metadata.
+
+    A bucket that cannot be listed denies access to missing objects, as to forbidden ones.
+    """
 
     def __init__(self, storage: Storage) -> None:
         self.storage = storage

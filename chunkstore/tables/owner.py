@@ -1,4 +1,4 @@
-"""Holding an array's shards to what info.json says of it."""
+"""Checking an array's shards against what info.json says of it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -40,7 +40,8 @@ class ArrayOwner(ShardOwner):
             try:
                 self.check_rows(shard, stamp, commit, commit.count(self.name, self.part))
             except ValueError:
-                if self.folder.current().id == commit.id:  # otherwise it has been shrunk since, which tables check
+                # otherwise it has been shrunk since, and the table reports that
+                if self.folder.current().id == commit.id:
                     raise
 
     def check_kept(self, shard: Shape, stamp: Stamp, rows: int) -> None:

@@ -1,4 +1,4 @@
-"""Indexing whatever can only be read a whole row at a time."""
+"""NumPy indexing for components that can only be read a whole row at a time."""
 
 import functools
 import operator
@@ -38,7 +38,7 @@ def split_key(key: Any, length: int, row_axes: int) -> RowKey:
 
 
 def one_row(key: Any, length: int) -> RowKey | None:
-    """The key in two steps if it leads inside one row, which a view can then leave to whatever stores that row."""
+    """Split a key that indexes inside one row into the row and the rest, so that a view can pass it down. Else None."""
     if (
         not isinstance(key, tuple)
         or len(key) < 2
@@ -75,7 +75,7 @@ def index_rows(field: Field, length: int, key: Any, read: Callable[[Ints], Any])
 
 
 def _dense(field: Field, key: Any, selection: Selection, read: Callable[[Ints], Any]) -> Any:
-    """The mask is indexed as the values are, from the same read."""
+    """Index a column of fixed shape. Its mask comes from the same read, and is indexed in the same way."""
     columns = []
 
     def values(rows: Ints) -> Any:
@@ -109,7 +109,7 @@ def _inside(row: Any, key: tuple[Any, ...]) -> Any:
 
 
 def _paired(rows: Ints, inside: tuple[Any, ...]) -> tuple[Ints, list[tuple[Any, ...]]]:
-    """Rows that were picked by an array, and a key for each. As in NumPy, all arrays of an index move together."""
+    """Pair each picked row with its own key, since in NumPy the arrays of an index are broadcast together."""
     items: list[Any] = []
     for item in inside:
         is_mask = np.asarray(item).dtype == bool

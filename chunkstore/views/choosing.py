@@ -60,7 +60,7 @@ def names_under(source: Source, names: Sequence[str]) -> list[str]:
 
 
 class _Watched:
-    """A filter's function, and the components that it read at its first call."""
+    """Wraps a filter's function, and records which components it read on its first call."""
 
     def __init__(self, fn: Callable[[Any], Any]) -> None:
         self._fn, self._is_first = fn, True

@@ -25,7 +25,8 @@ class Draws(Blocks):
     def __init__(self, stored: Blocks, first: int, count: int, key: int) -> None:
         self._stored, self._key, self.rows = stored, key, count
         self._visits = self._blocks = np.zeros(0, np.int64)
-        #: Where each visit starts among these draws, and then where the last ends. Both ends may lie outside them.
+        #: Where each visit starts among these draws, and then where the last ends. The first and last may reach outside
+        #: them.
         self._edges = np.zeros(1, np.int64)
         if count:
             done, skipped = divmod(first, stored.rows)
@@ -52,7 +53,7 @@ class Draws(Blocks):
     def stored_rows(self, draws: Ints) -> Ints:
         """The source's row for each of these draws."""
         blocks, offsets, places = self._placed(draws)
-        # Scattered draws touch far more rows than they are, so the blocks are listed a slab at a time.
+        # Scattered draws touch blocks with far more rows than are drawn, so the blocks are listed a few at a time.
         slabs, rows = bounds_of_equal(offsets[:-1] // _SLAB_ROWS), np.empty(len(draws), np.int64)
         for slab, mine, own in by_part(offsets[slabs], places):
             rows[mine] = self._stored.members(blocks[slabs[slab] : slabs[slab + 1]])[own]
@@ -70,7 +71,7 @@ class Draws(Blocks):
         found, starts, counts = cut_runs(*runs_in(draws), self._edges)
         visits, inverse = np.unique(found, return_inverse=True)
         sizes = self._edges[visits + 1] - self._edges[visits]
-        # Blocks of one size share a permutation, which each visit enters at a place of its own, and goes round.
+        # Blocks of one size share a permutation. Each visit starts at its own offset in it, and wraps around.
         distinct, which = np.unique(sizes, return_inverse=True)
         orders = [permutation(key_of(self._key, _ROWS), size) for size in distinct.tolist()]
         twice = np.concatenate([order for order in orders for _ in range(2)])
@@ -85,9 +86,9 @@ class Draws(Blocks):
 
 
 class MixSchedule:
-    """Spreads the draws of several sources, numbered end to end, evenly over as many rows.
+    """Interleaves the draws of several sources evenly. Draws are numbered source after source.
 
-    The sources are halved again and again, and the rows are dealt to the halves as a line is drawn on a raster.
+    The sources are halved recursively, and rows are dealt to the halves as in Bresenham's line algorithm.
     """
 
     def __init__(self, counts: Ints, key: int) -> None:

@@ -60,7 +60,7 @@ class Flatten(Regrouped):
         return pieces.items
 
     def note_runs(self, starts: Ints, counts: Ints, reading: ReadOptions) -> Stage:
-        """Tell `reading.note` of the rows under those runs, but for long ones of which little is wanted."""
+        """In a dry run, record the rows under those runs, except long rows of which little is wanted."""
         rows, (_, wanted), lengths = self._pieces(starts, counts)
         is_worth = (2 * wanted >= lengths) | (lengths * self.row_bytes <= _FETCHED_WHOLE)
         return self.parent.stage(rows[is_worth], [self.name], reading)

@@ -25,9 +25,9 @@ def fold_of_rows(source: Source, count: int, seed: int, stratify: str | None, gr
 
 
 def _deal_groups(units: Units, count: int, fold_of: Values) -> None:
-    """Give each group to the fold that has the fewest rows of its class, and of those the fewest in all.
+    """Give each group to the fold with the fewest rows of its class, and on a tie the fewest in all.
 
-    Large groups go first, so that small ones can even the folds out. Within a power of two, the seed's order stands.
+    Large groups go first, so that small ones can even the folds out. Sizes within a power of two keep the seed's order.
     """
     sizes, line = units.sizes(), units.line
     line = line[stable_order(units.strata[line].astype(np.int64) * 64 - np.frexp(sizes[line])[1])]

@@ -42,7 +42,7 @@ class _Numberings:
         self._known: dict[tuple[int, ...], tuple[Ints, Ints | None]] = {}
 
     def of(self, parts: list[StagedRows]) -> tuple[Ints, Ints | None]:
-        """Where each table's numbers begin, and the number of each staged row, unless that is its place."""
+        """Each table's first row number, and each staged row's number, or None if those are 0, 1, 2 and so on."""
         key = tuple(id(part.starts) for part in parts)
         if key not in self._known and all(part.starts is None for part in parts) and self._are_in_order():
             self._known[key] = offsets_of(np.array(list(map(len, self._places)))), None

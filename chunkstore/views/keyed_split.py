@@ -34,7 +34,7 @@ def rows_by_key(source: Source, fractions: Mapping[str, float], key: Any, seed: 
 
 
 def _words(source: Source, name: str) -> Ints:
-    """64 bits for each row, which depend on its value and not on the type that stores it."""
+    """A 64-bit word for each row, which depends on its value and not on the type that stores it."""
     field = source.fields[name]
     if not has_one_number(field):
         # JPEG decoders round differently, so an image counts by its file.

@@ -93,7 +93,7 @@ def stable_order(keys: Values) -> Values:
     count, bits = len(keys), (len(keys) - 1).bit_length()
     if not count or (int(keys.max()) - int(least := keys.min())) >> (63 - bits):
         return np.argsort(keys, kind="stable").astype(row_dtype(count), copy=False)
-    # Each key is packed over its place. Sorting those takes a fraction of the time of an argsort.
+    # Each key is packed above its position in one integer. Sorting those is several times faster than an argsort.
     packed = keys.astype(np.int64)
     packed -= least.astype(np.int64)
     packed <<= bits

@@ -72,7 +72,10 @@ class Seeded(Derived):
 
 
 class Map(Derived):
-    """The Fields of the results are learnt from a few rows, unless `declared`, and every result is held to them."""
+    """A view of a function's results.
+
+    Their Fields are inferred from a few rows unless `declared`, and each is checked.
+    """
 
     def __init__(
         self, parent: Source, fn: Callable[..., Any], batched: bool = False, declared: Mapping[str, Field] | None = None
@@ -127,7 +130,8 @@ class Map(Derived):
 
     def _trials(self) -> list[Trial]:
         """Try the first row, and more from all over where results may well differ in length."""
-        length, size = len(self.parent), 2 if self.batched else 1  # a batch of one row is a trap for `squeeze`
+        # a batch of one row would mislead a function that calls `squeeze`
+        length, size = len(self.parent), 2 if self.batched else 1
         if not length:
             return []
         trials = self._tried(np.arange(min(length, size)))
@@ -138,7 +142,7 @@ class Map(Derived):
             numbers = np.concatenate([np.arange(min(length, _FIRST_TRIALS)), spread, self._rows_by_nulls()])
             trials += self._each_tried(np.unique(numbers)[size:], size)
         for name in trials[0].result.keys() - self._declared.keys():
-            if all(is_null(trial.result.get(name)) for trial in trials):  # which says nothing of its type
+            if all(is_null(trial.result.get(name)) for trial in trials):  # nulls alone say nothing of its type
                 more = self._each_tried(np.unique(np.linspace(0, length - 1, _MOST_TRIALS).astype(np.int64)), size)
                 trials += itertools.islice((trial for trial in more if not is_null(trial.result.get(name))), 8)
         return trials
@@ -154,7 +158,7 @@ class Map(Derived):
 
     def _each_tried(self, numbers: Ints, size: int) -> Iterator[Trial]:
         for start in range(0, len(numbers), size):
-            with suppress(Exception):  # it is raised when that row is read
+            with suppress(Exception):  # the error is raised again when that row is really read
                 yield from self._tried(numbers[start : start + size])
 
     def _tried(self, numbers: Ints) -> list[Trial]:
@@ -229,7 +233,7 @@ class _MapStage(Stage):
         return {name: results.column(name, [row[name] for row in rows], allocate) for name in names}
 
     def _with_passed_columns(self, picks: Ints, given: Batch, allocate: Allocate | None) -> Batch:
-        """A column whose every row the function has handed back is not put together again."""
+        """Collate the results. A column whose rows the function all returned unchanged is reused, not stacked again."""
         results, inputs = self._view.results, list(rows_of(given))
         rows, batch = list(self._mapped(inputs, picks)), {}
         for name in self._names:

@@ -42,7 +42,7 @@ def _shown(source: Source, name: str, row: int) -> str:
 
 
 def _both(source: Source, other: Source, name: str) -> Source:
-    """One key of the rows of `other`, and then of those of `source`, in the type that it has in `other`."""
+    """One key column of `other` followed by that of `source`, both in the type that it has in `other`."""
     ours, theirs = source.fields[name], other.fields[name]
     keys: Source = Select(source, [name])
     is_same = (ours.shape, ours.dtype, ours.classes) == (theirs.shape, theirs.dtype, theirs.classes)
@@ -58,7 +58,7 @@ def _both(source: Source, other: Source, name: str) -> Source:
 
 
 def _families(field: Field) -> set[str]:
-    """The sorts of values that these can be compared with. Classes are both numbers and names."""
+    """The families of values that this Field can be compared with. Classes count as both numbers and names."""
     if field.dtype.kind in "biu":
         return {"integer", "text"} if field.classes else {"integer"}
     if field.dtype == STR:

@@ -1,6 +1,6 @@
 """The arithmetic of `sample`: which rows each epoch draws. The results are frozen.
 
-A row that is due 2.3 draws gets two in every epoch, and an extra one in three epochs out of ten.
+A row that should get 2.3 draws gets two in every epoch, and a third in three epochs out of ten.
 """
 
 from abc import ABC, abstractmethod
@@ -108,13 +108,13 @@ class WeightQuotas(Quotas):
         return digest("weights", self._certain, self._fractions, self._key)
 
     def _extras(self, epoch: int) -> list[Values]:
-        # The line is shuffled once. Reordering all its stretches alike is enough to make each epoch a new one.
+        # The rows are shuffled once. Each epoch then applies one new permutation to every stretch of them.
         order: Ints = permutation(key_of(self._key, _ORDER, epoch), _STRETCH)
         carried, extras = np.uint32(key_of(self._key, _PHASE, epoch) >> FRACTION_BITS), []
         for start in range(0, len(self._line), SLAB // _STRETCH):
             some = slice(start, start + SLAB // _STRETCH)
             fractions = self._fractions[some].take(order, axis=1).reshape(-1)
-            sums = fractions.cumsum(dtype=np.uint32) + carried  # which wrap round at each whole number
+            sums = fractions.cumsum(dtype=np.uint32) + carried  # uint32 sums wrap around at each whole number
             extras.append(self._line[some].take(order, axis=1).compress(sums < fractions))
             carried = sums[-1]
         return extras

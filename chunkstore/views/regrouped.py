@@ -1,4 +1,4 @@
-"""What the views share whose rows are cut from, or put together out of, their parent's rows."""
+"""The base of views whose rows are cut from their parent's rows, or put together from several."""
 
 from collections.abc import Callable, Iterator, Mapping
 
@@ -17,7 +17,7 @@ from chunkstore.views.sampled import Sample
 
 
 class Regrouped(Derived):
-    """Its rows have fixed shapes. They were laid out over the parent's, which must stay the same in every epoch."""
+    """A view with fixed shapes, laid out over its parent's rows. Those must be the same in every epoch."""
 
     _fields: dict[str, Field]
 

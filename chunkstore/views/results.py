@@ -1,4 +1,4 @@
-"""What a map's function returns: learning its Fields from a few rows, and holding every row to them."""
+"""A map's results: inferring their Fields from a few trial rows, and checking every row against them."""
 
 import copy
 from collections.abc import Mapping, Sequence
@@ -21,7 +21,7 @@ _ADVICE = "If that is meant, declare it: map(fn, fields={name: Field(...)}), wit
 
 
 class Trial(NamedTuple):
-    """One row before and after. `passed` gives, for each result that is one of the inputs itself, that input's name."""
+    """One trial row and its result. `passed` maps each result that is an input object itself to that input's name."""
 
     number: int
     given: Row
@@ -89,7 +89,10 @@ class Results:
         return row
 
     def batch(self, given: Batch, result: Batch, names: Sequence[str]) -> Batch | None:
-        """The same for columns. None unless all are in their Fields' form already, so that rows need no check."""
+        """Check a batched function's columns.
+
+        None unless all match their Fields already, so that rows need no check.
+        """
         if result.keys() != self.fields.keys():
             return None
         batch = {}
@@ -111,7 +114,7 @@ class Results:
         return batch
 
     def column(self, name: str, values: Sequence[Any], allocate: Allocate | None) -> Column:
-        """Of the values that `row` gave."""
+        """Stack the values that `row` returned into a column."""
         field = self.fields[name]
         if not field.nullable and type(None) in set(map(type, values)):
             field = field.replace(nullable=True)
@@ -144,7 +147,7 @@ def _learnt(name: str, trials: Sequence[Trial], inputs: Mapping[str, Field]) -> 
     """The first result's Field, with None for each length on which others differ. Other changes fail when read."""
     trials = [trial for trial in trials if not is_null(trial.result[name])] or trials
     typed = [trial for trial in trials if not is_untyped(trial.result[name])] or trials
-    if name in inputs and inputs[name].nullable:  # what is put in the place of a null says less, being a bare 0 or so
+    if name in inputs and inputs[name].nullable:  # a stand-in for a null, such as a bare 0, says little about the type
         typed = sorted(typed, key=lambda trial: trial.given[name] is None)
     first, *others = (field_of_rows(name, [trial.result[name]], trial.number) for trial in typed)
     first = next((field for field in (first, *others) if field.dtype == object or field.null_axes), first)

@@ -55,7 +55,10 @@ def _objects(field: Field, column: Values) -> list[bytes | None]:
 
 
 def _spelt(value: Any) -> str:
-    """A value that JSON lacks. The component's type says where those stand, so none is mistaken for text."""
+    """Text for a value that JSON lacks.
+
+    The component's type fixes where such values occur, so none passes for real text.
+    """
     return value.hex() if isinstance(value, bytes) else str(value)
 
 

@@ -90,10 +90,10 @@ class Sample(Derived):
 
 
 class _DealtBlocks(Blocks):
-    """The draws from each stored block, dealt in turn into blocks of about a stored block's length.
+    """Blocks for a sample: the draws from each stored block are dealt, like cards, into blocks of about that length.
 
-    A rare class may lie in one stored block and be a large share of the draws. As one block it would all fall into
-    one window of the shuffle, and cut into stretches, each window would see only a few of its rows.
+    A rare class may lie in one stored block and still be a large share of the draws. As one block, it would all fall
+    into one shuffle window. Cut into consecutive pieces, each window would see only a few of its rows.
     """
 
     def __init__(self, stored: Blocks, drawn: Values) -> None:

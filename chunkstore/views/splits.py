@@ -17,17 +17,17 @@ _SPLIT, _CLASSES = 0x5B117, 0xC1A55
 
 
 class Units(NamedTuple):
-    """What is dealt out whole: groups of rows, or with no `of_row` single rows."""
+    """The things that a split keeps whole: groups of rows, or with no `of_row` single rows."""
 
     of_row: Values | None
-    #: The number of each one's class.
+    #: The class number of each unit.
     strata: Values
     #: All of them, class by class.
     line: Values
 
     @classmethod
     def of(cls, source: Source, seed: int | None, stratify: str | None, group: str | None) -> "Units":
-        """With no seed, they and their classes come in order of first appearance."""
+        """Find the units. With no seed, they and their classes are numbered in order of first appearance."""
         of_row = None if group is None else value_codes(source, "group", group)
         count = len(source) if of_row is None else int(of_row.max(initial=-1)) + 1
         strata = np.zeros(count, np.uint8) if stratify is None else _strata(source, stratify, of_row, seed)
@@ -70,16 +70,20 @@ def edges_of(fractions: Any) -> Values:
 def _strata(source: Source, name: str, unit_of: Values | None, seed: int | None) -> Values:
     classes = value_codes(source, "stratify", name)
     count = int(classes.max(initial=-1)) + 1
-    if unit_of is not None and len(unit_of):  # a group goes by its first row, where the highest number so far rises
+    # a group takes the class of its first row, which is where the running maximum rises
+    if unit_of is not None and len(unit_of):
         classes = classes[np.concatenate([[True], unit_of[1:] > np.maximum.accumulate(unit_of)[:-1]])]
-    # Without a shuffle of the classes, the seed would have no say over those of one row.
+    # The classes are shuffled too, or the seed would have no effect on those with a single row.
     numbers = np.arange(count) if seed is None else permutation(key_of(seed, _CLASSES), count)
     strata: Values = numbers.astype(np.min_scalar_type(count))[classes]
     return strata
 
 
 def _parts(units: Units, edges: Values) -> Values:
-    """Cut each class's stretch of the line by the fractions. A unit goes to the part where its middle lies."""
+    """Line the units up by class, and cut each class by the fractions.
+
+    A unit goes to the part that holds its middle.
+    """
     sizes, part_of = units.sizes(), np.zeros(len(units.line), np.min_scalar_type(len(edges)))
     class_sizes = counts_of(units.for_each_row(units.strata), int(units.strata.max(initial=0)) + 1)
     all_cuts, done = list(_cuts(class_sizes.astype(np.int64), edges[:-1])), 0
@@ -96,7 +100,7 @@ def _cuts(sizes: Ints, edges: Values) -> Iterator[Ints]:
     cuts, left = offsets_of(sizes)[:-1], sizes
     for edge in edges:
         wanted = np.rint(edge * sizes.sum()) - (sizes - left).sum()
-        # Rounding the running totals, not each class, lets small classes make up each other's errors.
+        # Rounding the running totals, and not each class, lets small classes cancel each other's errors.
         taken = np.diff(np.rint(offsets_of(left) * (wanted / max(left.sum(), 1)))).astype(np.int64)
         cuts, left = cuts + taken, left - taken
         yield cuts

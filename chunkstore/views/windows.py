@@ -180,7 +180,7 @@ def warn_if_split_leaks(source: Source) -> None:
 
 
 def _same_rows(source: Source) -> Iterator[Source]:
-    """This source and those under it, down to any that gives "row" another meaning."""
+    """This source and those beneath it, down to any in which a row is a different thing."""
     yield source
     if isinstance(source, Concat):
         for part in source.sources:

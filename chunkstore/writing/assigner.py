@@ -80,7 +80,7 @@ class Assigner:
 
     @contextmanager
     def gathering(self, draft: Draft) -> Iterator[None]:
-        """Hold the assignments of the thread that gathers its writes into `draft` apart from those of others."""
+        """While this thread is in a transaction on `draft`, keep its buffered assignments apart from other threads'."""
         if draft in self._inner:
             yield
             return
@@ -99,7 +99,7 @@ class Assigner:
         if inner := self._inner.get(self._store.gathered):
             return inner.flush()
         if not self._holding:
-            with self._lock:  # which another thread has until its flush has ended
+            with self._lock:  # another thread holds this lock until its own flush has ended
                 return None
         if self._draft:
             self._draft.check_ready()
@@ -109,7 +109,8 @@ class Assigner:
             except BaseException:
                 self._drop_held()
                 raise
-            with self._lock, ExitStack() as writes:  # which runs backwards, so that null flags follow their values
+            # an ExitStack unwinds in reverse, so null flags are written after their values
+            with self._lock, ExitStack() as writes:
                 holding, self._holding, self._held_row_bytes = self._holding, {}, 0
                 unwritten = {component.name for component in holding}
                 for component in sorted(holding, key=lambda one: not one.name.endswith(VALID)):
@@ -124,14 +125,14 @@ class Assigner:
 
     @contextmanager
     def _destination(self) -> Iterator[Destination]:
-        """With a history, all that is written to it is one version."""
+        """Where assignments go. With a history, everything written inside this context is one version."""
         seen = self._store.folder.seen
         if self._draft:
             with self._draft.step():
                 try:
                     yield InDraft(self._draft)
                 except BaseException as error:
-                    self._draft.fail(error)  # assignments that have returned may be among those that are lost
+                    self._draft.fail(error)  # assignments that have already returned may be among those lost
                     raise
                 self._draft.commit()
         elif seen and seen.history:
@@ -146,7 +147,7 @@ class Assigner:
     def _flush_component(self, table: Table, component: Component, unwritten: set[str], to: Destination) -> None:
         try:
             if component.name not in table.names and component.name.removesuffix(VALID) in unwritten - {component.name}:
-                return  # the flags would vouch for values that failed
+                return  # writing the flags would mark as valid values that were not stored
             if isinstance(to, InPlace):
                 self._check_untouched(table, [component.name])
             if isinstance(component, FixedComponent):
@@ -162,13 +163,13 @@ class Assigner:
             table.catalog.forget()
 
     def _check_untouched(self, table: Table, names: list[str]) -> None:
-        """With a history, taking the lease checks all this."""
+        """Refuse a dataset that another tool has changed. With a history, taking the lease has checked that."""
         if not table.catalog.is_foreign and not table.info.history:
             table.check_current()
             mirror.check_untouched(table.catalog, table.info, names)
 
     def _prepare(self, table: Table, component: Component, key: Any, value: Any) -> Callable[[Destination | None], int]:
-        """Check an assignment, and return the function that makes it, or with no destination may hold it."""
+        """Check an assignment, and return a function that writes it, or that buffers it if given no destination."""
         name, field, length = component.name, component.field, table.info.rows[component.name]
         if isinstance(component, FixedComponent):
             selection = Selection(key, component.shape(length))

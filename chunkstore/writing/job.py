@@ -47,7 +47,7 @@ class StoppedError(ConflictError):
 
 @dataclass(frozen=True)
 class JobFence(Fence):
-    """The driver stops its tasks, and keeps its lease, by giving the unfinished dataset another id or a stop sign."""
+    """Fails a task once the driver has stopped the job, by changing the dataset's id or by recording a stop sign."""
 
     id: str
 
@@ -64,7 +64,10 @@ class JobFence(Fence):
 
 
 class Written(NamedTuple):
-    """What a task of the first round returns. `placed` are its rows, counted from its first, that are in shards."""
+    """What a first-round task returns.
+
+    `placed` are its rows, counted from its first, that it wrote straight to shards.
+    """
 
     attempt: str
     rows: int

@@ -63,7 +63,7 @@ def check_untouched(catalog: Catalog, info: Info, names: list[str] | None = None
 
 
 def _learn_classes(catalog: Catalog, info: Info, node: _Node) -> None:
-    """Another writer may have added some. A fixed component's are in the file that was read anyway."""
+    """Pick up classes that another writer has added. A fixed component's are in the file that was just read."""
     component = catalog.component(info, node.name)
     if not node.part:
         component.learn_classes(node.document)

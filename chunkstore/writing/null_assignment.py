@@ -1,6 +1,6 @@
-"""Turning an assignment to a component into those to what is stored: its values, and then its companions.
+"""Turning an assignment into writes to the stored components: the values, and then the null flags.
 
-A null changes only its flag. Were the value overwritten too, a reader with the old flag would take `fill` for it.
+Assigning a null changes only the flag. If the value were overwritten too, a reader with the old flag would see `fill`.
 """
 
 from typing import Any, NamedTuple

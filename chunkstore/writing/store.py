@@ -33,9 +33,9 @@ _MANY_SMALL_WRITES = 64
 
 
 class Store:
-    """`table` moves on with this handle's own commits and with `refresh`, and at no other time.
+    """An open dataset. `table` advances only with this handle's own commits and with `refresh`.
 
-    To a thread that is gathering its writes into one version, it is that version so far.
+    For a thread inside a transaction, `table` is the version being written.
     """
 
     def __init__(self, folder: Folder, writable: bool, opened: tuple[Catalog, Info] | None = None) -> None:
@@ -60,7 +60,7 @@ class Store:
 
     @contextmanager
     def gather_into(self, draft: Draft) -> Iterator[None]:
-        """For the draft of this thread's `transaction`."""
+        """Send this thread's writes into `draft`, for the length of a transaction."""
         thread = os.getpid(), threading.get_ident()
         self._gathering[thread], draft.is_gathering = draft, True
         try:
@@ -125,7 +125,7 @@ class Store:
                 is_related = found.history.history == mine.history.history
             if found.unfinished or not is_related:
                 raise self.folder.changed("overwritten")
-            self.folder.check_sound(found)  # a commit would give the damage a sound checksum
+            self.folder.check_sound(found)  # a new commit would give the damaged file a valid checksum
 
         transaction = None
         try:
@@ -207,7 +207,7 @@ class Store:
                 self._change_metadata(transaction, name, partial(_with_changed_attrs, change))
 
     def add_classes(self, name: str, classes: Sequence[str]) -> None:
-        """Put those that are new after the newest classes of a component."""
+        """Append the classes that are new to a component's latest list."""
         with self.transaction() as transaction:
             self._change_metadata(transaction, name, partial(_with_classes, name, classes))
 

@@ -37,7 +37,7 @@ class Transaction:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        """Rows that were not committed lie past the counts, and may stay there."""
+        """End the transaction. Uncommitted rows lie past the counts, where they do no harm."""
 
     def appender(self, components: Mapping[str, Component] | None = None) -> Appender:
         return Appender(components or self.catalog.components(self.info), self.info, self.fence)
@@ -94,7 +94,7 @@ class Transaction:
             self.commit(after)
 
     def discard(self, paths: list[str]) -> None:
-        """Be rid of the folders of components that no commit has, or will have."""
+        """Remove the folders of components that no commit has, or will have."""
         for path in paths:
             remove_component(self.fence, path)
 

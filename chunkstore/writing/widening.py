@@ -1,4 +1,4 @@
-"""Fields that were inferred from the first rows of a new dataset, and that give way to later ones."""
+"""Widening the Fields that were inferred from a new dataset's first rows, when later rows do not fit."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -16,7 +16,10 @@ Infer = Callable[[str, Sequence[Any], int], Field]
 
 
 class Change(NamedTuple):
-    """What `rows` rows were written as, and what they must become. Those of the `blank` components are all null."""
+    """The `old` Fields that `rows` rows were written with, and the `new` ones.
+
+    `blank` components are all null so far.
+    """
 
     old: Mapping[str, Field]
     new: Mapping[str, Field]
@@ -82,7 +85,7 @@ class Widening:
 
 
 def with_late_nulls(write: Callable[[dict[str, Field]], T], fields: Mapping[str, Field], loose: Collection[str]) -> T:
-    """For writes whose Fields cannot change on the way: begin again each time that a `loose` one has its first null."""
+    """For writers whose Fields cannot change midway: start again each time a `loose` component meets its first null."""
     fields = dict(fields)
     while True:
         try:

@@ -98,7 +98,7 @@ class Writer:
             checked.append(slab)
             if (size := size + sum(packed.nbytes for packed in slab.values())) > _CHECKED_BYTES:
                 break
-        with self._fatal():  # columns too large to check first cannot be taken back
+        with self._fatal():  # columns too large to check in advance cannot be undone
             for slab in itertools.chain(checked, slabs):
                 self._take(slab)
 

@@ -20,7 +20,7 @@ _readers: "weakref.WeakValueDictionary[str, _ArrayProxy]" = weakref.WeakValueDic
 
 
 class _ArrayProxy:
-    """All that Dask sees, so that it cannot take the component for an array that it may read whole."""
+    """What Dask is given in place of the component, so that it cannot mistake that for an array to read whole."""
 
     def __init__(self, array: ViewArray, dtype: np.dtype[Any]) -> None:
         self.array, self.ndim, self.dtype = array, array.ndim, dtype
@@ -72,7 +72,7 @@ def to_dask(array: ViewArray, chunks: Any = None) -> Any:
 
 
 def sources_under(array: Any) -> list[Source]:
-    """What `to_dask` arrays, made in this process, a Dask array is computed from."""
+    """The sources of the `to_dask` arrays, made in this process, that a Dask array is computed from."""
     return [reader.array.source for name in array.dask.layers if (reader := _readers.get(name))]
 
 

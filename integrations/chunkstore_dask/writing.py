@@ -99,7 +99,7 @@ def _computed(block: dict[str, Any]) -> dict[str, Any]:
 
 
 def _opaque(column: Any) -> Any:
-    """Dask would otherwise search a list for tasks, and take a text in it for a task's name."""
+    """Wrap a column, or Dask would search a list for tasks and take a string in it for a task's key."""
     return column if dask.is_dask_collection(column) else dask.delayed(column, traverse=False)
 
 

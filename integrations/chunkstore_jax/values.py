@@ -68,9 +68,10 @@ class Converter:
 
 
 def _in_rows(column: Sparse, values: Values, indices: Values) -> BcooArrays:
-    """Every row gets the same room, so that rows can be sharded: a power of two, so that jit sees few shapes.
+    """Lay out sparse entries with equal room for each row, so that rows can be sharded.
 
-    Unused entries lie outside the row, where JAX ignores them.
+    The room is a power of two, so that jit sees few shapes. Unused entries point outside the row, where JAX ignores
+    them.
     """
     counts, rows, row_shape = column.counts, column.indices[:, 0], column.shape[1:]
     room = 1 << max(0, int(counts.max()) - 1).bit_length()

@@ -1,4 +1,4 @@
-"""Blocks of equal steps. Each crosses from Python in one call, which costs as much as fifty steps do."""
+"""Passing many equal steps to TensorFlow at once, since each call into Python costs as much as fifty steps."""
 
 import itertools
 from typing import Any, TypeAlias

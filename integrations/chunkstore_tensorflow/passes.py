@@ -15,7 +15,7 @@ from chunkstore.loading.stats import LoaderStats
 from chunkstore.loading.typed import AlignedMemory, TypedItems
 from chunkstore_tensorflow.blocks import Block, BlockFormat, elements_in
 
-#: An endless pass that is left within this many steps was only a look at the data.
+#: An endless pass that is abandoned within this many steps counts as a peek, and does not advance the position.
 _GLANCE_STEPS = 64
 
 

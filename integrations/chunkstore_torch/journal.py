@@ -49,10 +49,10 @@ class Journal:
         return Journal, (reduction.DupFd(self._file), self._offset, self._launches + _forks.count)
 
     def name_next_pass(self) -> str:
-        """In a worker: a name that its fellow workers give to this pass too, and nobody gives to another.
+        """In a worker: make a name for this pass that its fellow workers make too, and that no other pass gets.
 
-        One iterator's workers are launched in a row, so the count of launches less the worker's number is the same
-        for all. Their common seed alone would not do, since users may seed each epoch alike.
+        One iterator's workers are launched in a row, so the count of launches less the worker's number is the same for
+        all. Their common seed alone would not do, since users may seed each epoch alike.
         """
         worker = get_worker_info()
         assert worker is not None

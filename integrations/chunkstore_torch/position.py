@@ -69,7 +69,10 @@ def _following_epoch(plan: Plan) -> int:
 
 
 class Position:
-    """A Loader's position, of which each worker has a copy. A journal of all that moves it keeps the copies alike."""
+    """A Loader's position, of which each worker has a copy.
+
+    A shared journal of every change keeps the copies in step.
+    """
 
     def __init__(self, loader: Loader) -> None:
         self._loader, self._journal = loader, Journal()
@@ -80,7 +83,7 @@ class Position:
         self._is_with_workers = False
 
     def __getstate__(self) -> dict[str, Any]:
-        self._catch_up()  # a copy that is not for a worker leaves the journal behind
+        self._catch_up()  # a copy that is not for a worker starts a new journal
         return vars(self)
 
     @property

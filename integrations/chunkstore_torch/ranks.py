@@ -11,7 +11,10 @@ from chunkstore_torch.hugging_face import accelerate_deals_the_rows, ranks_with_
 
 
 class Ranks:
-    """Asks each time it is called. A copy that is sent to a worker, which has no process group, carries the answer."""
+    """Looks up the rank and the world size at each call.
+
+    A worker has no process group, so its copy carries the answer.
+    """
 
     def __init__(self, options: LoaderOptions, told: tuple[int, int] | None = None) -> None:
         self._options, self._told = options, told

@@ -59,7 +59,7 @@ class Reader:
         if resident:
             self.resident = ResidentRows(source, options, transform, self._arranged.names)
         if not (self._transform or options.even):
-            self._forms()  # for what they import, before any worker is forked
+            self._forms()  # run their imports now, before any worker is forked
 
     def collate_with(self, collate_fn: Callable[[list[Any]], Any]) -> None:
         """Have a user's function make each batch, from the rows that `rows` gives."""

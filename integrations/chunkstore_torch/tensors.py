@@ -89,7 +89,10 @@ def host_converter(form: ColumnForm, dtype: DType) -> Callable[[Any], Any]:
 
 @functools.cache
 def _load_nested_tensors() -> None:
-    """The first one imports for seconds, which racing threads must not do, nor each epoch's forked workers again."""
+    """Trigger nested tensors' imports once.
+
+    They take seconds, and must not race in threads or repeat in each worker.
+    """
     jagged_of(torch.zeros(1, device="cpu"), np.ones(1, np.int64))
 
 

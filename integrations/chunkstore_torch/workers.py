@@ -32,7 +32,7 @@ class _Tickets:
 
 
 class _StepMaker(torch.utils.data.Dataset[Any]):
-    """Reads ahead on the guess that tickets are dealt in turn, as they are. Any other ticket starts it afresh."""
+    """Makes a worker's steps, reading ahead on the guess that tickets come in turn. Any other ticket restarts it."""
 
     def __init__(self, reader: Reader) -> None:
         self._reader, self._tally = reader, Tally()

@@ -38,7 +38,7 @@ class Histogram:
 
 
 def distributions(column: Column, field: Field) -> list[Counts | Histogram]:
-    """What there is to say of a column: of its values, and of its rows' lengths where those vary."""
+    """Summarise a column's values, and its rows' lengths where those vary."""
     if (valid := split_nulls(column, field.null_axes)[1]) is not None and (field.nullable or not valid.all()):
         nulls = Counts("nulls", [("null", int((~valid).sum())), ("not null", int(valid.sum()))])
         return [*_of_present(split_nulls(column[valid])[0], field), nulls] if valid.any() else [nulls]
@@ -96,7 +96,7 @@ def _edges(rising: Values) -> Values:
         return np.maximum.accumulate(np.clip(low * (1 - shares) + high * shares, low, high))
     whole = rising.view(np.int64) if rising.dtype.kind in "mM" else rising
     first, last = int(whole[0]), int(whole[-1])
-    # Bins of whole numbers are of one whole width, or the bars would form a comb.
+    # Integer bins all span the same number of integers, or the bars would alternate in height.
     return np.array(range(first, last + 1, (last - first) // _BINS + 1), whole.dtype).view(rising.dtype)
 
 

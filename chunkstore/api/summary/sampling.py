@@ -20,9 +20,9 @@ _COMPUTED_ROWS = 256
 
 
 def spread_rows(total: int, wanted: int) -> Ints:
-    """Rising row numbers, at most `wanted`: a run from each of some equal stretches. Always the same ones.
+    """Choose at most `wanted` rising row numbers, the same each time, as short runs spread evenly over the data.
 
-    Runs are cheap to read, and the stretches make data that is sorted by class show all its classes.
+    Runs are cheap to read, and spreading them shows every class of data that is sorted by class.
     """
     if total <= wanted:
         return np.arange(total)
@@ -39,7 +39,7 @@ def sample(source: Source, name: str) -> Column:
     is_text = field.handler.holds_objects
     row_bytes = field.row_bytes if field.handler.is_fixed else _mean_bytes(source, name)
     most = _COMPUTED_ROWS if source.computes([name]) else _TEXT_ROWS if is_text else _ROWS
-    # A balance is worth having exactly, and labels are small.
+    # Labels are small, so read enough of them to count the classes exactly.
     budget, most = (8 * _BYTES, 8 * most) if field.classes and not field.shape else (_BYTES, most)
     rows = spread_rows(len(source), max(1, min(most, int(budget // max(row_bytes, 1)))))
     return join_columns([source.read(part, [name])[name] for part in source.parts(rows)])

@@ -15,7 +15,7 @@ _KEY = AvroType("string")
 
 
 def check_bounds(root: AvroType, count: int, data: bytes, limits: Limits, what: str) -> None:
-    """Damage ends the walk, and is left for the decoder to name."""
+    """Refuse records that nest or expand past the limits. Damaged bytes end the walk, and the decoder reports them."""
     if root.is_unbounded or root.takes_no_bytes:
         with suppress(IndexError):
             _Walk(data, limits, what).over(root, count)
@@ -41,7 +41,7 @@ class _Walk:
             waiting += self._step(kind, above)
 
     def _step(self, kind: AvroType, above: int) -> list[tuple[AvroType, int, int]]:
-        """Pass the bytes of the value itself. Return what it holds, last first, with depths and counts."""
+        """Skip one value's own bytes. Return the values inside it, last first, with their depths and counts."""
         match kind.base:
             case "record" | "entry" | "recursion":
                 return [(part, above + (kind.base == "record"), 1) for part in reversed(kind.parts)]

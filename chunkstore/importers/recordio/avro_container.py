@@ -88,7 +88,7 @@ class AvroContainer:
 
 
 def _streamed(start: Callable[[], Any], stored: bytes, check: Check, most: int) -> bytes:
-    """All the streams in `stored`, of which no more is expanded than shows them to be too long."""
+    """Decompress all the streams in `stored`, stopping as soon as the output passes the limit."""
     pieces, size = [], 0
     while stored:
         stream = start()

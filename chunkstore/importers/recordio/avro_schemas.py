@@ -74,7 +74,7 @@ def resolved(schema: Any, limits: Limits, what: str) -> AvroType:
 
     root = resolve(schema, "", 0)
     limits.check_depth(root.depth, what)
-    # A record that is used twice at each level doubles with it. Each value takes at least a dict's entry.
+    # A record that is used twice at each level doubles in size each time. Each value costs at least a dict entry.
     limits.check_record(root.size * 128, f"{what}, written out in full,")
     return root
 

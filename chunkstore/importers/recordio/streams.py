@@ -1,4 +1,4 @@
-"""What the readers share: reading a length that a file claims, and saying where a file is damaged."""
+"""Helpers for the record readers: reading a length that a file claims, and saying where a file is damaged."""
 
 from typing import Protocol
 

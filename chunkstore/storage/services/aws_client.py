@@ -85,7 +85,10 @@ class AwsClient:
         self.signed: LruCache[SignedGet] = LruCache(4096)
 
     def renew_credentials(self) -> None:
-        """If they are due. Done apart from a request, a failure cannot be taken for the bucket's answer."""
+        """Refresh the credentials if they are due.
+
+        It is done before a request, so that a failure is not blamed on the bucket.
+        """
         if self._credentials is not None:
             with self._logging_in():
                 self._credentials.get_frozen_credentials()
@@ -111,7 +114,7 @@ class AwsClient:
 
 
 def md5_of(data: bytes) -> str:
-    """As the header Content-MD5 has it."""
+    """The MD5 digest in base64, as the Content-MD5 header wants it."""
     return base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()
 
 

@@ -15,7 +15,7 @@ from botocore.loaders import JSONFileLoader, Loader, create_loader
 
 class _PlainFiles(JSONFileLoader):  # type: ignore[misc]
     def load_file(self, file_path: str) -> Any:
-        """As plain dicts. botocore's own OrderedDicts take twice as long to make, and far longer to collect."""
+        """Load a model as plain dicts, which take half as long to make as botocore's OrderedDicts."""
         plain, zipped = Path(f"{file_path}.json"), Path(f"{file_path}.json.gz")
         if plain.is_file():
             return json.loads(plain.read_bytes())
@@ -24,7 +24,7 @@ class _PlainFiles(JSONFileLoader):  # type: ignore[misc]
 
 class _QuickLoader(Loader):  # type: ignore[misc]
     def list_available_services(self, type_name: str) -> list[str]:
-        """By the names of their folders, without looking into each of some 400."""
+        """List the services by folder name, without looking inside each of some 400 folders."""
         return [name for path in self.search_paths if os.path.isdir(path) for name in os.listdir(path)]
 
 

@@ -29,7 +29,7 @@ _STARTS = {"gzip": b"\x1f\x8b", "zstd": b"\x28\xb5\x2f\xfd"}
 # Up to 128 MiB in memory; on disk, 4 GiB or the last four.
 _in_memory: LruCache["WholeCopy"] = LruCache(128 << 20)
 _on_disk: LruCache["WholeCopy"] = LruCache(4 << 30)
-_COSTS_ON_DISK = (64 << 20, 1 << 30)  # the least holds the open files to 64
+_COSTS_ON_DISK = (64 << 20, 1 << 30)  # counting each file as at least 64 MiB limits the open files to 64
 
 
 class WholeCopy:
@@ -68,7 +68,8 @@ class WholeCopy:
         copy = self
         for encoding in reversed(encodings):
             start = _STARTS.get(encoding, b"")
-            if copy.size and copy.read(0, len(start)) == start:  # otherwise the label is wrong, as uploads' often are
+            # otherwise the Content-Encoding is wrong, as it often is on uploads
+            if copy.size and copy.read(0, len(start)) == start:
                 copy = WholeCopy(_decompressed(_CopyReader(copy), encoding, url), self.version, self.stamp)
         return copy
 

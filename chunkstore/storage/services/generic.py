@@ -21,7 +21,7 @@ _VERSION_KEYS += ["LastModified", "last_modified", "modificationTime", "updated"
 _THREAD_SAFE = {"file", "hdfs", "webhdfs"}  # and all that are asynchronous
 _CLOCK_TICK_SECONDS, _PAUSE = 1.25, 0.25
 
-# By file system, since fsspec gives one instance to all who ask for it with the same options.
+# One lock for each file system, since fsspec shares an instance among all who pass the same options.
 _turns: "weakref.WeakValueDictionary[int, Lock]" = weakref.WeakValueDictionary()
 
 
@@ -82,7 +82,7 @@ class GenericService(Service):
             self._write(temporary, data)
             old = self._version(path)
             check_expectation(self.url(path), expect, old)
-            # Where times are kept to the second, two files of one size can look alike, and readers would keep the old.
+            # With times kept to the second, two files of one size can look alike, and readers would keep the old one.
             deadline = time.monotonic() + _CLOCK_TICK_SECONDS
             while self._version(temporary) == old != str(len(data)) and time.monotonic() < deadline:
                 time.sleep(_PAUSE)

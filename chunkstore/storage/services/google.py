@@ -49,7 +49,7 @@ class GoogleService(Service):
             raise self._failure(path, found)
         if found.version:
             return found
-        # Emulators leave the generation out. Bytes are of one that was current both before and after they came.
+        # Emulators send no generation. The bytes belong to one that was current both before and after the read.
         current = self._metadata(path)["generation"]
         if version:
             return found._replace(version=current)
@@ -104,7 +104,7 @@ class GoogleService(Service):
         if reply.status == 412:
             return VersionMismatchError(self.url(path))
         if reply.status == 404 and not self._bucket_exists:
-            # One who may read objects may not be allowed to see the bucket, and then gets a 403.
+            # A user who may read objects may still be denied the bucket itself, with a 403.
             status = self._transport().request("GET", self._address("", ""), self._headers()).status
             if status == 404:
                 return missing_bucket(self.url(path), self._bucket)

@@ -9,7 +9,10 @@ from chunkstore.support.threads import Lock
 
 
 class GoogleLogin:
-    """A failure is a TransientError if another try may not meet it, and otherwise a PermissionError."""
+    """Finds and renews credentials.
+
+    A failure is a TransientError if a retry may help, and otherwise a PermissionError.
+    """
 
     def __init__(self, url: str, project: str, token: Any, patience: float) -> None:
         from gcsfs.credentials import GoogleCredentials

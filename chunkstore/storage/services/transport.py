@@ -19,7 +19,7 @@ _CONNECTIONS = 128
 _REDIRECTS = 10
 _PIECE = 2 << 20  # written to a file, this fills a huge page, which is the fastest kind to map
 _LONGEST_MESSAGE = 1 << 16
-_LARGEST_KEPT = 128 << 20  # a server that ignores Range is not asked for more than this just to give the start
+_LARGEST_KEPT = 128 << 20  # the most to download from a server that ignores Range, just to read an object's start
 
 
 class Reply(NamedTuple):
@@ -42,7 +42,7 @@ class Transport:
     def request(self, method: str, url: str, headers: Mapping[str, str], body: bytes | None = None) -> Reply:
         if body is not None:
             headers = {**headers, "Content-Length": str(len(body))}
-        # As a file, the body is sent in pieces, so the time limit is on silence rather than on the whole upload.
+        # Passed as a file, the body goes in pieces, so the time limit applies to a stall and not to the whole upload.
         with self._exchange(method, url, headers, None if body is None else io.BytesIO(body)) as response:
             return Reply(response.status, response.headers, response.read())
 
@@ -115,13 +115,13 @@ class Transport:
         version_of: replies.VersionOf,
         take: ByteSink | None,
     ) -> Blob | Reply | None:
-        """One request. Returns None if a part came where only the whole will do."""
+        """Make one request. Return None if the server sent a part where only the whole object will do."""
         with self._exchange("GET", wanted.url, headers, None) as response:
             if response.status not in (200, 206):
                 return Reply(response.status, response.headers, response.read(_LONGEST_MESSAGE))
             current = version_of(response.headers)
             if current and wanted.version and wanted.version.startswith(HASH_PREFIX):
-                current = None  # the server's time did not serve as a version when this one was given
+                current = None  # this version is a hash, since the server's Last-Modified could not serve as one
             if wanted.version and current and current != wanted.version:
                 raise VersionMismatchError(urlsplit(wanted.url).path)
             is_plain = not compressions_in(response.headers.get("Content-Encoding"))
@@ -153,7 +153,7 @@ class Transport:
                     response.close()  # closes the connection too, unless the body was read to its end
                     response.release_conn()
                 target = urljoin(url, target)
-                if urlsplit(target)[:2] != urlsplit(url)[:2]:  # the others may hold credentials
+                if urlsplit(target)[:2] != urlsplit(url)[:2]:  # the other headers may hold credentials
                     headers = {name: value for name, value in headers.items() if name == "Range"}
                 url = target
             raise OSError(f"{host} redirected a request more than {_REDIRECTS} times.")

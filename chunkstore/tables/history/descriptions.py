@@ -5,12 +5,12 @@ from chunkstore.tables.description import OWN
 
 
 def changeable_part(document: Document) -> Document:
-    """Of a component's outermost zarr.json."""
+    """The attributes and classes in a component's outermost zarr.json."""
     attrs = dict(document["attributes"])
     return {"classes": attrs.pop(OWN)["classes"], "attrs": attrs}
 
 
 def described(document: Document, part: Document) -> Document:
-    """That zarr.json, with those attributes and classes."""
+    """A copy of a zarr.json with the attributes and classes of `part`."""
     own = document["attributes"][OWN] | {"classes": part["classes"]}
     return document | {"attributes": part["attrs"] | {OWN: own}}

@@ -110,7 +110,7 @@ def _changed_rows(older: Table, newer: Table, name: str) -> Ints:
     found = [np.zeros(0, np.int64)]
     for part in older.parts(suspects):
         was, now = (_flags(table, name, part) for table in tables)
-        # What lies under a null is of no account.
+        # The value stored under a null does not count.
         found.append(part[(was != now).any(axis=1) | (np.isin(part, rows) & now.any(axis=1))])
     return np.concatenate(found)
 
@@ -146,7 +146,7 @@ def _replaced(old: ChunkedArray, new: ChunkedArray, newer: Table, count: int) ->
     across = math.prod(whole // one for whole, one in zip(old.shard[1:], old.chunk[1:], strict=True))
 
     def numbers(shard: Shape) -> list[int]:
-        # The staged file first: once it is gone, the chunks that it replaced have been kept.
+        # Read the staged file first: by the time it is gone, the chunks that it replaced have been saved.
         files = layers_of(new, shard)[1:][-1:] if history.pending else []
         files += [
             file for file in layers_of(old, shard) if (file.stamp.until if file.stamp else FOREVER) <= history.version
@@ -166,7 +166,7 @@ def _unequal(first: Values, second: Values) -> Values:
 
 
 def _with_other_values(was: Component, now: Component, rows: Ints) -> Ints:
-    """Rows that vary may hold equal values in different places."""
+    """Which rows of varying size really differ. Equal values may be stored at different offsets."""
     assert isinstance(was, VaryingComponent) and isinstance(now, VaryingComponent)
     old, new = was.entries(rows, ReadOptions()), now.entries(rows, ReadOptions())
     differs = (old.shapes != new.shapes).any(axis=1)

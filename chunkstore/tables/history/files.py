@@ -15,7 +15,7 @@ HISTORY = ".history"
 LAYOUT = "layout.json"
 #: The key of a shard inside a component's folder: its array, and then its coordinates.
 SHARD_KEY = re.compile(r"(?:(?P<part>index|values|indices)/)?c(?P<place>(?:[/.]\d+)+)")
-# An editor may keep a folder of the same name, whose files are left alone.
+# Editors also keep a `.history` folder, so only names that we write are treated as ours.
 _OWN = re.compile(r"versions/(\d+\.json|\.tmp-\w+)|(staged/)?[0-9a-f]{32}/.+")
 
 
@@ -33,7 +33,7 @@ def staged_key(folder: Folder, token: str, identity: str = "", inside: str = "")
 
 
 def kept_key(folder: Folder, identity: str, inside: str, version: int | None = None) -> str:
-    """The chunks that a version replaced, or with none the whole copy."""
+    """The key of the chunks that a version replaced. With no version, that of the shard's whole copy."""
     return folder.key(HISTORY, identity, inside if version is None else f"{inside}.{version}")
 
 
@@ -88,7 +88,7 @@ def read_version(folder: Folder, info: Info, version: int) -> Info:
 
 
 def read_versions(folder: Folder, info: Info, versions: Iterable[int]) -> list[Info]:
-    """As `read_version` of each, less those that expire meanwhile."""
+    """Read several versions, leaving out any that expire meanwhile."""
 
     def read(version: int) -> Info | None:
         try:

@@ -20,7 +20,10 @@ _ATTEMPTS = 50
 
 @dataclass(frozen=True)
 class LayeredOwner(ArrayOwner):
-    """With no `viewpoint` it follows the newest commit, and lays files over a shard only while that is pending."""
+    """Finds a shard's overlays.
+
+    With no `viewpoint` it follows the newest commit, which has them only while it is pending.
+    """
 
     viewpoint: Viewpoint | None = None
 
@@ -38,7 +41,10 @@ class LayeredOwner(ArrayOwner):
         return commit.history.pending.get("token", "") if commit and commit.history else ""
 
     def layers(self, shard: Shape, commit: Info) -> list[ShardFile]:
-        """Expiry may fold the files meanwhile, so only a fault that is met twice running is damage."""
+        """The files of one shard.
+
+        Expiry may merge them during the read, so only a fault that occurs twice is damage.
+        """
         faults = [""]
         while True:
             try:
@@ -85,7 +91,7 @@ class LayeredOwner(ArrayOwner):
         history, is_pinned = commit.history, isinstance(self.viewpoint, Pinned)
         if history is None or commit.ids.get(self.name) != self.identity:
             raise _ChainError("its component is gone")
-        # First, since it is deleted only after the live shard has taken its chunks.
+        # Read this first, since it is deleted only after the live shard has taken in its chunks.
         staged = self._staged(shard, history)
         files = [] if staged and self.path in history.pending["replaces"] else [self.newest(shard, history)]
         while is_pinned and files and (stamp := files[-1].stamp) and stamp.since > history.version:
@@ -94,7 +100,7 @@ class LayeredOwner(ArrayOwner):
             raise _ChainError(f"{self._named(files[-1].key)} holds the chunks of other versions")
         files += staged
         if not files[0].stamp:
-            self.check_current()  # nothing in it tells it from the shard of a dataset that was made here since
+            self.check_current()  # with no stamp, it could be the shard of a dataset that has since replaced this one
         if not (self.viewpoint and self.viewpoint.applies) and not staged:
             self.check_read(shard, files[0].stamp, commit)
         elif is_pinned and (stamp := files[-1].stamp):
@@ -133,7 +139,7 @@ class LayeredOwner(ArrayOwner):
 
 
 class _ChainError(ValueError):
-    """The files do not add up to the version: it has expired, they are being folded, or one is damaged."""
+    """A shard's files do not add up to the version: it has expired, they are being merged, or one is damaged."""
 
 
 class _MissingError(_ChainError):

@@ -1,4 +1,4 @@
-"""Writing an array's share of a version that is not yet committed."""
+"""Writing one array's changes for a version that is not yet committed."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -21,12 +21,15 @@ from chunkstore.tables.history.layers import LayeredOwner
 from chunkstore.tables.history.state import History
 from chunkstore.tables.history.viewpoints import Uncommitted
 
-#: Given the files that a shard now consists of, the parts of each chunk that is to be staged, by its entry.
+#: A function from a shard's current files to the chunks to stage: each one's buffers, by index entry.
 Change: TypeAlias = Callable[[list[ShardFile]], Mapping[int, Sequence[Bytes]]]
 
 
 class StagingWriter(ShardWriter):
-    """Appends in place, past the counts, and stages all else. Once a shard is staged, appends to it are too."""
+    """Writes appends in place, past the committed rows, and stages other changes.
+
+    Appends to a staged shard are staged too.
+    """
 
     def __init__(self, reader: ShardReader, owner: LayeredOwner, draft: Uncommitted) -> None:
         super().__init__(reader)
@@ -114,7 +117,10 @@ class StagingWriter(ShardWriter):
         return self.owner.path in self._history.pending["replaces"]
 
     def _read_old(self, shard: Shape, kept: int) -> tuple[str | Expect, dict[int, Values], Stamp | None]:
-        """A shard that lies past the counts may head a chain of kept files, and so its stamp still matters."""
+        """Read the old shard.
+
+        Even one past the committed rows may head a chain of kept files, so its stamp is needed.
+        """
         expect, chunks, stamp = super()._read_old(shard, kept)
         if not kept and expect is not Expect.ABSENT:
             with suppress(FileNotFoundError, ValueError):
@@ -123,5 +129,5 @@ class StagingWriter(ShardWriter):
         return expect, chunks, stamp
 
     def _restamped(self, stamp: Stamp, old: Stamp | None, kept: int) -> Stamp:
-        """A new shard serves no earlier version, whose readers must find out that theirs has expired."""
+        """Stamp a new shard as serving no earlier version, so that readers of one find out that it has expired."""
         return stamp._replace(since=old.since if old else 0 if kept else self._history.version)

@@ -105,5 +105,5 @@ def has_form(value: Any, types: dict[str, type]) -> bool:
 
 
 def _is_name(value: Any) -> bool:
-    """Ids and tokens become the names of folders."""
+    """Whether an id or a token is safe to use as a folder's name."""
     return isinstance(value, str) and value.isalnum()

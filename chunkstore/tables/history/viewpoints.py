@@ -36,10 +36,10 @@ class Pinned(Viewpoint):
 
 @dataclass
 class Uncommitted(Viewpoint):
-    """A version in the making, whose `pending` says where its shards are staged. Once committed, it is the newest."""
+    """A version being written, whose `pending` says where its shards are staged. Once committed, it is the newest."""
 
     staged: set[str] = field(default_factory=set)
-    #: Rises with each write to rows that are counted, which unlike an append cannot be taken back.
+    #: Counts the writes to committed rows, which cannot be undone as an append can.
     edits: int = 0
     is_committed: bool = False
     is_dropped: bool = False

@@ -64,10 +64,10 @@ def restore(store: Store, version: Any) -> None:
 
 
 def remove_rows(store: Store, rows: Ints, keep_order: bool) -> None:
-    """`rows` are distinct and rising."""
+    """Remove rows, given as distinct and rising numbers, in one new version."""
     mine = store.table.info
     with _drafting(store, "remove_rows()") as draft:
-        if draft.info.id != mine.id:  # those numbers may be of other rows by now
+        if draft.info.id != mine.id:  # those numbers may refer to other rows by now
             raise store.folder.changed()
         if len(rows):
             draft.note(f"Remove {len(rows):,} row{'s' * (len(rows) > 1)}")

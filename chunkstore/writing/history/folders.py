@@ -1,4 +1,4 @@
-"""Which folders a draft's new components get, and which folders keep the shards of dropped ones."""
+"""Choosing folders for a draft's new components, and tracking which still hold the shards of dropped ones."""
 
 from chunkstore.arrays.documents import Document
 from chunkstore.tables import design
@@ -63,7 +63,7 @@ class Folders:
         return retired, {path: old for path, old in self.replaces.items() if path in paths}
 
     def _leftovers(self, path: str) -> list[str] | None:
-        """What killed writers have left in a folder. None if anything there is not theirs."""
+        """The files that killed writers left in a folder. None if it holds anything else."""
         storage, root = self._folder.storage, self._folder.key(path)
         files = [key[len(root) + 1 :] for key in storage.list(root)]
         others = [inside for inside in files if not is_stray(inside)]
