@@ -53,11 +53,13 @@ def convert(
 ) -> Dataset:
     """Store files of another format as a new dataset, in bounded memory, and return it open for writing.
 
-    It reads tables (CSV, JSON Lines, Parquet, Arrow, Avro, TFRecord), arrays (NumPy, HDF5, Zarr), folders of media and
-    more. Whatever cannot be kept is named in a warning or an error. A failure leaves nothing behind.
+    It reads tables (CSV, JSON Lines, Parquet, Arrow, Avro, TFRecord), arrays (NumPy, HDF5, Zarr), folders of images,
+    audio or video, WebDataset shards, COCO and more. Whatever cannot be kept is named in a warning or an error. A
+    failure leaves nothing behind.
 
     Args:
-        source: A file, a folder, a zip archive or a glob, as a path or a URL, or a list of them.
+        source: A file, a folder, a zip archive, a glob or a pattern such as `"{00..99}.tar"`, as a path or a URL, or a
+            list of them.
         url: Where to write the dataset: a path, a URL or a `Storage`.
         format: The format's name, such as `"csv"`. It is needed only where the files' content and names do not tell it.
         exact: Keep nulls, nested values, classes and images as they are, rather than as plain arrays. Use it for new
@@ -66,6 +68,8 @@ def convert(
         select: The names of the components to keep.
         compress: A codec for all components, or a dict of codecs by name. `"none"` removes compression.
         compresslevel: From 0 (fastest) to 1 (smallest) across the codec's range. For JPEG it is the quality.
+        max_side: Shrink each image that is higher or wider than this many pixels, and its boxes with it. Masks take the
+            nearest pixel, and smaller images are left as they are.
         chunks: The rows in a chunk, or a dict from a component's name to its rows or its whole chunk shape.
         shards: The rows in a file, or a dict as for `chunks`.
         overwrite: Replace a dataset that is already there.

@@ -65,7 +65,7 @@ def convert(
     *sources, destination = places
     if not sources:
         raise typer.BadParameter("give the new dataset's place after the source.", param_hint="DEST")
-    own_options = keywords("--option", options) | ({"skip_damaged": True} if skip_damaged else {})
+    own_options: dict[str, Any] = keywords("--option", options) | ({"skip_damaged": True} if skip_damaged else {})
     own_options |= {} if version is None else {"version": version_of(version)}
     try:
         dataset = chunkstore.convert(
