@@ -31,7 +31,37 @@ class Feeding(Indexing):
         pad: Any = None,
         bucket_by: str | None = None,
     ) -> Loader:
-        """Batches as dicts of NumPy arrays. docs/loading.md explains the options and the promises."""
+        """Batches as dicts of NumPy arrays, read by threads. Each pass over the loader is the next epoch.
+
+        Args:
+            batch_size: The rows in a batch, for each rank.
+            shuffle: Take the rows in a new random order in each epoch.
+            seed: Fixes that order, and the draws of random views.
+            drop_last: Leave out an epoch's last step if it is short.
+            epochs: The epochs in one pass. None is endless.
+            epoch: The epoch with which the first pass begins.
+            start: How many steps the first pass skips, without reading them.
+            rank: This process's number in distributed training, from 0.
+            world_size: The number of such processes. Each gets its own share of every step.
+            buffer: The memory for the rows being shuffled, in bytes or as text such as `"1GiB"`. It does not count
+                rows.
+            threads: The threads that read, decode and transform. The default is this rank's share of the cores.
+            pad: A value with which to pad ragged components, or a dict of values by name. Each padded component gains
+                `<name>_length`.
+            bucket_by: A component whose rows vary in length. Rows of like length then share a batch.
+
+        Raises:
+            TypeError: An option has the wrong type.
+            ValueError: An option is out of range, `world_size` comes without `rank`, or the rows of `bucket_by` do not
+                vary.
+            KeyError: `bucket_by` is not a component.
+            CorruptionError: While iterating: a stored file is missing or damaged.
+
+        Examples:
+            >>> ds = cs.from_arrays("data", {"x": np.arange(5)})
+            >>> [batch["x"].tolist() for batch in ds.loader(2)]
+            [[0, 1], [2, 3], [4]]
+        """
         options = LoaderOptions(
             batch_size=batch_size,
             shuffle=shuffle,
@@ -94,7 +124,26 @@ class Feeding(Indexing):
     def to_tensorflow(
         self, transform: Any = None, *, batch_size: int | None = None, as_tuple: Any = None, **options: Any
     ) -> Any:
-        """A `tf.data.Dataset` of batches, or with no `batch_size` of rows."""
+        """A `tf.data.Dataset` of batches, with static shapes. Each iterator over it is the next epoch.
+
+        Args:
+            transform: A function of one row, a dict of NumPy values. It may return arrays or tensors, alone or in dicts
+                and tuples. It is tried on a few rows now, to learn their shapes and types.
+            batch_size: The rows in a batch, for each rank or replica. Without it, the dataset yields single rows.
+            as_tuple: The names to yield as a tuple, such as `("image", "label")`. A list inside it gives a dict.
+            **options: Those of `loader`, and `input_context`, a `tf.distribute.InputContext`.
+
+        Raises:
+            ImportError: The extra `tensorflow` is not installed.
+            TypeError: An option is unknown or has the wrong type.
+            ValueError: An option is out of range, or `input_context` is combined with `rank` or `world_size`.
+            KeyError: `as_tuple` names something that a batch lacks.
+
+        Examples:
+            >>> ds = cs.from_arrays("data", {"x": np.arange(4)})
+            >>> [batch["x"].numpy().tolist() for batch in ds.to_tensorflow(batch_size=2)]
+            [[0, 1], [2, 3]]
+        """
         adapter = require("chunkstore_tensorflow", "tensorflow").to_tensorflow
         return adapter(self, transform, batch_size=batch_size, as_tuple=as_tuple, **options)
 

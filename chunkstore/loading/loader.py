@@ -32,10 +32,24 @@ class _Pass:
 
 
 class Loader:
-    """Batches as dicts of NumPy arrays. Each pass over it is the next epoch, or the next `epochs` of them.
+    """Batches as dicts of NumPy arrays, as `Dataset.loader` returns them.
 
-    Its rows are those that the dataset had when it was made. `ranks`, if given, is asked for the rank and the world
-    size whenever a pass is planned.
+    Each pass over it is the next epoch, or the next `epochs` of them, and `len` is the number of steps in a pass. Its
+    rows are those that the dataset had when it was made.
+
+    Args:
+        source: For the library's own use. Get a loader from `loader(batch_size)` on a dataset or a view.
+        options: For the library's own use: the checked options.
+        ranks: For the library's own use: gives the rank and the world size whenever a pass is planned.
+
+    Raises:
+        TypeError: It is built by hand.
+        ValueError: The rows of `bucket_by` do not vary in length.
+
+    Examples:
+        >>> loader = cs.from_arrays("data", {"x": np.arange(10)}).loader(4, shuffle=True)
+        >>> len(loader), [len(batch["x"]) for batch in loader]
+        (3, [4, 4, 2])
     """
 
     def __init__(
@@ -70,29 +84,67 @@ class Loader:
 
     @property
     def steps_per_epoch(self) -> int:
+        """The number of batches in one epoch, which is the same on every rank."""
         return len(self.next_plan().epoch_steps)
 
     @property
     def epoch(self) -> int:
-        """The epoch of the last batch handed out in a pass that has not ended, and otherwise of the next batch."""
+        """The epoch that is under way, or between passes the next one."""
         return self._place().epoch
 
     def __iter__(self) -> Iterator[Batch]:
         return self.meter.timed(self.iterate(self._batches))
 
     def set_epoch(self, epoch: int) -> None:
-        """Have the next pass begin with this epoch. If it is about to resume inside that epoch, it still does."""
+        """Have the next pass begin with this epoch. If it is about to resume inside that epoch, it still does.
+
+        Args:
+            epoch: The epoch's number, from 0.
+
+        Raises:
+            ValueError: `epoch` is negative.
+
+        Examples:
+            >>> loader = cs.from_arrays("data", {"x": np.arange(10)}).loader(5, shuffle=True)
+            >>> loader.set_epoch(3)
+            >>> [loader.epoch for batch in loader]
+            [3, 3]
+        """
         epoch = whole_number("epoch", epoch)
         if self._pass or epoch not in (self._next.epoch, self._place().epoch):
             self._next, self._skipped, self._pass = Place(self._next.seed, epoch, epoch), 0, None
         self._is_placed = True
 
     def state_dict(self) -> dict[str, Any]:
-        """Where to go on from, as JSON that is the same on every rank. It counts batches handed out, not read."""
+        """The loader's position, to save with a checkpoint: a small dict of JSON that is the same on every rank.
+
+        It counts the batches that have been handed out, and not those read ahead.
+
+        Examples:
+            >>> import json
+            >>> loader = cs.from_arrays("data", {"x": np.arange(10)}).loader(5)
+            >>> json.loads(json.dumps(loader.state_dict())) == loader.state_dict()
+            True
+        """
         return self._place().to_state(self.source, self.options, self._ranks()[1])
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Have the next pass finish the one that `state` was saved in, with that state's seed."""
+        """Have the next pass finish the one in which a state was saved, with that state's seed. Nothing is replayed.
+
+        Args:
+            state: A result of `state_dict`. The batch size and the number of ranks may have changed since.
+
+        Raises:
+            ValueError: The state is damaged, or is from other rows or another `shuffle` or `bucket_by`.
+
+        Examples:
+            >>> ds = cs.from_arrays("data", {"x": np.arange(6)})
+            >>> loader, resumed = ds.loader(2), ds.loader(4)
+            >>> _ = next(iter(loader))
+            >>> resumed.load_state_dict(loader.state_dict())
+            >>> [batch["x"].tolist() for batch in resumed]
+            [[2, 3, 4, 5]]
+        """
         self._next = Place.from_state(state, self.source, self.options)
         self._skipped, self._pass, self._is_placed = 0, None, True
 

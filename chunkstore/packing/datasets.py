@@ -23,7 +23,7 @@ _ALX_NAMES = Names("row_tag", "col_tag", "gt_tag")
 class Datasets(NamedTuple):
     """The three views that `build_datasets` returns, each as `dense_batches` makes it.
 
-    Args:
+    Attributes:
         train: The batches of users' histories.
         transposed: The batches of items' histories.
         test: The batches with held-out items, or None if there are no test files.

@@ -16,6 +16,7 @@ T = TypeVar("T")
 RecordLists: TypeAlias = Generator[list[T], None, None]
 
 AUTOTUNE = -1
+"""As `num_parallel_reads`, a file for each core. As `num_parallel_calls`, a thread for each open file."""
 
 
 @dataclass(frozen=True)

@@ -34,10 +34,27 @@ def to_jax(
     resident: bool = False,
     **loader_options: Any,
 ) -> "DeviceLoader":
-    """A dataset's or a view's batches as device arrays, or with no `batch_size` its rows.
+    """Batches as device arrays, placed one step ahead. `Dataset.to_jax` calls this.
 
-    `sharding` is a Sharding or a Device, or a dict or tuple of them in the form of a batch. `batch_size` is for one
-    process. `transform` is tried on a few rows now, to learn the shapes and types of its results.
+    Args:
+        data: A dataset or a view.
+        transform: A function of one row, a dict of NumPy values. It may return arrays, alone or in dicts and tuples. It
+            is tried on a few rows now, to learn their shapes and types.
+        batch_size: The rows in a batch, for each process. Without it, single rows are given.
+        sharding: A `Sharding` or a `Device`, or a dict or tuple of them in the form of a batch.
+        as_tuple: The names to yield as a tuple, such as `("image", "label")`. A list inside it gives a dict.
+        resident: Copy all rows to a device once, and gather each batch there. They must be numbers of a fixed shape.
+        **loader_options: Those of `Dataset.loader`, such as `shuffle`.
+
+    Raises:
+        TypeError: `data` is not a dataset or a view, or an option is unknown or has the wrong type.
+        ValueError: An option is out of range, or these rows cannot be `resident`.
+
+    Examples:
+        >>> import chunkstore_jax
+        >>> ds = cs.from_arrays("data", {"x": np.arange(3)})
+        >>> [batch["x"].tolist() for batch in chunkstore_jax.to_jax(ds, batch_size=2)]
+        [[0, 1], [2]]
     """
     source = source_of(data)
     options = adapter_options(source, batch_size, loader_options)
@@ -51,7 +68,20 @@ def to_jax(
 
 
 class DeviceLoader:
-    """What `to_jax` returns. Each pass over it is the next epoch, or the next `epochs` of them."""
+    """The iterable of device arrays that `to_jax` returns.
+
+    Each pass over it is the next epoch, or the next `epochs` of them, and `len` is the number of steps in a pass.
+
+    Args:
+        items: For the library's own use. Get one of these from `to_jax`.
+        placement: For the library's own use: puts a batch on its devices.
+        is_batched: For the library's own use: whether it yields batches or rows.
+        resident: For the library's own use: the rows that are kept on a device.
+
+    Examples:
+        >>> len(cs.from_arrays("data", {"x": np.arange(5)}).to_jax(batch_size=2))
+        3
+    """
 
     def __init__(
         self, items: TypedItems, placement: Placement, is_batched: bool, resident: ResidentRows[ByDevice] | None = None
@@ -67,26 +97,66 @@ class DeviceLoader:
 
     @property
     def steps_per_epoch(self) -> int:
+        """The number of batches in one epoch, which is the same on every rank."""
         return self._loader.steps_per_epoch
 
     @property
     def epoch(self) -> int:
-        """The epoch of the last batch handed out in a pass that has not ended, and otherwise of the next batch."""
+        """The epoch that is under way, or between passes the next one."""
         return self._loader.epoch
 
     def __iter__(self) -> Iterator[Any]:
         return self._loader.meter.timed(self._loader.iterate(self._read))
 
     def set_epoch(self, epoch: int) -> None:
-        """Have the next pass begin with this epoch. If it is about to resume inside that epoch, it still does."""
+        """Have the next pass begin with this epoch. If it is about to resume inside that epoch, it still does.
+
+        Args:
+            epoch: The epoch's number, from 0.
+
+        Raises:
+            ValueError: `epoch` is negative.
+
+        Examples:
+            >>> ds = cs.from_arrays("data", {"x": np.arange(4)})
+            >>> batches = ds.to_jax(batch_size=2)
+            >>> batches.set_epoch(3)
+            >>> batches.epoch
+            3
+        """
         self._loader.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
-        """Where to go on from, as JSON that is the same on every process. The step placed ahead is not counted."""
+        """The position, to save with a checkpoint: a small dict of JSON that is the same on every rank.
+
+        It counts the batches that have been handed out, and not those read ahead.
+
+        Examples:
+            >>> import json
+            >>> ds = cs.from_arrays("data", {"x": np.arange(4)})
+            >>> state = ds.to_jax(batch_size=2).state_dict()
+            >>> json.loads(json.dumps(state)) == state
+            True
+        """
         return self._loader.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Have the next pass finish the one that `state` was saved in."""
+        """Have the next pass finish the one in which a state was saved. Nothing is replayed.
+
+        Args:
+            state: A result of `state_dict`. The batch size and the number of ranks may have changed since.
+
+        Raises:
+            ValueError: The state is damaged, or is from other rows or another `shuffle` or `bucket_by`.
+
+        Examples:
+            >>> ds = cs.from_arrays("data", {"x": np.arange(4)})
+            >>> stopped, resumed = ds.to_jax(batch_size=2), ds.to_jax(batch_size=2)
+            >>> _ = next(iter(stopped))
+            >>> resumed.load_state_dict(stopped.state_dict())
+            >>> [batch["x"].tolist() for batch in resumed]
+            [[2, 3]]
+        """
         self._loader.load_state_dict(state)
 
     def stats(self, *, reset: bool = False) -> LoaderStats:

@@ -32,10 +32,27 @@ def to_tensorflow(
     input_context: Any = None,
     **loader_options: Any,
 ) -> "LoaderDataset":
-    """A tf.data.Dataset of a dataset's or a view's batches, or with no `batch_size` of its rows.
+    """A `tf.data.Dataset` of batches, with static shapes. `Dataset.to_tensorflow` calls this.
 
-    With a `tf.distribute.InputContext`, each replica is a rank and `batch_size` is for one replica. `transform` is
-    tried on a few rows now, to learn the shapes and types of its results.
+    Args:
+        data: A dataset or a view.
+        transform: A function of one row, a dict of NumPy values. It may return arrays or tensors, alone or in dicts and
+            tuples. It is tried on a few rows now, to learn their shapes and types.
+        batch_size: The rows in a batch, for each rank or replica. Without it, the dataset yields single rows.
+        as_tuple: The names to yield as a tuple, such as `("image", "label")`. A list inside it gives a dict.
+        input_context: A `tf.distribute.InputContext`. Each replica is then a rank.
+        **loader_options: Those of `Dataset.loader`.
+
+    Raises:
+        TypeError: `data` is not a dataset or a view, or an option is unknown or has the wrong type.
+        ValueError: An option is out of range, or `input_context` is combined with `rank` or `world_size`.
+        KeyError: `as_tuple` names something that a batch lacks.
+
+    Examples:
+        >>> import chunkstore_tensorflow
+        >>> ds = cs.from_arrays("data", {"x": np.zeros((4, 3), "float32")})
+        >>> chunkstore_tensorflow.to_tensorflow(ds, batch_size=2).element_spec["x"].shape
+        TensorShape([None, 3])
     """
     source, replicas, is_batched = source_of(data), 1, batch_size is not None
     options = adapter_options(source, batch_size, loader_options)
@@ -65,7 +82,21 @@ def to_tensorflow(
 
 
 class LoaderDataset(FromOp):
-    """What `to_tensorflow` returns. Each iterator over it, or over a dataset made from it, is the next pass."""
+    """The `tf.data.Dataset` that `to_tensorflow` returns.
+
+    Each iterator over it, or over a dataset made from it, is the next pass.
+
+    Args:
+        elements: For the library's own use. Get one of these from `to_tensorflow`.
+        passes: For the library's own use: the loader behind the iterators.
+        steps_per_epoch: The steps in one epoch. It is also an attribute, which Keras's `fit` needs when `epochs` is
+            None.
+        repeated: For the library's own use: a quicker way to repeat a small dataset.
+
+    Examples:
+        >>> cs.from_arrays("data", {"x": np.arange(5)}).to_tensorflow(batch_size=2, epochs=None).steps_per_epoch
+        3
+    """
 
     def __init__(
         self, elements: Any, passes: Passes, steps_per_epoch: int, repeated: Callable[[int | None], Any] | None = None
@@ -76,13 +107,37 @@ class LoaderDataset(FromOp):
         super().__init__(tf.data.experimental.to_variant(elements), elements.element_spec, [elements])
 
     def repeat(self, count: Any = None, name: str | None = None) -> Any:
-        """As for any dataset. Like `epochs`, it reads a small one only once if every epoch is the same."""
+        """Repeat the passes, as `tf.data.Dataset.repeat` does. A small dataset whose epochs are equal is read once.
+
+        Args:
+            count: How many times. None or -1 is endless.
+            name: A name for the operation.
+
+        Examples:
+            >>> len(cs.from_arrays("data", {"x": np.arange(4)}).to_tensorflow(batch_size=2).repeat(3))
+            6
+        """
         if self._repeated and name is None and (count is None or (type(count) is int and count != 0 and count >= -1)):
             return self._repeated(None if count == -1 else count)
         return super().repeat(count, name)
 
     def set_epoch(self, epoch: int) -> None:
-        """Have the next pass begin with this epoch."""
+        """Have the next pass begin with this epoch.
+
+        Args:
+            epoch: The epoch's number, from 0.
+
+        Raises:
+            ValueError: `epoch` is negative.
+
+        Examples:
+            >>> batches = cs.from_arrays("data", {"x": np.arange(9)}).to_tensorflow(batch_size=9, shuffle=True)
+            >>> (first,) = batches
+            >>> batches.set_epoch(0)
+            >>> (again,) = batches
+            >>> np.array_equal(first["x"], again["x"])
+            True
+        """
         self._passes.set_epoch(epoch)
 
     def stats(self, *, reset: bool = False) -> LoaderStats:

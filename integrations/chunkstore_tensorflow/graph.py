@@ -23,6 +23,7 @@ class FromOp(tf.data.Dataset):  # type: ignore[misc]
 
     @property
     def element_spec(self) -> Any:
+        """The types and shapes of an element."""
         return self._spec
 
     def _inputs(self) -> list[Any]:

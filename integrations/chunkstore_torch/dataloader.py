@@ -28,10 +28,33 @@ _WORKER_SETTINGS = (
 
 
 class DataLoader(LeftWholeByAccelerate, torch.utils.data.DataLoader[Any]):
-    """Batches that are the same for any `num_workers`, and a state that resumes on any ranks, workers or batch size.
+    """A PyTorch `DataLoader` that shuffles, divides rows among ranks and resumes, with no sampler.
 
-    `options` are the loader's, and PyTorch's settings for worker processes. Workers pay only for a heavy `transform`.
-    Ranks divide the rows by themselves, so it takes no sampler.
+    Its batches are the same for any `num_workers`, and its state loads on any number of ranks or workers. Use it with
+    Lightning, Accelerate and the Hugging Face `Trainer`, or for a `transform` that needs workers.
+
+    Args:
+        dataset: A dataset or a view.
+        batch_size: The rows in a batch, for each rank.
+        transform: A function of one row, a dict of NumPy values. It returns tensors, arrays, numbers or text, alone or
+            in tuples and dicts.
+        num_workers: The number of worker processes. They pay only where `transform` is the slow part.
+        device: Where to put the tensors, such as `"cuda"`.
+        as_tuple: The names to yield as a tuple, such as `("image", "label")`. A list inside it gives a dict.
+        collate_fn: Makes a batch from a list of rows, in place of the usual stacking.
+        pin_memory: With no `device`, give the batches in pinned memory.
+        **options: Those of `Dataset.loader`; `resident`, as in `to_pytorch`; and PyTorch's `persistent_workers`,
+            `prefetch_factor`, `multiprocessing_context`, `worker_init_fn`, `generator` and `timeout`.
+
+    Raises:
+        TypeError: It is given a sampler or an unknown option, or `dataset` is not a dataset or a view.
+        ValueError: An option is out of range, or `resident` is combined with workers.
+
+    Examples:
+        >>> import chunkstore_torch
+        >>> ds = cs.from_arrays("data", {"x": np.arange(3)})
+        >>> list(chunkstore_torch.DataLoader(ds, 2, transform=lambda row: row["x"] * 10))
+        [tensor([ 0, 10]), tensor([20])]
     """
 
     def __init__(
@@ -80,23 +103,66 @@ class DataLoader(LeftWholeByAccelerate, torch.utils.data.DataLoader[Any]):
 
     @property
     def steps_per_epoch(self) -> int:
+        """The number of batches in one epoch, which is the same on every rank."""
         return self._batches.steps_per_epoch
 
     @property
     def epoch(self) -> int:
-        """The epoch of the last batch handed out in a pass that has not ended, and otherwise of the next batch."""
+        """The epoch that is under way, or between passes the next one."""
         return self._batches.epoch
 
     def set_epoch(self, epoch: int) -> None:
-        """Have the next pass begin with this epoch. If it is about to resume inside that epoch, it still does."""
+        """Have the next pass begin with this epoch. If it is about to resume inside that epoch, it still does.
+
+        Args:
+            epoch: The epoch's number, from 0.
+
+        Raises:
+            ValueError: `epoch` is negative.
+
+        Examples:
+            >>> from chunkstore_torch import DataLoader
+            >>> ds = cs.from_arrays("data", {"x": np.arange(4)})
+            >>> batches = DataLoader(ds, 2)
+            >>> batches.set_epoch(3)
+            >>> batches.epoch
+            3
+        """
         self._batches.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
-        """Where to go on from, as JSON that is the same on every rank. It counts batches handed out, not read."""
+        """The position, to save with a checkpoint: a small dict of JSON that is the same on every rank.
+
+        It counts the batches that have been handed out, and not those read ahead.
+
+        Examples:
+            >>> import json
+            >>> from chunkstore_torch import DataLoader
+            >>> ds = cs.from_arrays("data", {"x": np.arange(4)})
+            >>> state = DataLoader(ds, 2).state_dict()
+            >>> json.loads(json.dumps(state)) == state
+            True
+        """
         return self._batches.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Have the next pass finish the one that `state` was saved in. A ValueError if it is not for these rows."""
+        """Have the next pass finish the one in which a state was saved. Nothing is replayed.
+
+        Args:
+            state: A result of `state_dict`. The batch size and the number of ranks may have changed since.
+
+        Raises:
+            ValueError: The state is damaged, or is from other rows or another `shuffle` or `bucket_by`.
+
+        Examples:
+            >>> from chunkstore_torch import DataLoader
+            >>> ds = cs.from_arrays("data", {"x": np.arange(4)})
+            >>> stopped, resumed = DataLoader(ds, 2), DataLoader(ds, 2)
+            >>> _ = next(iter(stopped))
+            >>> resumed.load_state_dict(stopped.state_dict())
+            >>> [batch["x"].tolist() for batch in resumed]
+            [[2, 3]]
+        """
         self._batches.load_state_dict(state)
 
     def stats(self, *, reset: bool = False) -> LoaderStats:

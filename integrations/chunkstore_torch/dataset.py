@@ -36,14 +36,58 @@ def to_pytorch(
     resident: bool = False,
     **options: Any,
 ) -> "TorchDataset":
-    """Batches of a dataset or a view as tensors, or with no `batch_size` its rows. `options` are the loader's."""
+    """An `IterableDataset` of batches of tensors. `Dataset.to_pytorch` calls this.
+
+    Args:
+        data: A dataset or a view.
+        transform: A function of one row, a dict of NumPy values. It returns tensors, arrays, numbers or text, alone or
+            in tuples and dicts.
+        batch_size: The rows in a batch, for each rank. Without it, single rows are given.
+        device: Where to put the tensors, such as `"cuda"`.
+        as_tuple: The names to yield as a tuple, such as `("image", "label")`. A list inside it gives a dict.
+        resident: Copy all rows to `device` once, and gather each batch there. They must be numbers of a fixed shape.
+        **options: Those of `Dataset.loader`, such as `shuffle`.
+
+    Raises:
+        TypeError: `data` is not a dataset or a view, or an option is unknown or has the wrong type.
+        ValueError: An option is out of range, or these rows cannot be `resident`.
+
+    Examples:
+        >>> import chunkstore_torch
+        >>> ds = cs.from_arrays("data", {"x": np.arange(3)})
+        >>> list(chunkstore_torch.to_pytorch(ds, batch_size=2))
+        [{'x': tensor([0, 1])}, {'x': tensor([2])}]
+    """
     return TorchDataset(
         data, transform, batch_size=batch_size, device=device, as_tuple=as_tuple, resident=resident, **options
     )
 
 
 class TorchDataset(IterableDataset[Any]):
-    """Iterate it, or give it to any DataLoader. Each pass is a new epoch, and ranks and workers divide it."""
+    """The `IterableDataset` that `to_pytorch` returns. Iterate it, or give it to any `DataLoader`.
+
+    Each pass is a new epoch, which ranks and workers divide among them. `len` is the number of items in a pass.
+
+    Args:
+        data: A dataset or a view.
+        transform: A function of one row, a dict of NumPy values. It returns tensors, arrays, numbers or text, alone or
+            in tuples and dicts.
+        batch_size: The rows in a batch, for each rank. Without it, single rows are given.
+        device: Where to put the tensors, such as `"cuda"`.
+        as_tuple: The names to yield as a tuple, such as `("image", "label")`. A list inside it gives a dict.
+        resident: Copy all rows to `device` once, and gather each batch there. They must be numbers of a fixed shape.
+        **options: Those of `Dataset.loader`, such as `shuffle`.
+
+    Raises:
+        TypeError: `data` is not a dataset or a view, or an option is unknown or has the wrong type.
+        ValueError: An option is out of range, or these rows cannot be `resident`.
+
+    Examples:
+        >>> import chunkstore_torch
+        >>> ds = cs.from_arrays("data", {"x": np.arange(3)})
+        >>> len(chunkstore_torch.TorchDataset(ds, batch_size=2, shuffle=True))
+        2
+    """
 
     def __init__(
         self,
@@ -94,15 +138,57 @@ class TorchDataset(IterableDataset[Any]):
         return PassCounter(self._position)
 
     def set_epoch(self, epoch: int) -> None:
-        """Have the next pass begin with this epoch, in any kind of worker. One about to resume inside it still does."""
+        """Have the next pass begin with this epoch. If it is about to resume inside that epoch, it still does.
+
+        Args:
+            epoch: The epoch's number, from 0.
+
+        Raises:
+            ValueError: `epoch` is negative.
+
+        Examples:
+            >>> ds = cs.from_arrays("data", {"x": np.arange(4)})
+            >>> batches = ds.to_pytorch(batch_size=2)
+            >>> batches.set_epoch(3)
+            >>> batches.epoch
+            3
+        """
         self._position.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
-        """Where to go on from, as JSON. A RuntimeError if a plain DataLoader's workers made the last pass."""
+        """The position, to save with a checkpoint: a small dict of JSON that is the same on every rank.
+
+        It counts the batches that have been handed out, and not those read ahead.
+
+        Raises:
+            RuntimeError: A plain `DataLoader`'s workers made the last pass, so the position is unknown.
+
+        Examples:
+            >>> import json
+            >>> ds = cs.from_arrays("data", {"x": np.arange(4)})
+            >>> state = ds.to_pytorch(batch_size=2).state_dict()
+            >>> json.loads(json.dumps(state)) == state
+            True
+        """
         return self._position.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Have the next pass finish the one that `state` was saved in. A ValueError if it is not for these rows."""
+        """Have the next pass finish the one in which a state was saved. Nothing is replayed.
+
+        Args:
+            state: A result of `state_dict`. The batch size and the number of ranks may have changed since.
+
+        Raises:
+            ValueError: The state is damaged, or is from other rows or another `shuffle` or `bucket_by`.
+
+        Examples:
+            >>> ds = cs.from_arrays("data", {"x": np.arange(4)})
+            >>> stopped, resumed = ds.to_pytorch(batch_size=2), ds.to_pytorch(batch_size=2)
+            >>> _ = next(iter(stopped))
+            >>> resumed.load_state_dict(stopped.state_dict())
+            >>> [batch["x"].tolist() for batch in resumed]
+            [[2, 3]]
+        """
         self._position.load_state_dict(state)
 
     def stats(self, *, reset: bool = False) -> LoaderStats:

@@ -18,7 +18,7 @@ _DTYPES |= dict.fromkeys(TEXT_KINDS, tf.string)
 class VarLenFeatureWithRank(NamedTuple):
     """A `tf.io.VarLenFeature` whose number of axes is checked.
 
-    Args:
+    Attributes:
         dtype: The TensorFlow type of the values.
         rank: The number of axes that the feature has within one record.
 
