@@ -57,7 +57,7 @@ class ImageHeader(NamedTuple):
 def header_of(data: bytes) -> ImageHeader:
     """Raises a ValueError if the bytes are no image."""
     if jpeg := images.jpeg_header(data):
-        metadata = b"" if jpeg.has_exif else _jpeg_metadata(data)
+        metadata = b"" if jpeg.has_exif else data[: images.jpeg_segments(data)[-1]]
         is_hinted = b"tiff:Orientation" in metadata or b"Exif\0\0" in metadata
         turn = images.orientation_of(images.opened(data)) if is_hinted else None
         return ImageHeader((ImagePage(jpeg.height, jpeg.width, jpeg.channels),), ignored_turn=turn, jpeg=jpeg)
@@ -79,14 +79,6 @@ def header_of(data: bytes) -> ImageHeader:
     if frames > 1 and page.has_palette:  # each frame may have a palette of its own, and is drawn over the last
         page = page._replace(has_palette=False)
     return ImageHeader(tuple(page._replace(place=place) for place in range(frames)))
-
-
-def _jpeg_metadata(data: bytes) -> bytes:
-    """The segments before the first scan."""
-    at = 2
-    while data[at : at + 1] == b"\xff" and data[at + 1 : at + 2] != b"\xda":
-        at += 2 + int.from_bytes(data[at + 2 : at + 4])
-    return data[:at]
 
 
 def _first_page(picture: Any, data: bytes) -> ImagePage:

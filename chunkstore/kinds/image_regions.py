@@ -111,9 +111,8 @@ def _height_offset(jpeg: bytes, channels: int) -> int | None:
 
     With several scans, a decoder that is not strict might pass over damage to the later ones.
     """
-    at, found = 2, None
-    while jpeg.startswith(b"\xff", at) and not jpeg.startswith((_SCAN, b"\xff\xff"), at):
-        found = at + 5 if jpeg.startswith(_SEQUENTIAL_FRAMES, at) else found
-        at += 2 + int.from_bytes(jpeg[at + 2 : at + 4])
-    is_one_scan = jpeg.startswith(_SCAN, at) and jpeg[at + 4 : at + 5] == bytes([channels])
-    return found if is_one_scan and jpeg.rfind(_END) > at else None
+    *segments, scan = images.jpeg_segments(jpeg)
+    is_one_scan = jpeg.startswith(_SCAN, scan) and jpeg[scan + 4 : scan + 5] == bytes([channels])
+    if not is_one_scan or jpeg.rfind(_END) < scan:
+        return None
+    return next((at + 5 for at in segments if jpeg.startswith(_SEQUENTIAL_FRAMES, at)), None)

@@ -98,6 +98,10 @@ class Augmented(Seeded):
             if out is not None:
                 self._write(image, framings[-1], out[at])
         if out is not None:
+            # In a pass of its own: OpenCV's AVX-512 code slows some processors for a while, and with them the decoder.
+            if self._jitter:
+                for pixels, drawn in zip(out, draws, strict=True):
+                    self._jitter.apply(pixels, drawn[_JITTER])
             changed[self._name] = out if valid is None else with_nulls(out, valid)
         for name in self._annotations.keys() & names:
             changed[name] = self._annotations[name].moved(batch[name], framings, allocate)
@@ -115,8 +119,6 @@ class Augmented(Seeded):
         resample(image.part(framing.region(image.size, self._size), self._size), out)
         if framing.mirrored:
             images.library("cv2").flip(out, 1, out)
-        if self._jitter:
-            self._jitter.apply(out, framing.draws[_JITTER])
 
 
 class _AugmentedStage(Stage):
