@@ -75,9 +75,11 @@ class ViewArray:
 
     @property
     def encoded(self) -> "Encoded":
-        """An image component's stored bytes: `array.encoded[i]`."""
+        """The stored files of images, audio or video: `array.encoded[i]`."""
         if not self.field.handler.is_media:
-            raise AttributeError(f"Only a jpeg or png component has encoded bytes, and {self.name!r} is {self.field}.")
+            raise AttributeError(
+                f"Only jpeg, png, audio and video have encoded bytes, and {self.name!r} is {self.field}."
+            )
         return Encoded(self.source, self.name)
 
     def __len__(self) -> int:

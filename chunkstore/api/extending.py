@@ -72,8 +72,7 @@ def _batches_of(source: Source, fields: Mapping[str, Field]) -> Iterator[Mapping
 
 def _reads_alike(old: Field, new: Field) -> bool:
     """Whether stored rows would decode to the same values. Each file says for itself whether it is JPEG or PNG."""
-    has_same_channels = len(old.shape) == len(new.shape) and old.shape[2:] == new.shape[2:]
-    return old.handler is new.handler and has_same_channels
+    return old.handler is new.handler and old.handler.decoding(old) == new.handler.decoding(new)
 
 
 def _has_other_classes(column: Any, field: Field | None) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -97,12 +97,15 @@ class Kind(ABC):
     holds_objects: ClassVar[bool] = False
     #: It has `length_of`. The lengths are stored, so that bucketing and packing need not decode the rows.
     keeps_lengths: ClassVar[bool] = False
+    #: It is a `TimedKind`: a stretch along the first axis of a row can be decoded alone.
+    is_timed: ClassVar[bool] = False
     #: It has `read_inside`.
     reads_inside: ClassVar[bool] = False
     #: Its rows vary, and are each stored in tiles if its Field has `chunks`.
     takes_tiles: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         if "name" in vars(cls):
             cls.need = None if cls.name in _IN_FORMAT_1 else vars(cls).get("need", cls.name)
             KINDS[cls.name] = cls()
@@ -137,6 +140,10 @@ class Kind(ABC):
     def blank(self, field: Field) -> Any:
         """The row that stands for a null where there can be none."""
         return np.full(field.least_shape, np.zeros((), field.dtype) if field.fill is None else field.fill)
+
+    def decoding(self, field: Field) -> Hashable:
+        """What is equal for two Fields of this kind just when they would read a stored file as the same values."""
+        return len(field.shape), field.shape[2:]
 
     def length_of(self, field: Field, data: bytes) -> int:
         """The length of the first axis of an encoded row, as it is being written."""

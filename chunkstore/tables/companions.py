@@ -1,4 +1,4 @@
-"""Components that are stored for the sake of another, and that users never see: its null flags, and its lengths.
+"""Hidden components that are stored for the sake of another: its null flags, lengths and seek tables.
 
 Each is an ordinary component, whose name is the other's with a suffix. So all that writes, checks and removes
 components serves them too.
@@ -12,13 +12,13 @@ from chunkstore.arrays.codecs import IMAGE_CODECS
 from chunkstore.kinds.field import LENGTHS, NULLS, Field
 from chunkstore.tables.description import dims_of
 
-VALID, LENGTH = "::valid", "::length"
+VALID, LENGTH, SEEK = "::valid", "::length", "::seek"
 #: A suffix has this meaning only in a dataset with the need. In any other, users may have it in their own names.
-_SUFFIXES = {NULLS: VALID, LENGTHS: LENGTH}
+_SUFFIXES = {NULLS: (VALID,), LENGTHS: (LENGTH, SEEK)}
 
 
 def suffixes_for(needs: Iterable[str]) -> tuple[str, ...]:
-    return tuple(_SUFFIXES[need] for need in needs if need in _SUFFIXES)
+    return tuple(suffix for need in needs for suffix in _SUFFIXES.get(need, ()))
 
 
 def needs_of(fields: Iterable[Field]) -> set[str]:
@@ -43,6 +43,8 @@ def companions_of(name: str, field: Field) -> dict[str, Field]:
         found[name + VALID] = Field(field.shape[:axes], bool, compress=compress, dims=dims)
     if field.handler.keeps_lengths:
         found[name + LENGTH] = Field((), np.int64)
+    if field.handler.is_timed:
+        found[name + SEEK] = Field((), str)
     return found
 
 

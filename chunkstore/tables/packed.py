@@ -10,12 +10,13 @@ from chunkstore.columns.nulls import has_mask, is_masked, split_nulls, with_null
 from chunkstore.columns.ragged import Ragged
 from chunkstore.columns.sparse import Sparse
 from chunkstore.kinds.base import AsStored, Packed
-from chunkstore.kinds.encoded import BYTES_LIKE, bytes_of_rows
+from chunkstore.kinds.encoded import BYTES_LIKE, bytes_of_rows, packed_bytes
 from chunkstore.kinds.field import Field
 from chunkstore.kinds.nulls import NullError, first_partly_masked, partly_null, present_rows, split_items, valid_rows
 from chunkstore.kinds.numbers import cast_values
+from chunkstore.kinds.timed import TimedKind
 from chunkstore.support.warn import warn
-from chunkstore.tables.companions import LENGTH, VALID
+from chunkstore.tables.companions import LENGTH, SEEK, VALID
 
 __all__ = ["Packed", "cast_values"]
 
@@ -64,11 +65,15 @@ def stored_column(name: str, field: Field, column: Any, numbers: Sequence[int]) 
 
 
 def lengths_beside(name: str, field: Field, packed: Packed) -> dict[str, Packed]:
+    """The rows' lengths and seek tables, where their kind keeps those."""
     if not field.handler.keeps_lengths:
         return {}
     rows = bytes_of_rows(Ragged(packed.values, shapes=packed.shapes))
-    lengths = [field.handler.length_of(field, row) if row else 0 for row in rows]
-    return {name + LENGTH: Packed(np.array(lengths, np.int64))}
+    if isinstance(kind := field.handler, TimedKind):
+        found = [kind.length_and_table(name, field, row) if row else (0, b"") for row in rows]
+        lengths, tables = np.array([length for length, _ in found], np.int64), [table for _, table in found]
+        return {name + LENGTH: Packed(lengths), name + SEEK: packed_bytes(tables)}
+    return {name + LENGTH: Packed(np.array([kind.length_of(field, row) if row else 0 for row in rows], np.int64))}
 
 
 def warn_of_unnamed(name: str, field: Field, values: Values) -> None:

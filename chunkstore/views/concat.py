@@ -176,12 +176,12 @@ def _common_field(name: str, fields: list[Field]) -> Field:
                     f"dataset {number} (axis {axis}). Make them agree with map(), or leave it out with select()."
                 )
     shape = common_shape(field.shape for field in fields)
-    # Encoded rows can be passed on only where all are images that decode alike.
-    mixes_images = len({field.shape[2:] if field.handler.is_media else None for field in fields}) > 1
+    # Encoded rows can be passed on only where all are files that decode alike.
+    decode_alike = len({field.handler.decoding(field) if field.handler.is_media else None for field in fields}) == 1
     try:
-        return first.replace(
+        return (first if decode_alike or first.has_image_codec else first.decoded()).replace(
             shape=shape,
-            compress=None if mixes_images else first.compress,
+            compress=first.compress if decode_alike else None,
             nullable=any(field.nullable for field in fields),
             null_axes=max(field.null_axes for field in fields),
             dims=next((field.dims for field in fields if field.dims), None),

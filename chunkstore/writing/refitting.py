@@ -57,7 +57,7 @@ def _make_nullable(transaction: Transaction, appender: Appender, name: str, rows
     transaction.change_metadata(name, marked)
     component.field = component.field.replace(nullable=True)
     transaction.info = transaction.info.needing(component.field.needs)
-    _added(transaction, appender, companions_of(name, component.field))
+    _added(transaction, appender, {name + VALID: companions_of(name, component.field)[name + VALID]})
     for start in range(0, rows, 1 << 24):
         appender.add({name + VALID: Packed(np.ones(min(1 << 24, rows - start), bool))})
 

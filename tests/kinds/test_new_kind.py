@@ -91,6 +91,6 @@ def test_a_version_without_it_asks_for_an_upgrade(decoded, tmp_path):
 def test_an_unknown_kind_is_not_read_as_bytes(tmp_path):
     cs.from_arrays(tmp_path / "ds", {"x": [b"RIFF"]})
     path = tmp_path / "ds/x/zarr.json"
-    path.write_text(path.read_text().replace('"kind": "bytes"', '"kind": "audio"'))
-    with pytest.raises(cs.FormatError, match=r"kind 'audio'.*Upgrade"):
+    path.write_text(path.read_text().replace('"kind": "bytes"', '"kind": "hologram"'))
+    with pytest.raises(cs.FormatError, match=r"kind 'hologram'.*Upgrade"):
         cs.open(tmp_path / "ds")[0]
