@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import operator
 import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -120,6 +121,15 @@ class Grids:
         """One block of rows, or for a narrow component a few, so that every chunk starts where a block does."""
         rows = min(NARROW_ROWS, rows_in(_NARROW_BYTES / max(self._narrow, 1), field.row_bytes))
         return max(1, rows // self._block) * self._block
+
+
+def shard_of_tiles(field: Field, tile: Shape) -> Shape:
+    """For rows of a fixed shape in chunks of one tile: several rows if they fit in a shard, or else part of one."""
+    tile_bytes = math.prod(tile) * field.dtype.itemsize
+    most = chunks_in_a_shard(tile_bytes)
+    counts = _tile(tuple(max(1, -(-n // size)) for n, size in zip(field.least_shape, tile, strict=True)), 1, most)
+    is_whole = all(count * size >= n for count, size, n in zip(counts, tile, field.least_shape, strict=True))
+    return (most // math.prod(counts) if is_whole else 1, *map(operator.mul, counts, tile))
 
 
 def _tile(shape: Shape, item_bytes: int, most: int, exact: bool = False) -> Shape:
