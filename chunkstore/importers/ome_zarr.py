@@ -78,7 +78,7 @@ def _volume(image: File, level: int, request: Request, with_labels: bool = True)
     if level >= len(pyramid["datasets"]):
         raise FormatError(f"{image.url} has no level {level}: its last is {len(pyramid['datasets']) - 1}.")
     dataset = pyramid["datasets"][level]
-    table = open_foreign(Folder(image.storage, _inside(image, dataset["path"]).key))
+    table = _table(array := _inside(image, dataset["path"]))
     shape = tuple(n or 0 for n in table.shape_of(LONE_ARRAY))
     described = [axis if isinstance(axis, dict) else {"name": axis} for axis in pyramid.get("axes", "tczyx")]
     axes = _letters(described)
@@ -90,7 +90,7 @@ def _volume(image: File, level: int, request: Request, with_labels: bool = True)
     names = _attributes(labels).get("labels", ()) if with_labels else ()
     masks = {name: _volume(_inside(labels, name), level, request, False) for name in names if request.wants(name)}
     dtype = table.fields[LONE_ARRAY].dtype
-    return Volume(image.url, shape, dtype, axes, partial(_read, table), _geometry(steps, axes, units), masks)
+    return Volume(image.url, shape, dtype, axes, partial(_read, array), _geometry(steps, axes, units), masks)
 
 
 def _letters(axes: Sequence[Document]) -> str:
@@ -113,6 +113,10 @@ def _geometry(steps: Sequence[Any], axes: str, units: dict[str, str]) -> Geometr
     return Geometry(dict(zip(axes, scale.tolist(), strict=True)), units, dict(zip(axes, shift.tolist(), strict=True)))
 
 
-def _read(table: Table) -> Values:
-    values: Values = table.index(LONE_ARRAY, ...)
+def _table(array: File) -> Table:
+    return open_foreign(Folder(array.storage, array.key))
+
+
+def _read(array: File) -> Values:
+    values: Values = _table(array).index(LONE_ARRAY, ...)
     return values

@@ -82,10 +82,28 @@ _BUILT_IN = [
         extends="images",
     ),
     _built_in("webdataset", found_among="tar tgz", advice=_advice("tar shards", "their samples", "webdataset")),
+    _built_in("nifti", found_among="nii"),
+    _built_in(
+        "tiff",
+        found_among="tif tiff btf tf8",
+        advice=_advice("TIFF stacks", "whole volumes with their spacing and masks", "tiff"),
+    ),
+    _built_in(
+        "ome_zarr",
+        found_among="zarr",
+        advice=_advice("OME-Zarr images", "a row for each with its spacing and labels", "ome_zarr"),
+    ),
 ]
 IMPORTERS = Registry("chunkstore.importers", _from_module, dict(_BUILT_IN))
 #: Other names that `format` takes.
-ALIASES = {"tsv": "csv", "feather": "arrow", "json": "jsonl", "npz": "npy", "chunkstore": "zarr"}
+ALIASES = {
+    "tsv": "csv",
+    "feather": "arrow",
+    "json": "jsonl",
+    "npz": "npy",
+    "ome-zarr": "ome_zarr",
+    "chunkstore": "zarr",
+}
 
 
 def format_names() -> str:

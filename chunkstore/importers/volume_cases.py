@@ -76,7 +76,7 @@ def _split_named(part: str) -> str:
 
 
 def _without_roles(part: str) -> str:
-    return re.sub(r"([-_. ])[-_. ]+", r"\1", _ROLE.sub("", part)).strip(_SEPARATORS)
+    return re.sub(r"(?<=[-_. ])[-_. ]+|[-_. ]+(?=#)", "", _ROLE.sub("", part)).strip(_SEPARATORS)
 
 
 def _is_modality(variant: str) -> bool:

@@ -18,7 +18,7 @@ _RELATIVE_TOLERANCE, _AFFINE_TOLERANCE = 1e-5, 1e-4
 
 @dataclass(frozen=True)
 class Geometry:
-    """Each mapping is by the letter of an axis, in the array's order. NaN and empty text mean that the file is silent."""
+    """Each mapping is by the letter of an axis, in the array's order. NaN and empty text stand for unknown."""
 
     spacing: Mapping[str, float]
     units: Mapping[str, str]

@@ -1,0 +1,1 @@
+from tests.convert.conftest import convert  # noqa: F401
