@@ -27,6 +27,7 @@ SUITES = (
     "convert",
     "arrow",
     "sequences",
+    "volumes",
     "curating",
     "cluster",
     "versions",

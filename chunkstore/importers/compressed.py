@@ -18,9 +18,9 @@ DECOMPRESSION_ERRORS = (EOFError, OSError, zlib.error, lzma.LZMAError)
 
 
 @contextmanager
-def decompressed(file: File, what: str) -> Iterator[Any]:
+def decompressed(file: File, what: str, buffer_size: int | None = None) -> Iterator[Any]:
     """Yield a stream of the file's content. Damage is a FormatError, which says that it was read as `what`."""
-    with blamed_on(file, what, *DECOMPRESSION_ERRORS), file.open() as raw:
+    with blamed_on(file, what, *DECOMPRESSION_ERRORS), file.open(buffer_size) as raw:
         head = raw.read(10)
         raw.seek(0)
         stream: Any = raw

@@ -65,11 +65,11 @@ class Storing:
             _grid(option, grid.get(name) if isinstance(grid, Mapping) else grid if takes_defaults else None, field)
             for option, grid in (("chunks", self.chunks), ("shards", self.shards))
         )
-        if chunks and not shards:  # in a Field, that would mean a file for each chunk
+        if chunks and not shards and not field.varies:  # in a Field, that would mean a file for each chunk
             whole = [-(-max(n, 1) // size) * size for n, size in zip(field.least_shape, chunks[1:], strict=False)]
             shards = (chunks[0] * chunks_in_a_shard(chunks[0] * field.row_bytes), *whole)
         try:
-            return field.replace(chunks=chunks, shards=shards) if shards else field
+            return field.replace(chunks=chunks, shards=shards) if chunks or shards else field
         except ValueError as error:
             raise ValueError(f"Cannot store {name!r}: {error}") from None
 
@@ -84,6 +84,8 @@ def _grid(option: str, given: Any, field: Field) -> tuple[int, ...] | None:
         return None
     if np.iterable(given) and not isinstance(given, str):
         return tuple(whole_number(f"Each axis of {option}", n, 1) for n in given)
+    if field.handler.takes_tiles:
+        raise ValueError(f"For rows that vary in shape, {option} needs the shape of a tile, such as (1, 32, 32, 32).")
     return (whole_number(option, given, 1), *(max(n, 1) for n in field.least_shape))
 
 
@@ -139,6 +141,7 @@ def _batches(read: Callable[[], Iterator[Batch]], changes: dict[str, Change], de
     for whole in read():
         for batch in _in_pieces({name: whole[name] for name in changes}) if decodes else [whole]:
             yield {name: change(batch[name]) if change else batch[name] for name, change in changes.items()}
+        whole = batch = {}  # a large row must be freed before the next is read
 
 
 def _around_nulls(change: Callable[[Any], Any], column: Any) -> Any:

@@ -1,9 +1,7 @@
 """NIfTI-1 and NIfTI-2 files, read by nibabel."""
 
-import gzip
 import math
 import re
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -15,6 +13,7 @@ from numpy.lib.recfunctions import structured_to_unstructured
 from chunkstore.arrays.types import DType, Shape, Values
 from chunkstore.errors import ConflictError
 from chunkstore.importers.base import Contents, Request
+from chunkstore.importers.compressed import decompressed
 from chunkstore.importers.files import File, blamed_on
 from chunkstore.importers.volume_geometry import Geometry
 from chunkstore.importers.volumes import Volume, contents_of, volumes_in
@@ -42,11 +41,8 @@ def open_source(files: Sequence[File], request: Request, *, pair: bool = True) -
 def _opened(file: File, buffer_size: int | None = None) -> Iterator[tuple[Any, Any]]:
     """The image, and the stream that it reads from."""
     nibabel = require("nibabel", "nifti")
-    errors = (nibabel.spatialimages.HeaderDataError, nibabel.wrapstruct.WrapStructError, zlib.error)
-    with blamed_on(file, "NIfTI", *errors, ValueError, OSError, EOFError, KeyError), file.open(buffer_size) as raw:
-        is_gzip = raw.read(2) == b"\x1f\x8b"
-        raw.seek(0)
-        stream = gzip.GzipFile(fileobj=raw) if is_gzip else raw
+    errors = (nibabel.spatialimages.HeaderDataError, nibabel.wrapstruct.WrapStructError, ValueError, KeyError)
+    with blamed_on(file, "NIfTI", *errors), decompressed(file, "NIfTI", buffer_size) as stream:
         head = stream.read(nibabel.Nifti2Header.sizeof_hdr)
         stream.seek(0)
         for kind in nibabel.Nifti1Image, nibabel.Nifti2Image:

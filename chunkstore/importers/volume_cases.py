@@ -36,6 +36,8 @@ class _Name(NamedTuple):
 def cases_of(paths: Sequence[str]) -> dict[str, dict[str, Member]]:
     """By the name of each case, its files by the name of their component. `paths` have no endings."""
     names = _names(paths)
+    if all(name.is_mask for name in names):
+        names = [name._replace(is_mask=False) for name in names]
     placed = _by_folder(names) or _by_stem(names)
     cases: dict[str, list[int]] = defaultdict(list)
     for place in sorted(range(len(paths)), key=lambda place: names[place].is_mask):
@@ -95,7 +97,8 @@ def _by_folder(names: Sequence[_Name]) -> list[tuple[str, str]] | None:
     cases = {case for case, _ in placed}
     shared_by = Counter(variant for _, variant in set(placed))
     are_splits = any(re.search(r"(?i)(^|/)(train(ing)?|test(ing)?|val(id|idation)?|)$", case) for case in cases)
-    is_alike = 2 * max(shared_by.values()) > len(cases) > 1 and all(map(_is_modality, shared_by))
+    of_scans = {variant for name, (_, variant) in zip(names, placed, strict=True) if not name.is_mask}
+    is_alike = 2 * max(shared_by[one] for one in of_scans) > len(cases) > 1 and all(map(_is_modality, of_scans))
     return placed if is_alike and not are_splits else None
 
 

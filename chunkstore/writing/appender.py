@@ -74,7 +74,9 @@ class Appender:
             tails = [tail for parts in self._tails.values() for tail in parts.values()]
             while (held := sum(tail.held_bytes for tail in tails)) > _HELD_BYTES:
                 max(tails, key=lambda tail: tail.held_bytes).flush()
-            self._uploads.wait_until(self._most_bytes - held)
+            # Any shard in flight keeps the whole of its row in memory.
+            is_huge = sum(packed.nbytes for packed in batch.values()) > self._most_bytes
+            self._uploads.wait_until(0 if is_huge else self._most_bytes - held)
 
     def add_values(self, name: str, packed: Packed) -> Ints:
         """Add only the values of rows that vary, and return their index entries."""
@@ -150,6 +152,7 @@ def packed_batches(
         for slab in packed_slabs(fields, batch, first_row, widening):
             first_row += next(iter(slab.values())).rows
             yield slab
+        batch = slab = {}  # a large row must be freed before the next is read
 
 
 def packed_slabs(

@@ -71,6 +71,7 @@ def write_table(
                 refit(transaction, appender, slab.change)
             appender.add(slab)
             report(done)
+            del slab  # a large row must be freed before the next is read
         appender.add_unwritten(unwritten_rows)
         transaction.info = appender.finish()
     return Store(folder, writable=True, opened=(transaction.catalog, transaction.info))
@@ -169,6 +170,7 @@ def _packed(fields: dict[str, Field], batches: Iterable[Any], widening: Widening
     for slab in packed_batches(fields, batches, 0, widening):
         done += next(iter(slab.values())).rows
         yield slab, done
+        del slab
 
 
 def _looked_into(slabs: Iterator[_Slab], most_bytes: int, total: int | None) -> tuple[Iterator[_Slab], Extent]:

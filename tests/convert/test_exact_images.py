@@ -168,7 +168,7 @@ def test_thumbnails_are_no_pages_and_lost_pages_are_an_error(saved, convert):
     for data in (whole[: len(whole) // 3], by_tifffile(PAGES, imagej=True, truncate=True)):
         assert convert(saved("a.tif", data)).warned("pages")
         with pytest.raises(cs.FormatError, match=r"a\.tif.*cut short"):
-            convert(saved("a.tif", data), exact=True)
+            convert(saved("a.tif", data), format="images", exact=True)
 
 
 @pytest.mark.parametrize("format", ["PNG", "TIFF", "BMP"])

@@ -1,7 +1,5 @@
 """TIFF stacks and OME-Zarr, against what tifffile and zarr read."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 import tifffile
@@ -15,7 +13,6 @@ STACK = numbered(5, 20, 30).astype("uint16")
 MOVIE = numbered(2, 5, 2, 6, 7).astype("float32")
 IMAGEJ = {"axes": "TZCYX", "spacing": 3.5, "unit": "um", "finterval": 0.25}
 OME = {"axes": "TZCYX", "PhysicalSizeX": 0.25, "PhysicalSizeY": 0.5, "PhysicalSizeZ": 3.5, "TimeIncrement": 0.25}
-REAL_STORE = Path(__file__).parents[3] / "shared/data/zarr/zarr-java/ome_v0.5"
 
 
 def write(path, values=STACK, **options):
@@ -195,8 +192,8 @@ def test_bad_ome_zarr_is_named(tmp_path, convert):
         convert(tmp_path, exact=True)
 
 
-@pytest.mark.skipif(not REAL_STORE.exists(), reason="the shared data is absent")
-def test_ome_zarr_from_another_writer(convert):
-    row, group = convert(REAL_STORE, exact=True).dataset[0], zarr.open_group(REAL_STORE, mode="r")
+def test_ome_zarr_from_another_writer(convert, shared_data):
+    store = shared_data / "zarr/zarr-java/ome_v0.5"
+    row, group = convert(store, exact=True).dataset[0], zarr.open_group(store, mode="r")
     np.testing.assert_array_equal(row["image"], group["0"][:])
     np.testing.assert_array_equal(row["nuclei"], group["labels/nuclei/0"][:])
