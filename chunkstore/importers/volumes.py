@@ -226,7 +226,7 @@ def _batches(
 
 
 def _column(volumes: Sequence[Volume | None], axes: str, field: Field) -> Any:
-    rows = [one and one.read().reshape(_shape_along(one, axes)) for one in volumes]
+    rows = [one.read().reshape(_shape_along(one, axes)) if one else None for one in volumes]
     if len(rows) > 1 or rows[0] is None:
         return rows
     # A list would be copied into one array, and a single row may be large.
