@@ -40,7 +40,7 @@ from benchmarks.remote import delayed
 from benchmarks.workloads import WORKLOADS
 from tests.servers.processes import MINIO, ROOT, minio
 
-CHART = ROOT / "docs/peers.svg"
+CHART, HEADLINE = ROOT / "docs/peers.svg", ROOT / "docs/headline.svg"
 
 
 def take_turns(peers: list[Peer], scratch: Path, results: Path, thinning: int) -> None:
@@ -59,7 +59,7 @@ def take_turns(peers: list[Peer], scratch: Path, results: Path, thinning: int) -
 
 
 def run(scratch: Path) -> Iterator[Figure | str]:
-    from benchmarks.peers.chart import draw  # the peers' processes import this package, and need no matplotlib
+    from benchmarks.peers import chart  # the peers' processes import this package, and need no matplotlib
 
     scratch, thinning = scratch.resolve(), int(os.environ.get("PEERS_THINNING", 1))
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
@@ -72,7 +72,8 @@ def run(scratch: Path) -> Iterator[Figure | str]:
     for _, peers in itertools.groupby(PEERS, lambda peer: peer.writer):
         take_turns(list(peers), scratch, log, thinning)
     results = report.Results(log)
-    draw(results, CHART if thinning == 1 else scratch / CHART.name)
+    chart.draw(results, CHART if thinning == 1 else scratch / CHART.name)
+    chart.draw_headline(results, HEADLINE if thinning == 1 else scratch / HEADLINE.name)
     yield from report.figures(results)
     yield f"![Rows per second for each reader, workload and storage]({CHART.name})"
     yield from report.tables(results)

@@ -1,4 +1,4 @@
-"""docs/peers.svg: a panel of bars for each workload and storage."""
+"""The charts: a panel of bars for each workload and storage, and for the README those of a warm cache alone."""
 
 from pathlib import Path
 
@@ -14,6 +14,10 @@ from benchmarks.workloads import WORKLOADS, Workload
 TITLES = {"warm": "warm page cache", "cold": "cold page cache", "s3": "S3 with 30 ms of delay"}
 OURS, MIXED, POORLY_MIXED = "#0b62d6", "#6b7480", "#c9ced6"
 ORDER = sorted(PEERS, key=lambda peer: peer is not CHUNKSTORE)
+NOTE = (
+    f"Pale bars mix classes less than {GOOD_SHUFFLE:.0%} as well as a perfect shuffle. "
+    "~ is projected from part of an epoch. Each panel has its own scale."
+)
 
 
 def _panel(axes: Axes, results: Results, workload: Workload, stage: str) -> None:
@@ -38,7 +42,20 @@ def draw(results: Results, path: Path) -> None:
         for axes, workload in zip(row, WORKLOADS, strict=True):
             _panel(axes, results, workload, stage)
     figure.suptitle("Rows per second in a shuffled epoch", fontweight="bold")
-    note = f"Pale bars mix classes less than {GOOD_SHUFFLE:.0%} as well as a perfect shuffle."
-    figure.supxlabel(f"{note} ~ is projected from part of an epoch. Each panel has its own scale.", fontsize=9)
+    figure.supxlabel(NOTE, fontsize=9)
+    _save(figure, path)
+
+
+def draw_headline(results: Results, path: Path) -> None:
+    figure = Figure(figsize=(10.5, 3.4), layout="constrained")
+    for axes, workload in zip(figure.subplots(1, len(WORKLOADS), sharey=True), WORKLOADS, strict=True):
+        _panel(axes, results, workload, "warm")
+        axes.set_title(f"Rows of {'x'.join(map(str, workload.row_shape))} {workload.dtype}", loc="left", fontsize=10)
+    figure.suptitle("Rows per second in a shuffled epoch, from a warm page cache", fontweight="bold")
+    figure.supxlabel(NOTE, fontsize=9)
+    _save(figure, path)
+
+
+def _save(figure: Figure, path: Path) -> None:
     with matplotlib.rc_context({"svg.hashsalt": "peers", "svg.fonttype": "none"}):
         figure.savefig(path, metadata={"Date": None})
