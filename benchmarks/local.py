@@ -4,13 +4,18 @@ Each dataset is 1 GiB with an int64 label: small is 32x32x3 crops of photographs
 in batches of 64, and table is 32 float32 with two decimals in batches of 1,024. Times are medians of nine whole
 shuffled epochs, with default settings and a warm page cache. The yardstick is `take` of the same batches, `x` and
 label, from NumPy memory maps; its permutation is made beforehand and is not timed, while the loader's is.
+
+A cold epoch starts in a new process, from opening the dataset on, after `posix_fadvise` has dropped its files from the
+page cache. It takes turns with reading those files straight through, cold too, and the times are medians of three.
 """
 
 import compileall
 import os
 import shutil
+import statistics
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -20,6 +25,7 @@ import numpy as np
 
 import chunkstore as cs
 from benchmarks.harness import Figure, added_memory, drain, in_fresh_process, median_seconds, per_second
+from benchmarks.peers.measures import drop_from_cache, read_through
 from benchmarks.workloads import LARGE, SMALL, TABLE, WORKLOADS, Workload
 from chunkstore.kernel import choice
 
@@ -71,6 +77,30 @@ def loading(workload: Workload, scratch: Path, compress: str | None) -> Iterator
     if compress is None:
         yield Figure(f"{name}: first epoch, which checks each chunk", limit / first, at_least=GOALS["first"][workload])
     yield Figure(f"{name}: loader on the NumPy kernel", limit / in_numpy)
+
+
+def cold_epoch(url: str, batch_size: int) -> tuple[float, float]:
+    """The seconds to the first batch, and to the last."""
+    start = time.perf_counter()
+    batches = iter(cs.open(url).loader(batch_size, shuffle=True))
+    next(batches)
+    first = time.perf_counter() - start
+    drain(batches)
+    return first, time.perf_counter() - start
+
+
+def cold(workload: Workload, folder: Path) -> Figure:
+    """This process must not have the files mapped, or they would stay in the page cache."""
+    rounds = []
+    for _ in range(3):
+        drop_from_cache(folder)
+        straight = read_through(folder)
+        drop_from_cache(folder)
+        rounds.append((straight, *in_fresh_process(cold_epoch, str(folder), workload.batch_size)))
+    limit, first, ours = map(statistics.median, zip(*rounds, strict=True))
+    detail = f"{ours:.2f} s against {limit:.2f} s; the first batch after {first:.2f} s"
+    what = f"{workload.name}: cold epoch over reading the files straight through"
+    return Figure(what, limit / ours, at_least=0.7, detail=detail)
 
 
 def writing(workload: Workload, scratch: Path) -> Figure:
@@ -134,6 +164,7 @@ def memory(scratch: Path) -> Iterator[Figure]:
 
 
 def run(scratch: Path) -> Iterator[Figure]:
+    yield from (cold(workload, Path(workload.dataset(scratch).url)) for workload in WORKLOADS)
     for compress in COMPRESSIONS:
         for workload in WORKLOADS:
             yield from loading(workload, scratch, compress)

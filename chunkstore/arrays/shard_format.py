@@ -12,7 +12,6 @@ from chunkstore.arrays.layout import Layout
 from chunkstore.arrays.stamp import STAMP_BYTES, Stamp
 from chunkstore.arrays.types import Ints, Values
 from chunkstore.kernel.checking import CHECKSUM_BYTES, check_and_decode
-from chunkstore.kernel.memory import address_of
 from chunkstore.storage import mapping
 from chunkstore.storage.base import Bytes
 
@@ -59,7 +58,7 @@ def parse_index(layout: Layout, tail: Values, shard_size: int) -> Ints:
 
 def check_mapped(layout: Layout, data: Values, spans: Ints) -> None:
     """Check the chunks at those (offset, length) of a mapped file, which are read meanwhile. Damage is a ValueError."""
-    for part in mapping.reading_ahead(spans[:, 0] + address_of(data), spans[:, 1]) if len(spans) else ():
+    for part in mapping.reading_ahead(data, spans[:, 0], spans[:, 1]) if len(spans) else ():
         check_and_decode(data, spans[part], layout.encoding)
 
 

@@ -17,6 +17,7 @@ import numpy as np
 from chunkstore.arrays.chunks import LocalTasks, Task
 from chunkstore.arrays.types import Allocate, Values
 from chunkstore.columns.batches import Batch, join_batches
+from chunkstore.loading.cold_start import wide_reads_for
 from chunkstore.loading.order import Window, picks_at
 from chunkstore.loading.plan import Epoch, Plan
 from chunkstore.loading.prefetch import Prefetcher
@@ -131,6 +132,7 @@ class _Engine(Generic[T]):
             self._spread, recycler_for(options.buffer), frozenset(encoded), frozenset(padded), typed
         )
         self._whole: tuple[Source, list[int], Window, Stage] | None = None
+        self._wide_reads = wide_reads_for(plan, workers)
         self._stopped = threading.Event()
         self._prefetcher = Prefetcher(source, _THREAD_PREFIX, self._stopped)
         self._process = os.getpid()
@@ -250,7 +252,8 @@ class _Engine(Generic[T]):
         ):
             return self._whole[3]
         self._whole = None
-        stage = epoch.stage(window, self._reading)
+        with self._wide_reads.allowed():
+            stage = epoch.stage(window, self._reading)
         if len(window.rows) == len(epoch.source):
             self._whole = epoch.source, revisions, Window(window.rows), stage
         return stage
