@@ -1,5 +1,6 @@
 """Several batches in one host buffer, which goes to the device in one transfer and is cut into batches there."""
 
+import itertools
 import math
 import threading
 from collections.abc import Callable, Sequence
@@ -11,7 +12,7 @@ import torch
 from chunkstore.arrays.types import DType, Shape, Values
 from chunkstore.kernel.memory import address_of
 from chunkstore_torch.links import Link
-from chunkstore_torch.tensors import torch_dtype
+from chunkstore_torch.tensors import tensor_of, torch_dtype
 
 _ALIGNMENT = 64
 
@@ -27,7 +28,7 @@ class _HostBuffer:
     """Bytes that are given out from the front."""
 
     def __init__(self, memory: Values) -> None:
-        self.memory, self.used, self._address = memory, 0, address_of(memory)
+        self.memory, self.used, self.address = memory, 0, address_of(memory)
 
     def take(self, shape: Shape, dtype: DType) -> Values | None:
         """The next unused bytes as an array, or None if there are too few."""
@@ -39,7 +40,7 @@ class _HostBuffer:
 
     def offset_of(self, array: Values) -> int | None:
         """Where the array's values lie end to end in this buffer, if they do."""
-        offset = address_of(array) - self._address
+        offset = address_of(array) - self.address
         is_inside = 0 <= offset <= self.used - array.nbytes and array.flags.c_contiguous
         return offset if is_inside and not offset % array.itemsize else None
 
@@ -71,7 +72,7 @@ class GroupSender:
         link = self._link
         with link.copying(buffer.memory) as copies:
             landed = torch.from_numpy(buffer.memory[: buffer.used]).to(link.device, non_blocking=True)
-            cuts = [_cut(landed, offset, *one) for offset, one in zip(offsets, cargo, strict=True)]
+            cuts = [_cut(buffer, landed, offset, *one) for offset, one in zip(offsets, cargo, strict=True)]
 
         def receive() -> list[Sequence[torch.Tensor]]:
             copies.wait()
@@ -99,12 +100,18 @@ class GroupSender:
         return buffer, [buffer.put(array) if at is None else at for array, at in zip(arrays, offsets, strict=True)]
 
 
-def _cut(landed: torch.Tensor, offset: int, array: Values, sizes: list[int]) -> Sequence[torch.Tensor]:
+def _cut(
+    buffer: _HostBuffer, landed: torch.Tensor, offset: int, array: Values, sizes: list[int]
+) -> Sequence[torch.Tensor]:
     """Each cut is a copy, which costs little on a GPU.
 
     Views would not do. One label that the caller kept would hold the memory of the whole transfer, and changing one
     batch in place would make autograd refuse the others, with which it would share a version counter.
     """
+    if landed.data_ptr() == buffer.address and 2 * array.nbytes > buffer.used:
+        # On the CPU, copying the bulk would halve the rate. Tensors made from NumPy have counters of their own.
+        values = np.ndarray(array.shape, array.dtype, buffer.memory, offset)
+        return [tensor_of(values[a:b]) for a, b in itertools.pairwise(itertools.accumulate(sizes, initial=0))]
     dtype = torch_dtype(array.dtype)
     if array.size:
         whole = landed[offset : offset + array.nbytes].view(dtype).view(array.shape)

@@ -40,6 +40,7 @@ def main(address, rank):
         "unsharded": local_rows(built_early),
         "over_all": local_rows(ds.to_jax(sharding=over_all, drop_last=True, **options)),
         "within_hosts": local_rows(ds.to_jax(sharding=within_hosts, drop_last=True, **options)),
+        "resident": local_rows(ds.to_jax(sharding=over_all, drop_last=True, resident=True, **options)),
         "short": refusal(lambda: ds.to_jax(sharding=over_all, **options)),
         "padded": refusal(lambda: ds.to_jax(batch_size=4, sharding=over_all, drop_last=True, pad=0)),
         "frameworks": sorted({"torch", "tensorflow"} & set(sys.modules)),

@@ -78,7 +78,7 @@ def test_two_processes_read_their_own_rows_and_join_them_in_global_arrays():
         found, ds = json.loads(printed.splitlines()[-1]), numbered(21)
         share = ids(ds.loader(4, rank=rank, world_size=2))
         assert found["unsharded"] == [[len(rows), rows] for rows in share]
-        assert found["over_all"] == [[8, rows] for rows in share[:2]]
+        assert found["over_all"] == found["resident"] == [[8, rows] for rows in share[:2]]
         assert found["within_hosts"] == [[4, rows] for rows in ids(ds.loader(4, drop_last=True))]
         assert "drop_last=True" in found["short"]
         assert "'tokens' varies" in found["padded"]

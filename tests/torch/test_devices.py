@@ -195,6 +195,13 @@ def test_many_batches_are_gathered_straight_into_a_few_pinned_buffers(tmp_path, 
     assert len(cuda.blocks) <= 6
 
 
+def test_kept_batches_outlive_the_reuse_of_buffers(device):
+    x = np.broadcast_to(np.arange(96, dtype=np.uint8)[:, None], (96, 1 << 19))
+    loader = cs.from_arrays(cs.MemoryStorage(), {"x": x}).to_pytorch(batch_size=4, device=device, buffer="16MiB")
+    kept = [batch["x"] for batch in itertools.islice(loader, 0, None, 5)]
+    assert [(int(one.min()), int(one.max())) for one in kept] == [(row, row + 3) for row in range(0, 96, 20)]
+
+
 def test_rows_that_vary_share_the_one_transfer(varied, cuda):
     assert len(list(varied.to_pytorch(batch_size=23, device="cpu", pad={"frames": 0}))) == 1
     assert (len(cuda.pinned_transfers), cuda.other_transfers) == (1, [])
