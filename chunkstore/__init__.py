@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from chunkstore import packing, records
     from chunkstore.api.convert import convert
     from chunkstore.api.from_arrow import from_arrow
+    from chunkstore.api.from_xarray import from_xarray
     from chunkstore.storage.cache import Cache
     from chunkstore.storage.s3 import S3Storage
     from chunkstore.storage.urls import FsspecStorage
@@ -63,6 +64,7 @@ __all__ = [
     "from_arrays",
     "from_arrow",
     "from_rows",
+    "from_xarray",
     "mix",
     "open",
     "packing",
@@ -77,6 +79,7 @@ _LAZY_NAMES = {
     "S3Storage": "storage.s3",
     "convert": "api.convert",
     "from_arrow": "api.from_arrow",
+    "from_xarray": "api.from_xarray",
 }
 
 if not TYPE_CHECKING:

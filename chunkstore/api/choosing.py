@@ -9,7 +9,7 @@ from chunkstore.api.rows import Deriving, Rows, ViewT, source_of
 from chunkstore.support.arguments import flag, whole_number
 from chunkstore.tables.source import Source
 from chunkstore.views.choosing import names_under, rows_kept, rows_taken
-from chunkstore.views.derived import Select, Take, WithIndex
+from chunkstore.views.derived import Select, Take, WithIndex, WithoutConstants
 from chunkstore.views.folds import fold_of_rows
 from chunkstore.views.join import Join
 from chunkstore.views.keyed_split import rows_by_key
@@ -43,6 +43,26 @@ class Choosing(Deriving[ViewT]):
             raise TypeError(f"select() takes names of components, out of {self.keys()}. To pick rows, use take().")
         chosen = names_under(self.source, chosen)
         return self._view(Select(self._selectable(chosen), chosen))
+
+    def without_constants(self, *names: str) -> ViewT:
+        """Leave out constants, so that datasets can be joined in which they differ on purpose, such as two regions.
+
+        Args:
+            *names: The constants to leave out. With none, all are.
+
+        Returns:
+            A view with the same rows and components.
+
+        Raises:
+            KeyError: A name is not one of `constants`.
+
+        Examples:
+            >>> import xarray as xr
+            >>> ds = cs.from_xarray("data", xr.Dataset({"t": (("time", "lat"), [[1.0]])}, {"lat": [50]}), "time")
+            >>> list(ds.constants), list(ds.without_constants("lat").constants)
+            (['lat'], [])
+        """
+        return self._view(WithoutConstants(self.source, names))
 
     def _selectable(self, names: Sequence[str]) -> Source:
         return self.source

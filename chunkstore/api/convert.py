@@ -143,7 +143,7 @@ def write_source(
     storage: Storage, ready: Contents, overwrite: bool, history: bool, progress: Progress, executor: Any = None
 ) -> Dataset:
     how: dict[str, Any] = {"attrs": ready.attrs, "component_attrs": ready.component_attrs}
-    how |= {"overwrite": overwrite, "history": history, "progress": progress}
+    how |= {"constants": ready.constants, "overwrite": overwrite, "history": history, "progress": progress}
     when_read = partial(_warn_of, ready.notes)
     if executor is not None:
         return dataset_of(write_parts(storage, ready.fields, ready.parts, executor, when_read=when_read, **how))

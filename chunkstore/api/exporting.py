@@ -1,4 +1,4 @@
-"""Giving rows back as a table: to Arrow, to pandas, or in a file."""
+"""Giving rows back as a table: to Arrow, to pandas, to xarray, or in a file."""
 
 import os
 import posixpath
@@ -13,7 +13,7 @@ from chunkstore.support.progress import Progress
 
 
 class Exporting(Feeding):
-    """The exporters are imported on first use, since they need pyarrow."""
+    """The exporters are imported on first use, since they need pyarrow or xarray."""
 
     def to_arrow(self) -> Any:
         """The rows as a `pyarrow.RecordBatchReader`, which reads them as it is consumed.
@@ -52,6 +52,29 @@ class Exporting(Feeding):
         from chunkstore.exporters.frames import frame_of
 
         return frame_of(self.to_arrow().read_all())
+
+    def to_xarray(self, **options: Any) -> Any:
+        """The components and the constants as an `xarray.Dataset`, whose values are read only when they are used.
+
+        Raw numbers are decoded, as from a file, and nulls become NaN. What came from xarray or NetCDF has its
+        dimensions, coordinates, attributes and encodings again.
+
+        Args:
+            **options: Those of `xarray.open_dataset`, such as `chunks={}` for Dask arrays, or `decode_cf=False`.
+
+        Raises:
+            ImportError: The extra `xarray` is not installed.
+            ValueError: The rows of a component vary in shape.
+
+        Examples:
+            >>> fields = {"t2m": cs.Field((3,), "float32", dims=("time", "station"))}
+            >>> ds = cs.from_arrays("weather", {"t2m": np.ones((4, 3))}, fields=fields)
+            >>> dict(ds.take(2).to_xarray().sizes)
+            {'time': 2, 'station': 3}
+        """
+        from chunkstore.exporters.xarray import dataset_for_xarray
+
+        return dataset_for_xarray(self.source, options)
 
     def export(
         self,

@@ -16,8 +16,10 @@ from chunkstore.columns.nulls import each_row, split_nulls, with_nulls
 from chunkstore.columns.ragged import Ragged
 from chunkstore.columns.sparse import Sparse
 from chunkstore.kinds.field import Field
+from chunkstore.support.warn import warn
 from chunkstore.tables.source import Source
-from chunkstore.views.concat import common_units
+from chunkstore.tables.xarray_metadata import PACKED_AS
+from chunkstore.views.meanings import common_constants, common_meaning, stored_constants
 from chunkstore.writing.appender import check_names
 from chunkstore.writing.store import Store
 
@@ -25,8 +27,7 @@ from chunkstore.writing.store import Store
 def batches_for(store: Store, given: Any, fields: Mapping[str, Field]) -> Iterator[Mapping[str, Any]]:
     """What `extend` was given, as batches for a dataset whose newest Fields are `fields`."""
     if isinstance(given, Indexing):
-        for name in set(given.keys()).intersection(store.table.names):
-            common_units(name, [source.attrs_of(name).get("units") for source in (store.table, given.source)])
+        _check_meaning(store.table, given.source)
         yield from _batches_of(given.source, fields)
     elif isinstance(given, Mapping):
         given = _with_member_columns(given, fields)
@@ -39,6 +40,18 @@ def batches_for(store: Store, given: Any, fields: Mapping[str, Field]) -> Iterat
             f"extend() takes a dataset, a view, or a dict with the keys {list(fields)}, not a {type(given).__name__}. "
             "Store a table from another library with from_arrow(), and add that."
         )
+
+
+def _check_meaning(ours: Source, theirs: Source) -> None:
+    common_constants([stored_constants(ours), theirs.constants()] if stored_constants(ours) else [])
+    for name in set(theirs.names).intersection(ours.names):
+        common_meaning(name, [ours.attrs_of(name), theirs.attrs_of(name)])
+        own, other = ((source.fields[name].metadata or {}).get(PACKED_AS) for source in (ours, theirs))
+        if own and other and own != other and "scale_factor" in own["values"]:
+            warn(
+                f"The rows to add were packed otherwise in their file than {name!r} was. Their values are kept, but "
+                "may not fit the encoding that to_xarray() gives. Call drop_encoding() on that before to_netcdf()."
+            )
 
 
 def _with_member_columns(columns: Mapping[str, Any], fields: Mapping[str, Field]) -> Mapping[str, Any]:

@@ -3,13 +3,14 @@
 import itertools
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
 from chunkstore.api.array import ViewArray
-from chunkstore.arrays.types import DType
+from chunkstore.api.constant_values import ConstantValues
+from chunkstore.arrays.types import DType, Values
 from chunkstore.columns.batches import Row, rows_of
 from chunkstore.columns.nulls import each_row
 from chunkstore.kinds.field import Field
@@ -50,6 +51,14 @@ class Indexing(ABC):
     def shape(self) -> tuple[int, ...]:
         """The longest leading tuple that all components' shapes share."""
         return shared_prefix(list(self.shapes.values()))
+
+    @property
+    def constants(self) -> Mapping[str, Values]:
+        """The arrays that hold for all rows, by name, such as latitudes or the names of genes. They are read-only.
+
+        A view has those whose axes it leaves whole.
+        """
+        return ConstantValues(self.source.constants())
 
     def _each(self, get: Callable[[Any], T]) -> dict[str, T]:
         return {name: get(self._array(name)) for name in self.source.fields}

@@ -64,6 +64,7 @@ def save(
         "history": history,
         "attrs": attrs,
         "component_attrs": own,
+        "constants": source.constants(),
         "progress": progress,
     }
     if executor is not None:

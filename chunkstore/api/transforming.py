@@ -5,7 +5,9 @@ from typing import Any
 
 from chunkstore.api.rows import Deriving, ViewT
 from chunkstore.kinds.field import Field
+from chunkstore.support.arguments import flag
 from chunkstore.views.augmented import Augmented
+from chunkstore.views.decoded import Decoded
 from chunkstore.views.mapped import Map, RandomMap
 from chunkstore.views.resized import Resized
 
@@ -126,3 +128,28 @@ class Transforming(Deriving[ViewT]):
             ((20, 40, 3), [[30.0, 0.0, 40.0, 20.0]])
         """
         return self._view(Augmented(self.source, name, size, crop, flip, jitter, masks, boxes))
+
+    def decode_cf(self, *, decode_times: bool = True) -> ViewT:
+        """Give the values that raw numbers stand for by the CF conventions, as xarray does.
+
+        Packed numbers are multiplied by `scale_factor` and `add_offset` is added. `_FillValue` and `missing_value`
+        become NaN, and counts such as `"hours since 2000-01-01"` become datetime64. Those attributes leave `attrs`.
+        Components that have none of them are unchanged.
+
+        Args:
+            decode_times: Whether to turn counts of time into datetime64.
+
+        Returns:
+            A view with the same components. Such views can be joined, however each was packed.
+
+        Raises:
+            ImportError: The extra `xarray` is not installed.
+            ValueError: The times are in a calendar that NumPy cannot hold.
+
+        Examples:
+            >>> ds = cs.from_arrays("packed", {"t2m": np.array([20, -32767], "int16")})
+            >>> ds["t2m"].attrs.update(scale_factor=0.5, add_offset=280.0, _FillValue=-32767)
+            >>> ds.decode_cf()["t2m"][:].tolist()
+            [290.0, nan]
+        """
+        return self._view(Decoded(self.source, flag("decode_times", decode_times)))

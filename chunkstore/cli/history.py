@@ -80,6 +80,7 @@ def diff(
     lines += [("added", name, "") for name in found.added] + [("dropped", name, "") for name in found.dropped]
     lines += [("changed", name, _rows_text(rows)) for name, rows in found.rows.items()]
     lines += [("classes", name, _pair_text(pair)) for name, pair in found.classes.items()]
+    lines += [("constant", name, "") for name in found.constants]
     for name, attrs in {"": found.attrs, **found.component_attrs}.items():
         lines += [("attribute", name, f"{key}: {_pair_text(pair)}") for key, pair in attrs.items()]
     say("Versions {} and {} ".format(*found.versions) + ("differ:" if found else "are the same."))

@@ -13,8 +13,8 @@ def convention_notes(arrays: Collection[str], attributes: Attributes) -> Iterato
     scaling = {"scale_factor": 1, "add_offset": 0}
     if packed := [name for name in arrays if any(get(name, key) not in (None, n, [n]) for key, n in scaling.items())]:
         yield (
-            f"The values of {listed(packed, 10)} are packed, and are stored so. Multiply them by the scale_factor in "
-            "their attrs and add the add_offset, or open the source with xarray and give its arrays to from_arrays."
+            f"The values of {listed(packed, 10)} are packed, and are stored so. Call decode_cf() on the dataset for "
+            "the values that xarray shows."
         )
     if turned := [name for name in arrays if get(name, "MATLAB_class")]:
         yield (

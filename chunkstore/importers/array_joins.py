@@ -13,6 +13,8 @@ from chunkstore.importers.array_files import ArrayFile, Member
 from chunkstore.importers.attributes import Attributes
 from chunkstore.importers.base import is_within, listed
 from chunkstore.kinds.field import Field
+from chunkstore.tables import cf
+from chunkstore.tables.constants import Constant, first_difference
 
 _CLASS_LIST = re.compile(r"(?i)(.*[/_])?(classes|categories|(class|label|target|category)_?(names|map|to_idx))")
 #: Attributes that say what an array's numbers stand for, by the CF conventions or by common use.
@@ -44,7 +46,7 @@ def joined_members(files: Sequence[ArrayFile], members: Sequence[Member], given:
             raise cannot_join(
                 file, files[0], f"{member.name!r} has the axes {dims[0]} in one, and {dims[1]} in the other"
             )
-        wider = _holding_both(dtype, member.field.dtype)
+        wider = holding_both(dtype, member.field.dtype)
         if wider is None and not given:
             cause = f"{member.name!r} is {member.field.dtype} in one, and {dtype} before it, and no type holds both"
             raise cannot_join(file, files[0], cause, "Choose its type with fields, or convert them separately")
@@ -70,7 +72,8 @@ def _described(member: Member) -> str:
     return "lists of text" if member.as_json else f"{member.field!r:.200}"
 
 
-def _holding_both(one: DType, other: DType) -> DType | None:
+def holding_both(one: DType, other: DType) -> DType | None:
+    """The type that holds every value of both, if there is one."""
     if one == other:
         return one
     if not {one.kind, other.kind} <= set("iufc"):
@@ -85,8 +88,12 @@ def joined_attributes(files: Sequence[ArrayFile], kept: Collection[str], notes: 
     joined = Attributes(notes)
     owners: dict[tuple[str, str], tuple[ArrayFile, object]] = {}
     for file in files:
+        for path in kept:
+            _check_packing(file, files[0], path)
         for (path, name), value in file.attributes.items():
             first, known = owners.setdefault((path, name), (file, value))
+            if known != value and path in kept and name in cf.MEANING and first is files[0]:
+                continue  # another spelling of what `_check_packing` has found to agree
             if known != value and _gives_meaning(path, name, kept):
                 cause = f"{_called(path, name)} is {value!r:.200} in one, and {known!r:.200} in the other"
                 raise cannot_join(file, first, cause)
@@ -98,6 +105,27 @@ def joined_attributes(files: Sequence[ArrayFile], kept: Collection[str], notes: 
                 "not hold there, convert those files separately."
             )
     return joined
+
+
+def _check_packing(file: ArrayFile, first: ArrayFile, path: str) -> None:
+    """An attribute that one file lacks counts too: its numbers are then not packed."""
+    ours, theirs = file.attributes.of(path), first.attributes.of(path)
+    if key := cf.first_conflict(ours, theirs):
+        cause = f"{_called(path, key)} is {cf.shown(ours, key)} in one, and {cf.shown(theirs, key)} in the other"
+        way_out = "Convert them separately, and concat() the results of decode_cf(), or of map() for other units"
+        raise cannot_join(file, first, cause, f"{way_out}. NetCDF files are decoded and joined with exact=True")
+
+
+def joined_constants(
+    known: dict[str, Constant], more: dict[str, Constant], url: str, first_url: str
+) -> dict[str, Constant]:
+    """The constants of the files so far, and those of the next, at `url`. They must agree."""
+    if name := first_difference(known, more):
+        raise FormatError(
+            f"Cannot join the rows of {url} to those of {first_url}: {name!r}, which does not lie along the rows, "
+            "differs between them. Bring them to the same coordinates first, or convert them separately."
+        )
+    return known | {name: one for name, one in more.items() if name not in known}
 
 
 def _called(path: str, name: str) -> str:

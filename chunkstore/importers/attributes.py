@@ -41,6 +41,9 @@ class Attributes:
     def get(self, path: str, name: str) -> Any:
         return self._by_path.get(path, {}).get(name)
 
+    def of(self, path: str) -> dict[str, Any]:
+        return self._by_path.get(path, {})
+
     def items(self) -> Iterator[tuple[tuple[str, str], Any]]:
         """Each owner's path and attribute's name, with its value."""
         return (((path, name), known[name]) for path, known in self._by_path.items() for name in known)

@@ -7,6 +7,7 @@ from typing import Any
 from chunkstore.columns.batches import Batch as Batch
 from chunkstore.importers.limits import Limits
 from chunkstore.kinds.field import Field
+from chunkstore.tables.constants import Constant
 
 BATCH_BYTES = 8 << 20
 PART_BYTES = 256 << 20
@@ -68,6 +69,7 @@ class Contents:
     is_stored: bool = False
     #: Components that hold images, which their Fields do not show where they are stored decoded.
     images: frozenset[str] = frozenset()
+    constants: dict[str, Constant] = field(default_factory=dict)
 
     @property
     def rows(self) -> int | None:

@@ -98,7 +98,7 @@ def fitted(source: Contents, request: Request, storing: Storing) -> Contents:
     """The source with only the selected components, each with its final Field and columns that suit that."""
     found = source.fields
     for chosen in request.select or ():
-        if not any(is_within(name, chosen) or name == f"{chosen}_valid" for name in found):
+        if not any(is_within(name, chosen) or name == f"{chosen}_valid" for name in (*found, *source.constants)):
             raise ValueError(f"select names {chosen!r}, which is not there. Convert without select to see what is.")
     _check_names("fields", filter(request.wants, request.fields), found)
     kept = list(filter(request.keeps, found))

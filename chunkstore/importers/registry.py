@@ -93,6 +93,11 @@ _BUILT_IN = [
         found_among="zarr",
         advice=_advice("OME-Zarr images", "a row for each with its spacing and labels", "ome_zarr"),
     ),
+    _built_in(
+        "netcdf",
+        found_among="nc nc4 cdf netcdf hdf5",
+        advice=_advice("NetCDF files", "the values, axes and coordinates that xarray shows", "netcdf"),
+    ),
 ]
 IMPORTERS = Registry("chunkstore.importers", _from_module, dict(_BUILT_IN))
 #: Other names that `format` takes.

@@ -39,7 +39,6 @@ _FILES = [
     Unread("a SAS file", _through("pandas.read_sas(path)"), "sas7bdat xpt"),
     Unread("an R data file", "Save it from R with arrow::write_parquet", "rds rda rdata"),
     Unread("a MATLAB file older than version 7.3", "Save it with -v7.3, which is HDF5", "mat", rb"MATLAB 5\.0 MAT"),
-    Unread("a NetCDF 3 file", "Make it NetCDF 4, which is HDF5, with nccopy -k nc4", "nc", rb"CDF[\x01\x02\x05]"),
     Unread("a pickle, which can run code", _LOAD, "pkl pickle joblib pt pth"),
     Unread("a safetensors file", "Give safetensors.numpy.load_file(path) to chunkstore.from_arrays", "safetensors"),
     Unread("a tar archive", _TAR, "tar tgz", rb".{257}ustar(\0|  \0)"),

@@ -1,7 +1,8 @@
 """Zarr groups and arrays from any writer, and chunkstore's own datasets."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,13 +15,14 @@ from chunkstore.arrays.dtypes import BYTES, STR
 from chunkstore.arrays.types import Values
 from chunkstore.errors import FormatError
 from chunkstore.importers.array_files import ArrayFile, Stored
-from chunkstore.importers.array_joins import joined_attributes
+from chunkstore.importers.array_joins import joined_attributes, joined_constants
 from chunkstore.importers.attributes import Attributes
 from chunkstore.importers.base import PART_BYTES, Batch, Contents, Part, Request
 from chunkstore.importers.files import File
 from chunkstore.importers.ndarrays import source_of
 from chunkstore.kinds.field import Field
 from chunkstore.storage.base import join
+from chunkstore.tables.constants import Constant
 from chunkstore.tables.design import rows_in
 from chunkstore.tables.folder import METADATA, Folder
 from chunkstore.tables.foreign_nodes import ZarrNodes, is_array
@@ -28,6 +30,7 @@ from chunkstore.tables.history.pinning import pinned
 from chunkstore.tables.info import INFO
 from chunkstore.tables.source import ReadOptions
 from chunkstore.tables.table import Table
+from chunkstore.tables.xarray_metadata import common_metadata
 from chunkstore.writing.store import Store
 
 # NumPy's types for text and bytes of no set length take no room, so these stand in for them.
@@ -63,10 +66,7 @@ def open_source(files: Sequence[File], request: Request, version: int | str | No
     tables = tables if version is None else [pinned(table.catalog, table.info, version) for table in tables]
     notes: list[str] = []
     if any(table.catalog.is_foreign for table in tables):
-        source = source_of([_describe(table, request, notes) for table in tables], request, notes)
-        return replace(
-            source, fields={name: _as_stored(tables[0], name, field) for name, field in source.fields.items()}
-        )
+        return _foreign_contents(tables, request, notes)
     fields = tables[0].fields
     for table in tables:
         if _meaning(table) != _meaning(tables[0]):
@@ -79,7 +79,39 @@ def open_source(files: Sequence[File], request: Request, version: int | str | No
     ]
     attributes = joined_attributes(described, names, notes)
     parts = [part for table in tables for part in _parts(table, names)]
-    return Contents(dict(fields), parts, notes, *attributes.split(fields), is_stored=True)
+    fields = {
+        name: field.replace(metadata=common_metadata(table.fields[name].metadata for table in tables))
+        for name, field in fields.items()
+    }
+    constants = _constants(tables, names)
+    return Contents(fields, parts, notes, *attributes.split(fields), is_stored=True, constants=constants)
+
+
+def _foreign_contents(tables: Sequence[Table], request: Request, notes: list[str]) -> Contents:
+    """With `exact`, coordinates become constants. Otherwise those that are small go in attrs."""
+    rows = _along_rows(tables[0], request) if request.exact else []
+    is_comparable = rows and all(set(rows) <= set(table.names) for table in tables)
+    constants = _constants([table.aligned_with(rows) for table in tables], rows) if is_comparable else {}
+    files = [_describe(table, request, notes, constants) for table in tables]
+    found = source_of(files, request, notes)
+    fields = {name: _as_stored(tables[0], name, field) for name, field in found.fields.items()}
+    return replace(found, fields=fields, constants=constants)
+
+
+def _along_rows(table: Table, request: Request) -> list[str]:
+    """Of another writer's wanted arrays, those whose first axis is that of the largest that is no coordinate."""
+    named = {name: dims[0] for name in table.names if request.wants(name) and (dims := table.dims_of(name)) and dims[0]}
+    sizes = {name: (name != named[name], math.prod(n or 0 for n in table.shape_of(name))) for name in named}
+    return [name for name in named if named[name] == named[max(sizes, key=sizes.__getitem__)]]
+
+
+def _constants(tables: Sequence[Table], names: Sequence[str]) -> dict[str, Constant]:
+    """Those that hold for these components, and on which all tables must agree."""
+    constants: dict[str, Constant] = {}
+    for table in tables:
+        own = table.constants_along(partial(table.axis_lengths, names))
+        constants = joined_constants(constants, own, table.folder.url, tables[0].folder.url)
+    return constants
 
 
 def _check_width(place: File, request: Request) -> None:
@@ -91,9 +123,9 @@ def _check_width(place: File, request: Request) -> None:
         request.limits.check_columns(sum(1 for _ in itertools.islice(wanted, most + 1)), place.url)
 
 
-def _attributes(table: Table, request: Request, notes: list[str]) -> Attributes:
+def _attributes(table: Table, request: Request, notes: list[str], apart: Container[str] = ()) -> Attributes:
     attributes = Attributes(notes)
-    owners = {name: one.attrs for name, one in table.components().items() if request.wants(name)}
+    owners = {name: table.attrs_of(name) for name in table.names if request.wants(name) and name not in apart}
     if table.catalog.is_foreign:
         owners |= _of_groups(table, list(owners))
     for path, attrs in ({"": table.info.attrs} | owners).items():
@@ -142,9 +174,9 @@ def _opened(table: Table) -> Iterator[Callable[[str], _TableRows]]:
     yield partial(_TableRows, table)
 
 
-def _describe(table: Table, request: Request, notes: list[str]) -> ArrayFile:
-    arrays, attributes = {}, _attributes(table, request, notes)
-    for name, component in table.components().items():
+def _describe(table: Table, request: Request, notes: list[str], constants: Container[str]) -> ArrayFile:
+    arrays, attributes = {}, _attributes(table, request, notes, constants)
+    for name, component in table.components([name for name in table.names if name not in constants]).items():
         field = component.field
         if not table.catalog.is_foreign:
             raise FormatError(

@@ -1,5 +1,6 @@
 """One named column of a dataset, and the kind whose rows all have one shape."""
 
+import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -32,6 +33,8 @@ class Component(ABC):
     dims: tuple[str | None, ...] | None
     attrs: Document
     check_current: Callable[[], None]
+    #: Attributes that another writer keeps elsewhere in its metadata, and that a copy must state.
+    implied_attrs: Document = dataclasses.field(default_factory=dict, kw_only=True)
 
     @property
     @abstractmethod

@@ -18,6 +18,7 @@ from chunkstore.errors import FormatError, ReadOnlyError
 from chunkstore.kinds.field import Field
 from chunkstore.support.threads import REMOTE_THREADS, run_all
 from chunkstore.support.warn import warn
+from chunkstore.tables import cf
 from chunkstore.tables.catalog import Catalog
 from chunkstore.tables.component import Component, FixedComponent
 from chunkstore.tables.description import OWN
@@ -131,10 +132,17 @@ def _component(nodes: ZarrNodes, name: str, path: str) -> tuple[Component, int]:
     if dtype.kind not in "OUS" and any(chunks.fill.tobytes()):
         field = field.replace(fill=np.asarray(chunks.fill))
     reader: ChunkReader = reader_for(storage, path, layout, complete=is_own) if layout else chunks
+    # In Zarr v2, xarray keeps the mark of missing values as the fill value.
+    is_from_xarray = document.get("zarr_format") == 2 and "_ARRAY_DIMENSIONS" in attrs
+    is_marked = is_from_xarray and document.get("fill_value") is not None and dtype.kind in "iuf"
     dims = attrs.pop("_ARRAY_DIMENSIONS", None) or document.get("dimension_names")
     attrs.pop(OWN, None)
     arrays = {"": ChunkedArray(reader, _NoWriter(url) if is_own else chunks, shape[1:])}
-    return FixedComponent(name, field, arrays, tuple(dims) if dims else None, attrs, _always), shape[0] if shape else 0
+    implied = {cf.FILL: cf.fill_attribute(chunks.fill[()], dtype)} if is_marked else {}
+    component = FixedComponent(
+        name, field, arrays, tuple(dims) if dims else None, attrs, _always, implied_attrs=implied
+    )
+    return component, shape[0] if shape else 0
 
 
 def _compression(layout: Layout | None) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 import secrets
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
@@ -19,17 +20,20 @@ from chunkstore.tables.history.state import History, has_form
 
 FORMAT = 2
 INFO = "info.json"
+#: The need of a dataset that has arrays without the row axis.
+CONSTANTS = "constants"
 #: What a dataset may need of its readers and writers, beside what its Fields need, that this version understands.
-KNOWN_NEEDS = frozenset([state.NEED])
+KNOWN_NEEDS = frozenset([CONSTANTS, state.NEED])
 #: The arrays of a component that have a row for each value. All others have one for each row of the dataset.
 FLAT_PARTS = ("values", "indices")
 #: The folders in a component that may hold a zarr.json, from the innermost.
 ALL_PARTS = ("index", *FLAT_PARTS, "")
 UPGRADE = "Upgrade it: pip install --upgrade chunkstore"
-_OPTIONAL = ("removing", "needs", "shrinks", "checksum")  # keys that are left out while they are empty
-_SUMMED = ("id", "paths", "ids", "rows", "values", "block", "attrs", "needs", "shrinks")
+_OPTIONAL = ("removing", "needs", "shrinks", "constants", "checksum")  # keys that are left out while they are empty
+_SUMMED = ("id", "paths", "ids", "rows", "values", "block", "attrs", "needs", "shrinks", "constants")
 _BY_COMPONENT = ("paths", "ids", "rows", "values")
 _SHRINK = {"id": str, "next": str, "commit": int, "rows": int}
+_CONSTANT = {"path": str, "digest": str, "dims": list, "shape": list, "dtype": str, "attrs": dict, "metadata": dict}
 _SHRINKS_KEPT = 16
 
 
@@ -56,6 +60,7 @@ class Info:
     removing: list[str] = field(default_factory=list)
     needs: list[str] = field(default_factory=list)
     shrinks: list[Document] = field(default_factory=list)
+    constants: dict[str, Document] = field(default_factory=dict)
     checksum: str = ""
     history: History | None = None
     unknown: Document = field(default_factory=dict)
@@ -97,7 +102,8 @@ class Info:
     def contents(self) -> str:
         """Text that differs between two commits if they differ in more than assigned values, the block or upkeep."""
         components = self.history and self.history.components
-        return json.dumps([self.id, self.paths, self.ids, self.rows, self.values, self.attrs, components])
+        described = [self.attrs, components, self.constants]
+        return json.dumps([self.id, self.paths, self.ids, self.rows, self.values, *described])
 
     def fails_checksum(self) -> bool:
         """For a commit that was read. A writer that knows no checksum leaves one that names an earlier commit."""
@@ -148,6 +154,7 @@ class Info:
             "lease": not info.lease or info.lease.isalnum(),
             "removing": all(isinstance(path, str) for path in info.removing),
             "shrinks": all(has_form(shrink, _SHRINK) for shrink in info.shrinks),
+            "constants": all(map(_is_constant, info.constants.values())),
             "retired": not history or "" not in checked_paths({path: path for path in history.retired}, url).values(),
         }
         for key, holds in checks.items():
@@ -179,6 +186,16 @@ def _check_needs(needs: Any, url: str) -> None:
             f"{url} needs {unknown!r:.200}, which this version of chunkstore does not know. {UPGRADE} "
             "If that is a kind from another package, install the package."
         )
+
+
+def _is_constant(entry: Any) -> bool:
+    """Its path and its digest become the names of folders."""
+    return (
+        has_form(entry, _CONSTANT)
+        and bool(re.fullmatch(r"\w[\w.-]*", entry["path"]) and entry["digest"].isalnum())
+        and len(entry["dims"]) == len(entry["shape"])
+        and all(map(_is_count, entry["shape"]))
+    )
 
 
 def _is_count(value: Any) -> bool:

@@ -19,6 +19,7 @@ from chunkstore.tables.row_index import index_rows
 
 if TYPE_CHECKING:
     from chunkstore.tables.component import Component
+    from chunkstore.tables.constants import Constant
     from chunkstore.tables.table import Table
 
 #: Copies some of one component's staged rows into a column that is the caller's own.
@@ -122,6 +123,31 @@ class Source(ABC):
     @abstractmethod
     def attrs_of(self, name: str | None) -> Document:
         """The user's attributes that still hold for a component, or with None those of the whole."""
+
+    def constants(self) -> "dict[str, Constant]":
+        """The arrays without the row axis that still hold for these rows."""
+        return {}
+
+    def axis_lengths(self, names: Sequence[str] | None = None) -> set[tuple[str, int | None]]:
+        """Each named axis inside the rows of those components, or of all, with its length."""
+        named = ((self.dims_of(name) or (), self.fields[name].shape) for name in names or self.names)
+        return {(dim, n) for dims, shape in named for dim, n in zip(dims[1:], shape, strict=False) if dim}
+
+    def constants_along(self, axes: Callable[[], set[tuple[str, int | None]]]) -> "dict[str, Constant]":
+        """Its constants, less those along any of its axes that `axes()` no longer has."""
+        constants = self.constants()
+        lost = {dim for dim, _ in self.axis_lengths()} - {dim for dim, _ in axes()} if constants else set()
+        return {name: one for name, one in constants.items() if lost.isdisjoint(one.dims)}
+
+    def fitting(self, constants: "Mapping[str, Constant]") -> "dict[str, Constant]":
+        """Those constants whose names are no component's, and whose axes have no other length in any component."""
+        axes = self.axis_lengths() if constants else set()
+        return {
+            name: one
+            for name, one in constants.items()
+            if name not in self.fields
+            and all(dict(zip(one.dims, one.shape, strict=True)).get(dim, n) == n for dim, n in axes)
+        }
 
     def dims_of(self, name: str) -> tuple[str | None, ...] | None:
         """A name for each of a component's axes, the rows' included."""

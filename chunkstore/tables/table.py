@@ -10,7 +10,7 @@ import numpy as np
 from chunkstore.arrays.chunks import ShardDamageError
 from chunkstore.arrays.documents import Document
 from chunkstore.arrays.selection import Selection
-from chunkstore.arrays.types import Allocate, Ints
+from chunkstore.arrays.types import Allocate, Ints, Values
 from chunkstore.arrays.wanted import Wanted
 from chunkstore.columns.batches import Batch
 from chunkstore.errors import CorruptionError, FormatError
@@ -20,6 +20,7 @@ from chunkstore.tables.blocks import Blocks, EvenBlocks
 from chunkstore.tables.catalog import Catalog
 from chunkstore.tables.companions import LENGTH, VALID, without_companions
 from chunkstore.tables.component import Component, FixedComponent
+from chunkstore.tables.constants import Constant, constants_in, stored_bytes
 from chunkstore.tables.history.viewpoints import Pinned
 from chunkstore.tables.info import Info
 from chunkstore.tables.masking import flags_at, masked_gather
@@ -73,7 +74,27 @@ class Table(Source):
         return self.catalog.components(self.info, flags) | components if flags else components
 
     def attrs_of(self, name: str | None) -> Document:
-        return self.info.attrs if name is None else self.component(name).attrs
+        if name is None:
+            return self.info.attrs
+        component = self.component(name)
+        return component.attrs | component.implied_attrs
+
+    def constants(self) -> dict[str, Constant]:
+        if self.catalog.is_foreign:
+            return {name: self._as_constant(name, entry["shape"]) for name, entry in self.info.constants.items()}
+        return self.fitting(constants_in(self.folder, self.info, self.check_current))
+
+    def _as_constant(self, name: str, shape: tuple[int, ...]) -> Constant:
+        """Another writer's array, which need not be among this table's components."""
+        info = self.info.replace(paths={name: name}, rows={name: shape[0] if shape else 0})
+        alone = Table(self.catalog, info)
+        component = alone.component(name)
+        dims = tuple(map(str, component.dims or ()))
+        return Constant(dims, shape, component.field.dtype, partial(alone._whole, name), alone.attrs_of(name))
+
+    def _whole(self, name: str) -> Values:
+        values = np.asarray(self.index(name, ...))
+        return values.astype(object) if values.dtype.kind in "US" else values
 
     def dims_of(self, name: str) -> tuple[str | None, ...] | None:
         return self.component(name).dims
@@ -108,7 +129,21 @@ class Table(Source):
         lengths = {self.shape_of(name)[:1] for name in names}
         kept = [name for name in self.names if self.shape_of(name)[:1] in lengths]
         paths, rows = ({name: values[name] for name in kept} for values in (self.info.paths, self.info.rows))
-        return Table(self.catalog, self.info.replace(paths=paths, rows=rows))
+        constants = {name: {"shape": self.shape_of(name)} for name in self._beside(names)} or self.info.constants
+        return Table(self.catalog, self.info.replace(paths=paths, rows=rows, constants=constants))
+
+    def _beside(self, names: Sequence[str]) -> list[str]:
+        """Another writer's arrays that describe the axes inside the rows of these, such as latitudes."""
+        dims = {name: self.dims_of(name) or () for name in self.names}
+        groups = {name.rpartition("/")[0] for name in names}
+        axes = {dim for name in names for dim in dims[name][1:] if dim}
+        axes -= {dim for name in names for dim in dims[name][:1]}
+        if not any(any(dims[name]) for name in names):
+            return []
+        others = [name for name in self.names if name not in names and name.rpartition("/")[0] in groups]
+        found = [name for name in others if len(dims[name]) == len(self.shape_of(name)) and set(dims[name]) <= axes]
+        bounds = [self.attrs_of(name).get("bounds") for name in found]
+        return [name for name in others if name in found or (name in bounds and dims[name] and all(dims[name]))]
 
     def tables(self) -> list["Table"]:
         return [self]
@@ -230,6 +265,12 @@ class Table(Source):
     def problems(self) -> list[str]:
         """Read every chunk anew, and describe the damage found."""
         found = [] if self.catalog.is_foreign else self.folder.problems()
+        for name, entry in () if self.catalog.is_foreign else self.info.constants.items():
+            try:
+                stored_bytes(self.folder.without_cache(), name, entry, bool(self.info.history))
+            except CorruptionError as error:
+                self.check_current()
+                found.append(str(error))
         for name in self.info.paths:
             try:
                 anew = Catalog(self.folder.without_cache(), viewpoint=self.catalog.viewpoint)

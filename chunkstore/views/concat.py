@@ -15,13 +15,16 @@ from chunkstore.columns.nulls import has_mask, with_nulls
 from chunkstore.kinds.field import Field
 from chunkstore.kinds.nulls import flags_for
 from chunkstore.kinds.numbers import common_shape
-from chunkstore.support.warn import warn
+from chunkstore.tables import cf
 from chunkstore.tables.blocks import Blocks, JoinedBlocks, by_part
+from chunkstore.tables.constants import Constant
 from chunkstore.tables.row_index import one_row
 from chunkstore.tables.source import BlockRows, ReadOptions, Source, Stage
 from chunkstore.tables.table import Table
+from chunkstore.tables.xarray_metadata import common_metadata
 from chunkstore.views.derived import Select, Take, digest
 from chunkstore.views.joined_stage import joined_stage
+from chunkstore.views.meanings import common_constants, common_meaning, stored_constants, uncontradicted_constants
 
 
 class Concat(Source):
@@ -41,8 +44,9 @@ class Concat(Source):
                     f"The component {min(odd)!r} is in only one of datasets 0 and {number}, which have "
                     f"{names} and {part.names}. Use select() to give them the same ones."
                 )
+        self._meanings = {name: common_meaning(name, [_meaning_of(part, name) for part in parts]) for name in names}
         self._fields = {name: _common_field(name, [part.fields[name] for part in parts]) for name in names}
-        self._units = {name: common_units(name, [_units_of(part, name) for part in parts]) for name in names}
+        self._stored_constants = common_constants([_constants_of(part) for part in parts])
 
     @cached_property
     def sources(self) -> list[Source]:
@@ -111,7 +115,14 @@ class Concat(Source):
         return view
 
     def attrs_of(self, name: str | None) -> Document:
-        return _uncontradicted([part.attrs_of(name) for part in self.sources])
+        attrs = _uncontradicted([part.attrs_of(name) for part in self.sources])
+        # The parts agree on how raw numbers are decoded, though they may spell it differently.
+        meaning = self._meanings[name] if name and cf.is_raw(self._meanings[name]) else {}
+        return attrs | {key: meaning[key] for key in cf.MEANING if key in meaning}
+
+    def constants(self) -> dict[str, Constant]:
+        """Other writers' are compared only now, since that reads them."""
+        return self.fitting(uncontradicted_constants([part.constants() for part in self.sources]))
 
     def dims_of(self, name: str) -> tuple[str | None, ...] | None:
         return super().dims_of(name) if self._fields[name].dims else self.sources[0].dims_of(name)
@@ -185,26 +196,20 @@ def _common_field(name: str, fields: list[Field]) -> Field:
             nullable=any(field.nullable for field in fields),
             null_axes=max(field.null_axes for field in fields),
             dims=next((field.dims for field in fields if field.dims), None),
-            metadata=first.metadata if all(field.metadata == first.metadata for field in fields) else None,
+            metadata=common_metadata(field.metadata for field in fields),
             **({"chunks": None, "shards": None, "fill": None} if None in shape and not first.tile else {}),
         )
     except ValueError as error:
         raise ValueError(f"Cannot join the components {name!r}: {error} Make them agree with map().") from None
 
 
-def _units_of(source: Source, name: str) -> Any:
-    return source._units[name] if isinstance(source, Concat) else source.attrs_of(name).get("units")
+def _meaning_of(source: Source, name: str) -> Document:
+    """A Concat has worked it out already, which keeps joining in a loop quick."""
+    return source._meanings[name] if isinstance(source, Concat) else source.attrs_of(name)
 
 
-def common_units(name: str, units: Sequence[Any]) -> Any:
-    """The first that is known, with a warning if another differs."""
-    first, *others = [one for one in units if one is not None] or [None]
-    if differing := [one for one in others if one != first]:
-        warn(
-            f"{name!r} has the units {first!r:.60} in one dataset and {differing[0]!r:.60} in another, and the values "
-            "are joined as they are. Convert one with map()."
-        )
-    return first
+def _constants_of(source: Source) -> dict[str, Constant]:
+    return source._stored_constants if isinstance(source, Concat) else stored_constants(source)
 
 
 def _uncontradicted(documents: list[Document]) -> Document:

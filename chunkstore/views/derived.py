@@ -13,6 +13,7 @@ from chunkstore.arrays.types import Allocate, Ints
 from chunkstore.columns.batches import Batch
 from chunkstore.kinds.field import Field
 from chunkstore.tables.blocks import Blocks
+from chunkstore.tables.constants import Constant
 from chunkstore.tables.row_index import one_row
 from chunkstore.tables.source import BlockRows, ReadOptions, Source, Stage
 from chunkstore.tables.table import Table
@@ -58,6 +59,10 @@ class Derived(Source):
     def attrs_of(self, name: str | None) -> Document:
         return self.parent.attrs_of(name) if name is None or name in self.parent.fields else {}
 
+    def constants(self) -> dict[str, Constant]:
+        """Those along an axis that this view has cut or left out no longer hold."""
+        return self.fitting(self.parent.constants_along(self.axis_lengths))
+
     def dims_of(self, name: str) -> tuple[str | None, ...] | None:
         """Another writer's names are not in the Field, so they are asked for while it is the same."""
         is_same = self.parent.fields.get(name) is self.fields[name]
@@ -102,6 +107,24 @@ class Select(Derived):
     @cached_property
     def fields(self) -> Mapping[str, Field]:
         return {name: self.parent.fields[name] for name in self._names}
+
+    def lengths(self, name: str, rows: Ints) -> Ints:
+        return self.parent.lengths(name, rows)
+
+    def index(self, name: str, key: object) -> object:
+        return self.parent.index(name, key)
+
+
+class WithoutConstants(Derived):
+    def __init__(self, parent: Source, names: Sequence[str]) -> None:
+        known = list(parent.constants())
+        if unknown := [name for name in names if name not in known]:
+            raise KeyError(f"There is no constant {unknown[0]!r:.80}. The constants are {known}.")
+        super().__init__(parent)
+        self._dropped = set(names or known)
+
+    def constants(self) -> dict[str, Constant]:
+        return {name: one for name, one in self.parent.constants().items() if name not in self._dropped}
 
     def lengths(self, name: str, rows: Ints) -> Ints:
         return self.parent.lengths(name, rows)

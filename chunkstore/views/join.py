@@ -12,6 +12,7 @@ from chunkstore.columns.nulls import is_masked, split_nulls, with_nulls
 from chunkstore.columns.ragged import Ragged
 from chunkstore.columns.sparse import Sparse
 from chunkstore.kinds.field import Field
+from chunkstore.tables.constants import Constant
 from chunkstore.tables.row_index import one_row
 from chunkstore.tables.source import ReadOptions, Source, Stage
 from chunkstore.tables.table import Table
@@ -60,6 +61,9 @@ class Join(Derived):
 
     def attrs_of(self, name: str | None) -> Document:
         return (self._other if name in self._added else self.parent).attrs_of(name)
+
+    def constants(self) -> dict[str, Constant]:
+        return self.fitting(self._other.constants() | self.parent.constants())
 
     def dims_of(self, name: str) -> tuple[str | None, ...] | None:
         return (self._other if name in self._added else self.parent).dims_of(name)

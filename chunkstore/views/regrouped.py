@@ -11,7 +11,7 @@ from chunkstore.tables.blocks import Blocks, EvenBlocks, by_part
 from chunkstore.tables.design import BLOCK_BYTES, rows_in
 from chunkstore.tables.source import BlockRows, Source, Stage
 from chunkstore.views.concat import Concat
-from chunkstore.views.derived import Derived, Select, Take, WithIndex
+from chunkstore.views.derived import Derived, Select, Take, WithIndex, WithoutConstants
 from chunkstore.views.mixed import Mix
 from chunkstore.views.sampled import Sample
 
@@ -58,7 +58,7 @@ def origins(source: Source, rows: Ints) -> Iterator[tuple[Source, Ints, Ints]]:
 
     Yields each of those, the places in `rows` that it serves, and its own numbers for them.
     """
-    while isinstance(source, Take | Mix | Sample | Select | WithIndex):
+    while isinstance(source, Take | Mix | Sample | Select | WithIndex | WithoutConstants):
         source, rows = source.parent, source.parent_rows(rows) if isinstance(source, Take | Mix | Sample) else rows
     if isinstance(source, Concat):
         for part, places, own in by_part(source.offsets, rows):

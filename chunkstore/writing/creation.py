@@ -14,6 +14,7 @@ from chunkstore.support.arguments import flag
 from chunkstore.support.progress import Progress, reporting
 from chunkstore.tables.catalog import Catalog
 from chunkstore.tables.companions import check_no_clash, needs_of
+from chunkstore.tables.constants import Constant
 from chunkstore.tables.description import check_fields, describe, group_document
 from chunkstore.tables.design import Extent, Grids, is_wide
 from chunkstore.tables.folder import METADATA, Folder
@@ -21,6 +22,7 @@ from chunkstore.tables.info import INFO, Info
 from chunkstore.tables.packed import Packed
 from chunkstore.writing import mirror
 from chunkstore.writing.appender import packed_batches
+from chunkstore.writing.constants import with_constants
 from chunkstore.writing.history.draft import Draft, start_history
 from chunkstore.writing.lease import Lease
 from chunkstore.writing.refitting import refit
@@ -46,6 +48,7 @@ def write_table(
     history: bool = False,
     attrs: Mapping[str, Any] | None = None,
     component_attrs: Mapping[str, Document] | None = None,
+    constants: Mapping[str, Constant] | None = None,
     total: int | None = None,
     progress: Progress = False,
     unwritten_rows: int = 0,
@@ -59,10 +62,9 @@ def write_table(
     check_destination(folder, overwrite)
     slabs = _packed(fields, batches, widening)
     slabs, extent = _looked_into(slabs, _LOOKED_AT_BYTES if is_wide(fields) else 0, unwritten_rows or total)
+    described: dict[str, Any] = {"attrs": attrs, "component_attrs": component_attrs, "constants": constants}
     with (
-        new_table(
-            folder, fields, extent, overwrite=overwrite, history=history, attrs=attrs, component_attrs=component_attrs
-        ) as transaction,
+        new_table(folder, fields, extent, overwrite=overwrite, history=history, **described) as transaction,
         transaction.appender() as appender,
         reporting(progress, total) as report,
     ):
@@ -87,6 +89,7 @@ def new_table(
     history: bool = False,
     attrs: Mapping[str, Any] | None = None,
     component_attrs: Mapping[str, Document] | None = None,
+    constants: Mapping[str, Constant] | None = None,
 ) -> Iterator[Transaction]:
     """Yield a transaction on a new dataset of no rows, and commit its `info` when the block ends.
 
@@ -115,7 +118,7 @@ def new_table(
                 draft.clear()
                 with draft.new_components(fields, extent, component_attrs):
                     yield draft
-                draft.commit(draft.info.replace(attrs=attrs))
+                draft.commit(with_constants(lease.fence, draft.info, constants or {}).replace(attrs=attrs))
             return
         if lease.info.removing and not overwrite:
             raise ConflictError(
@@ -130,7 +133,8 @@ def new_table(
             lease.fence.put(folder.key(METADATA), group_document(attrs))
             with transaction.new_components(fields, extent, component_attrs):
                 yield transaction
-            info = transaction.info.replace(unfinished=False, removing=[], attrs=attrs)
+            info = with_constants(lease.fence, transaction.info, constants or {})
+            info = info.replace(unfinished=False, removing=[], attrs=attrs)
             transaction.commit(start_history(transaction, info) if history else info)
         except BaseException:
             with suppress(OSError, ChunkstoreError):

@@ -14,6 +14,7 @@ from chunkstore.storage.base import Storage
 from chunkstore.storage.memory import MemoryStorage
 from chunkstore.support.executors import Tasks, as_executor
 from chunkstore.support.progress import Progress, reporting
+from chunkstore.tables.constants import Constant
 from chunkstore.tables.description import check_fields
 from chunkstore.tables.design import Extent
 from chunkstore.tables.folder import Folder
@@ -46,6 +47,7 @@ def write_parts(
     history: bool = False,
     attrs: Mapping[str, Any] | None = None,
     component_attrs: Mapping[str, Document] | None = None,
+    constants: Mapping[str, Constant] | None = None,
     progress: Progress = False,
     when_read: Callable[[], None] | None = None,
 ) -> Store:
@@ -61,10 +63,9 @@ def write_parts(
         executor.submit(partial(check_first_rows, fields, parts[0].read)).result()
     tasks, spans = Tasks(executor), _spans(parts)
     extent = Extent(spans[-1].stop if spans and spans[-1] is not None else None)
+    described: dict[str, Any] = {"attrs": attrs, "component_attrs": component_attrs, "constants": constants}
     with (
-        new_table(
-            folder, fields, extent, overwrite=overwrite, history=history, attrs=attrs, component_attrs=component_attrs
-        ) as transaction,
+        new_table(folder, fields, extent, overwrite=overwrite, history=history, **described) as transaction,
         running_job(transaction, tasks.drain) as job,
         reporting(progress, extent.rows) as report,
     ):

@@ -46,7 +46,11 @@ class Fence:
 
     def put(self, key: str, document: Document) -> None:
         """Replace a metadata file as shards are replaced: read, check the lease, then put if unchanged."""
-        storage, data = self.folder.storage, document_bytes(document)
+        self.put_bytes(key, document_bytes(document))
+
+    def put_bytes(self, key: str, data: bytes) -> None:
+        """Replace a file, unless the lease has been lost."""
+        storage = self.folder.storage
         retries = PutRetries(storage, key)
         while True:
             try:

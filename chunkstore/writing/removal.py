@@ -13,6 +13,7 @@ from chunkstore.tables.description import OWN
 from chunkstore.tables.folder import METADATA, Folder
 from chunkstore.tables.history.files import HISTORY, SHARD_KEY, own_keys
 from chunkstore.tables.info import INFO, Info
+from chunkstore.writing.constants import remove_constant
 from chunkstore.writing.lease import LOCK_PREFIX, Fence, Lease
 
 #: The folder, in a dataset, of the temporary parts that an executor's tasks write.
@@ -64,6 +65,7 @@ def remove_unlisted(fence: Fence, info: Info) -> list[str]:
     """Remove the components that `info` does not list, and all scratch files but the locks of live writers."""
     folder, storage, removed = fence.folder, fence.folder.storage, []
     listed = {INFO, METADATA, *info.paths.values(), *([HISTORY, *info.history.retired] if info.history else ())}
+    listed |= {entry["path"] for entry in info.constants.values()}
     for child in sorted(storage.children(folder.path)):
         key = folder.key(child)
         if child in listed:
@@ -78,6 +80,7 @@ def remove_unlisted(fence: Fence, info: Info) -> list[str]:
         elif is_scratch(child) and child != PARTS:
             removed += fence.delete([key])
         else:
+            removed += remove_constant(fence, child)
             keys = list(storage.list(key))
             if child == PARTS or all(is_stray(inside[len(key) + 1 :]) for inside in keys):
                 removed += fence.delete(keys)

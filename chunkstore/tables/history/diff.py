@@ -1,5 +1,6 @@
 """What differs between two versions."""
 
+import dataclasses
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -44,6 +45,7 @@ class Diff:
         attrs: The pair of each attribute that differs, with None where it is absent.
         component_attrs: The pairs of the components' own attributes that differ, by component.
         classes: By component, the pair of class lists, where they differ.
+        constants: The names of the constants that were added, dropped or changed.
 
     Examples:
         >>> ds = cs.from_arrays("data", {"x": [1, 2]}, history=True)
@@ -60,6 +62,7 @@ class Diff:
     attrs: dict[str, tuple[Any, Any]]
     component_attrs: dict[str, dict[str, tuple[Any, Any]]]
     classes: dict[str, tuple[list[str] | None, list[str] | None]]
+    constants: list[str] = dataclasses.field(default_factory=list)
 
     @property
     def components(self) -> list[str]:
@@ -67,7 +70,7 @@ class Diff:
         return list(dict.fromkeys([*self.rows, *self.component_attrs, *self.classes, *self.added, *self.dropped]))
 
     def __bool__(self) -> bool:
-        return bool(self.components or self.attrs or self.length[0] != self.length[1])
+        return bool(self.components or self.attrs or self.constants or self.length[0] != self.length[1])
 
 
 def diff_of(first: Table, second: Table) -> Diff:
@@ -87,6 +90,7 @@ def diff_of(first: Table, second: Table) -> Diff:
         attrs=_changes(first.info.attrs, second.info.attrs),
         component_attrs={name: found for name, found in attrs.items() if found},
         classes={name: pair for name, pair in classes.items() if pair[0] != pair[1]},
+        constants=list(_changes(first.info.constants, second.info.constants)),
     )
 
 

@@ -30,6 +30,7 @@ from chunkstore.tables.history.viewpoints import Uncommitted
 from chunkstore.tables.info import FLAT_PARTS, Info, new_id
 from chunkstore.tables.table import Table
 from chunkstore.writing import mirror
+from chunkstore.writing.constants import keep_constants
 from chunkstore.writing.history.expiry import KeptVersions
 from chunkstore.writing.history.finishing import finish
 from chunkstore.writing.history.folders import Folders
@@ -48,6 +49,7 @@ def start_history(transaction: Transaction, info: Info) -> Info:
         return {"since": 0, **changeable_part(documents[""])}
 
     found = run_all([partial(copied, name) for name in info.paths], threads_for(fence.folder))
+    keep_constants(fence, info)
     history = History(new_id(), time=_now(), writer=fence.token, components=dict(zip(info.paths, found, strict=True)))
     return info.needing([NEED]).replace(history=history)
 
@@ -277,13 +279,16 @@ class Draft(Transaction):
         folder, token = self.lease.folder, self.fence.token
         retired, replaces = self._folders.after(self.info, self.version)
         is_pending = self._viewpoint.staged or replaces or any(old["until"] == self.version for old in retired.values())
+        pending: Document = {"token": token, "replaces": replaces}
+        if self.info.constants != self.base.constants:
+            is_pending, pending["constants"] = True, True
         history = self.history.replace(
             version=self.version,
             time=_now(),
             message=self.message,
             writer=token,
             retired=retired,
-            pending={"token": token, "replaces": replaces} if is_pending else {},
+            pending=pending if is_pending else {},
         )
         info = self.info.replace(history=history, removing=self.lease.info.removing)
         mirror.hide(self.fence, self.base.commit, replaces)

@@ -60,7 +60,7 @@ def restore(draft: Draft, old: Table) -> Info:
         draft.info = draft.shrink(was.length)
     elif was.id != now.id or was.length < now.length:  # its rows are other rows, as far as readers can tell
         draft.info = draft.info.shrunk(min(was.length, now.length))
-    draft.info = draft.info.replace(needs=was.needs)
+    draft.info = draft.info.replace(needs=was.needs, constants=was.constants)
     values, tasks = was.values | draft.info.values, []  # values only grow, so those of `old` are all still there
     for name, array, writer in list(draft.row_arrays()):
         source = old.catalog.component(was, name).arrays[writer.owner.part]

@@ -9,6 +9,7 @@ from chunkstore.storage.base import VersionMismatchError
 from chunkstore.storage.retries import PutRetries
 from chunkstore.support.threads import run_all
 from chunkstore.tables.catalog import Catalog
+from chunkstore.tables.constants import kept_key
 from chunkstore.tables.folder import METADATA
 from chunkstore.tables.history.files import (
     HISTORY,
@@ -35,7 +36,9 @@ class KeptVersions:
         self._info, self._history = info, history_of(info, fence.folder)
         #: By a component's id: its name, and each kept version that has it, by number.
         self._users: dict[str, tuple[str, dict[int, Info]]] = {}
+        self._constants: set[str] = set()
         for kept in read_versions(self._folder, info, self._history.kept()):
+            self._constants |= {kept_key(self._folder, entry) for entry in kept.constants.values()}
             for name, identity in kept.ids.items():
                 self._users.setdefault(identity, (name, {}))[1][history_of(kept, self._folder).version] = kept
 
@@ -51,7 +54,7 @@ class KeptVersions:
             elif first in self._users and (found := SHARD_KEY.fullmatch(inside)):
                 part = found["part"] or ""
                 chains[first, part, numbers_in(found)[: len(self._owner(first, part).layout.shard)]].append(key)
-            elif not (first in self._users and inside == LAYOUT):
+            elif key not in self._constants and not (first in self._users and inside == LAYOUT):
                 unused.append(key)
         thinned = run_all([partial(self._thin, *chain, keys) for chain, keys in chains.items()], _CHAINS_AT_ONCE)
         return self._fence.delete(sorted(unused + [key for keys in thinned for key in keys]))

@@ -18,6 +18,7 @@ from chunkstore.tables.history.files import SHARD_KEY, history_of, kept_key, num
 from chunkstore.tables.history.layers import LayeredOwner
 from chunkstore.tables.history.state import History
 from chunkstore.tables.info import ALL_PARTS, Info
+from chunkstore.writing.constants import show_constants
 from chunkstore.writing.lease import Fence, Lease
 
 _SHARDS_AT_ONCE = 4  # each may be in memory three times over
@@ -38,6 +39,8 @@ def finish(catalog: Catalog, lease: Lease, keep: bool) -> Info:
             installs.append(partial(_install, fence, owner, numbers_in(found), history))
     run_all(installs, _SHARDS_AT_ONCE)
     fence.delete(list(_outdated_documents(catalog, info, history)))
+    if history.pending.get("constants"):
+        show_constants(fence, info)
     info = lease.commit(lease.info.replace(history=history.replace(pending={})), keep=keep)
     with suppress(OSError):  # `expire` and `cleanup` remove them too
         folder.storage.delete(staged)
