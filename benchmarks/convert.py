@@ -2,8 +2,8 @@
 
 The table has an int64 id, 16 float32 columns, a list of about 40 int32 tokens and a short text, in Snappy Parquet; Avro
 holds the same records. A chat is four messages of 40 words.
-HDF5 and npy hold 32x32x3 uint8 rows, and the image folder JPEGs of 224x224 in 100 classes. Each
-peer reads with the format's own library, writes the bytes to plain files and syncs them; the folder is copied and
+HDF5 and npy hold 32x32x3 uint8 rows, and the image folder and the WebDataset shard JPEGs of 224x224 in 100 classes.
+Each peer reads with the format's library, writes the bytes to plain files and syncs them; the folder is copied and
 synced; the Avro peer is a bare fastavro loop that writes nothing. Times are medians of three, with a warm page cache.
 Memory is the peak resident size of a whole process, libraries included. For Parquet, HDF5 and npy the larger input is
 the timed file ten times over, since a tenth of it would not fill the writer's buffers.
@@ -13,6 +13,7 @@ import io
 import json
 import os
 import shutil
+import tarfile
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
@@ -102,7 +103,7 @@ def make_hdf5(path: Path, rows: int) -> None:
         file["label"] = np.arange(rows) % CLASSES
 
 
-def make_images(path: Path, rows: int) -> None:
+def jpeg_crops() -> list[bytes]:
     from PIL import Image
 
     crops = []
@@ -110,9 +111,24 @@ def make_images(path: Path, rows: int) -> None:
         for left in range(0, 200, 8):
             Image.fromarray(picture[:224, left : left + 224]).save(file := io.BytesIO(), "JPEG", quality=90)
             crops.append(file.getvalue())
+    return crops
+
+
+def make_images(path: Path, rows: int) -> None:
+    crops = jpeg_crops()
     for row in range(rows):
         (folder := path / f"class{row % CLASSES}").mkdir(parents=True, exist_ok=True)
         (folder / f"{row}.jpg").write_bytes(crops[row % len(crops)])
+
+
+def make_shard(path: Path, rows: int) -> None:
+    crops = jpeg_crops()
+    with tarfile.open(path, "w") as shard:
+        for row in range(rows):
+            for extension, data in (("jpg", crops[row % len(crops)]), ("cls", b"%d" % (row % CLASSES))):
+                member = tarfile.TarInfo(f"{row}.{extension}")
+                member.size = len(data)
+                shard.addfile(member, io.BytesIO(data))
 
 
 def write_out(target: Path, buffers: Iterable[Any]) -> None:
@@ -160,6 +176,11 @@ def with_copy(path: Path, target: Path) -> None:
     os.sync()
 
 
+def with_tarfile(path: Path, target: Path) -> None:
+    with tarfile.open(path, "r|") as shard:
+        write_out(target, (shard.extractfile(member).read() for member in shard))
+
+
 def with_fastavro(path: Path, target: Path) -> None:
     import fastavro
 
@@ -184,6 +205,7 @@ CASES = (
     Case("HDF5", "a.h5", 350_000, make_hdf5, "h5py", with_h5py, 1.5, is_repeated=True),
     Case("npy", "a.npy", 350_000, make_npy, "NumPy", with_numpy, 1.5, is_repeated=True),
     Case("Image folder", "photos", 30_000, make_images, "a copy", with_copy, 2),
+    Case("WebDataset", "a.tar", 10_000, make_shard, "tarfile", with_tarfile, None),
     Case("Avro", "a.avro", 200_000, make_avro, "fastavro", with_fastavro, 1.3),
     Case("CSV", "a.csv", 500_000, make_csv, "pyarrow", with_csv, 3),
     Case("JSON Lines", "a.jsonl", 100_000, make_jsonl, "pyarrow", with_json, 3),

@@ -26,6 +26,7 @@ _ANNOTATION_KEYS = {"id", "image_id", "category_id", "bbox", "iscrowd"}
 _LISTS = ("images", "annotations", "categories")
 _ATTRS = ("info", "licenses")
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
+_PARSING_ERRORS = (ValueError, RecursionError, msgspec.MsgspecError)
 
 
 class CocoImage(NamedTuple):
@@ -37,7 +38,7 @@ class CocoImage(NamedTuple):
 
 def looks_like_coco(file: File) -> bool:
     """From its first megabyte: whether it is one JSON object that lists images and their annotations."""
-    with suppress(OSError, ValueError, ImportError, RecursionError), decompressed(file, "JSON") as stream:
+    with suppress(OSError, ImportError, *_PARSING_ERRORS), decompressed(file, "JSON") as stream:
         head = stream.read(_HEAD).removeprefix(codecs.BOM_UTF8).lstrip()
         if not head.startswith(b"{") or not any(all(re.search(sign, head) for sign in pair) for pair in _SIGNS):
             return False
@@ -76,7 +77,7 @@ class CocoFile:
             left_out = {"the file's": top.keys() - {*_LISTS, *_ATTRS}, "the images'": self._add_images(images)}
             left_out["the annotations'"] = self._add_boxes(annotations, self._add_categories(categories))
             self.attrs = {name: msgspec.json.decode(top[name]) for name in _ATTRS if name in top}
-        except (ValueError, RecursionError) as error:
+        except _PARSING_ERRORS as error:
             raise FormatError(f"Cannot read {file.url} as COCO annotations: {error}. Mend the file.") from None
         if named := [f"{whose} {listed(sorted(keys), 10)}" for whose, keys in left_out.items() if keys]:
             self.notes.append(

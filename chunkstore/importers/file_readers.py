@@ -4,14 +4,16 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from chunkstore.columns.batches import Row, object_array
 from chunkstore.errors import FormatError
-from chunkstore.importers.base import BATCH_BYTES, Batch, Request, listed
+from chunkstore.importers.base import BATCH_BYTES, PART_BYTES, Batch, Request, listed
 from chunkstore.importers.files import File
 from chunkstore.kinds.field import Field
-from chunkstore.support.threads import REMOTE_THREADS, run_all
+from chunkstore.support.threads import REMOTE_THREADS, run_all, usable_cores
+
+T = TypeVar("T")
 
 SKIP_DAMAGED = "Pass skip_damaged=True to leave out such files."
 _SAMPLE = 16
@@ -41,6 +43,8 @@ class FileReader(ABC):
     #: What messages call its files.
     plural: ClassVar[str] = "files"
     files_in_a_part: ClassVar[int] = 4096
+    #: Whether checking a file takes long and frees the GIL, so that several are best checked at once.
+    is_slow: ClassVar[bool] = False
 
     def __init__(self, name: str, request: Request) -> None:
         self.name, self.request, self.given = name, request, request.fields.get(name)
@@ -49,6 +53,8 @@ class FileReader(ABC):
         self.is_guessing = True
         #: Whether a file may give several rows.
         self.has_pages = False
+        #: Whether each file that it will read has passed `is_damaged`.
+        self.are_checked = False
         #: Those of its components that hold images.
         self.image_names: frozenset[str] = frozenset()
 
@@ -77,6 +83,15 @@ class FileReader(ABC):
             way_out = f" {SKIP_DAMAGED}" if self.is_damaged(file.data) else ""
             raise FormatError(f"Cannot read {file.url}: {error}.{way_out}") from None
 
+    def rows_of_each(self, files: Iterable[Loaded]) -> Iterator[Iterable[Row]]:
+        """`rows` for each file in turn."""
+        return _in_threads(lambda file: list(self.rows(file)), files) if self.is_slow else map(self.rows, files)
+
+    def find_damaged(self, files: Iterable[Loaded]) -> list[bool]:
+        """`is_damaged` for each file. The caller must then leave those out."""
+        self.are_checked = True
+        return list((_in_threads if self.is_slow else map)(lambda file: self.is_damaged(file.data), files))
+
     def columns(self, rows: Sequence[Row]) -> Batch:
         """This reader's columns of some rows. A row that lacks one is null there."""
         return {name: object_array([row.get(name) for row in rows]) for name in self.fields}
@@ -99,6 +114,18 @@ def load(entries: Sequence[Entry], read: Callable[[File], bytes] = File.read) ->
         contents = run_all([partial(read, entry.file) for entry in group], REMOTE_THREADS)
         at, count = at + len(group), max(1, min(4 * count, 128, 8 * BATCH_BYTES // max(1, *map(len, contents))))
         yield from (Loaded(entry.file.url, entry.path, data) for entry, data in zip(group, contents, strict=True))
+
+
+def _in_threads(function: Callable[[Loaded], T], files: Iterable[Loaded]) -> Iterator[T]:
+    """The results in order. It holds enough files to keep every core busy, unless they are very large."""
+    tasks, size, threads = [], 0, usable_cores()
+    for file in files:
+        tasks.append(partial(function, file))
+        size += len(file.data)
+        if size >= (BATCH_BYTES if len(tasks) >= threads else PART_BYTES):
+            yield from run_all(tasks, threads)
+            tasks, size = [], 0
+    yield from run_all(tasks, threads)
 
 
 def in_batches(rows: Iterable[Row]) -> Iterator[list[Row]]:

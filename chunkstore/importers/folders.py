@@ -20,7 +20,7 @@ from chunkstore.support.arguments import flag
 
 def is_commonest(format: str, files: Sequence[File]) -> bool:
     """Whether the format has at least as many of the files as any other. Metadata tables do not count."""
-    owners = {ending: name for name in ("webdataset",) for ending in endings_of(name)}
+    owners = {ending: name for name in ("webdataset", "video", "audio") for ending in endings_of(name)}
     owners |= {ending: name for name, importer in IMPORTERS.loaded.items() for ending in importer.endings.split()}
     counts = Counter(owners.get(ending_of(file)) for file in files if not is_table(file))
     own, _ = counts.pop(format, 0), counts.pop(None, 0)
@@ -82,7 +82,7 @@ def folder_contents(
 
     is_damaged = np.zeros(len(entries), bool)
     if flag("skip_damaged", skip_damaged):
-        is_damaged[:] = [reader.is_damaged(file.data) for file in load(entries)]
+        is_damaged[:] = reader.find_damaged(load(entries))
     skipped = [paths[at] for at in np.flatnonzero(is_damaged)]
     survey_notes = reader.survey([entries[at] for at in np.flatnonzero(~is_damaged)])
 
@@ -103,6 +103,6 @@ def folder_contents(
 
 def _batches(reader: FileReader, entries: Sequence[Entry], facts: Batch) -> Iterator[Batch]:
     # No component has an empty name, so that key is free for the place of the row's file.
-    rows = (row | {"": place} for place, file in enumerate(load(entries)) for row in reader.rows(file))
+    rows = (row | {"": place} for place, own in enumerate(reader.rows_of_each(load(entries))) for row in own)
     for run in in_batches(rows):
         yield reader.columns(run) | taken(facts, np.array([row[""] for row in run]))

@@ -26,6 +26,7 @@ from chunkstore.importers.image_plan import ImageTarget
 from chunkstore.importers.images import ImageReader, codec_for
 from chunkstore.importers.json_nesting import Nesting
 from chunkstore.importers.npy import read_header
+from chunkstore.importers.recordings import AudioReader, VideoReader
 from chunkstore.kinds.base import AsStored
 from chunkstore.kinds.field import Field
 from chunkstore.kinds.numbers import common_shape
@@ -50,6 +51,9 @@ def reader_for(extension: str, request: Request) -> FileReader:
         return _Array(extension, request)
     if ending in endings_of("images"):
         return ImageReader(ImageTarget(codec_for([f".{ending}"]), extension, f"{extension}.palette"), request)
+    for format, reader in (("audio", AudioReader), ("video", VideoReader)):
+        if ending in endings_of(format):
+            return reader(extension, request)
     return _Pickle(extension, request) if ending in _PICKLES else _Bytes(extension, request)
 
 
@@ -219,7 +223,7 @@ class _Array(_ValueReader):
     def _field(self, forms: set[Any]) -> Field:
         if self.given and self.given.handler.is_array:
             return self.given
-        shapes, dtypes = zip(*forms, strict=True) if forms else ([()], [np.dtype(float)])
+        shapes, dtypes = zip(*forms or {((), np.dtype(float))}, strict=True)
         if len(set(map(len, shapes))) > 1 or len({dtype.kind if dtype.kind in "mM" else "" for dtype in dtypes}) > 1:
             raise FormatError(
                 f"The arrays of {self.name!r} have no Field in common: {sorted(map(str, forms))}. Give it "

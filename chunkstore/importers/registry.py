@@ -9,6 +9,8 @@ from types import ModuleType
 
 from chunkstore.importers.base import Contents, listed
 from chunkstore.importers.files import File
+from chunkstore.kinds.audio import AudioKind
+from chunkstore.kinds.video import VideoKind
 from chunkstore.support.registry import Registry
 
 _WRAPPING = re.compile(r"(-\d+-of-\d+)?(\.(gz|gzip|bz2|xz|zst|zstd))?$")
@@ -46,6 +48,10 @@ class Importer:
 
 def _built_in(name: str, endings: str = "", signature: bytes | None = None, **rest: str) -> tuple[str, Importer]:
     return name, Importer(f"chunkstore.importers.{name}", endings, signature, **rest)
+
+
+def _endings(suffixes: Sequence[str]) -> str:
+    return " ".join(suffix.removeprefix(".") for suffix in suffixes)
 
 
 def _advice(found: str, gain: str, format: str) -> str:
@@ -98,10 +104,14 @@ _BUILT_IN = [
         found_among="nc nc4 cdf netcdf hdf5",
         advice=_advice("NetCDF files", "the values, axes and coordinates that xarray shows", "netcdf"),
     ),
+    _built_in("audio", found_among=_endings(AudioKind.endings), advice=_advice("audio files", "those", "audio")),
+    _built_in("video", found_among=_endings(VideoKind.endings), advice=_advice("video files", "those", "video")),
 ]
 IMPORTERS = Registry("chunkstore.importers", _from_module, dict(_BUILT_IN))
 #: Other names that `format` takes.
 ALIASES = {
+    "audiofolder": "audio",
+    "videofolder": "video",
     "tsv": "csv",
     "feather": "arrow",
     "json": "jsonl",

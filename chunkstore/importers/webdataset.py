@@ -171,6 +171,7 @@ class _Survey:
             earlier[sample.key] = frozenset(sample.members)
         for extension in filter(self._wants, sample.members):
             reader = self.readers[extension] = self._reader(shard, extension)
+            reader.are_checked = self._skips
             file = _opened(shard.member(sample, extension), reader)
             if reader.is_guessing:
                 reader.observe(file)

@@ -7,6 +7,7 @@ import zarr
 
 import chunkstore as cs
 from tests.cli.terminal import on_a_terminal
+from tests.convert.media import plain, tar
 
 
 def test_several_files_become_one_dataset_with_the_formats_own_options(run):
@@ -34,6 +35,13 @@ def test_one_value_serves_all_components(run, pets):
     components = json.loads(run("info", "copy", "--json").out)["components"]
     assert {about["compress"] for about in components.values()} == {None}
     assert [components[name]["chunks"][0] for name in ("image", "label", "weight")] == [3] * 3
+
+
+def test_images_are_shrunk_and_damaged_ones_skipped(run):
+    Path("a.tar").write_bytes(tar({"0.jpg": plain(9), "1.jpg": "no image"}))
+    status, _, err = run("convert", "a.tar", "out", "--format", "webdataset", "--max-side", 6, "--skip-damaged")
+    assert (status, cs.open("out")["jpg", 0].shape, len(cs.open("out"))) == (0, (4, 6, 3), 1)
+    assert "a.tar/1.jpg" in err
 
 
 def test_a_warning_is_one_line_and_no_failure(run):

@@ -1,6 +1,7 @@
 """Small media files for the importers' tests."""
 
 import io
+import tarfile
 
 import numpy as np
 from PIL import Image
@@ -30,3 +31,17 @@ def turned(pixels, orientation, format="JPEG"):
 
 def shades(result, name="image"):
     return [None if row[name] is None else int(row[name].flat[0]) for row in result.dataset]
+
+
+def tar(members, mode="w", format=tarfile.USTAR_FORMAT):
+    """Each member is a TarInfo, or a name and its content."""
+    file = io.BytesIO()
+    with tarfile.open(fileobj=file, mode=mode, format=format) as archive:
+        for member in members.items() if isinstance(members, dict) else members:
+            if isinstance(member, tarfile.TarInfo):
+                archive.addfile(member)
+                continue
+            info, data = tarfile.TarInfo(member[0]), member[1].encode() if isinstance(member[1], str) else member[1]
+            info.size = len(data)
+            archive.addfile(info, io.BytesIO(data))
+    return file.getvalue()

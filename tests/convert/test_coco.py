@@ -12,6 +12,7 @@ from chunkstore import Field, FormatError
 from chunkstore.importers import coco as importer
 from chunkstore.importers.base import Request
 from chunkstore.importers.files import find_files
+from chunkstore.storage.urls import storage_at
 from tests.convert.media import plain, shades, turned
 
 BOXES = [[[1, 2, 4, 6], [0.5, 0, 12, 8]], [], [[2, 2, 3, 3]]]
@@ -229,6 +230,15 @@ def test_a_converted_dataset_still_scales_its_boxes(coco, tmp_path, convert):
     result = convert(tmp_path / "full", max_side=6)
     assert result["boxes"] == [(np.array(row) / 2).tolist() for row in BOXES]
     assert (result.dataset["image", 0].shape, result.warnings) == ((4, 6, 3), [])
+
+
+def test_annotations_and_images_are_read_from_a_bucket(coco, tmp_path, s3_url, s3_options, convert):
+    coco()
+    for path in filter(lambda path: path.is_file(), (tmp_path / "coco").rglob("*")):
+        storage_at(s3_url).put(str(path.relative_to(tmp_path)), path.read_bytes())
+    for source in ("coco", "coco/annotations/instances_val2017.json"):
+        result = convert(f"{s3_url}/{source}", format="coco", source_storage_options=s3_options)
+        assert (shades(result), result["boxes"], result.warnings) == ([10, 20, 30], BOXES, [])
 
 
 def test_parts_can_be_sent_to_other_processes(coco):

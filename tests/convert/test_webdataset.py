@@ -15,24 +15,12 @@ from PIL import Image
 
 import chunkstore as cs
 from chunkstore import Field, FormatError
-from chunkstore.importers import webdataset
+from chunkstore.importers import files, webdataset
 from chunkstore.importers.base import Request
 from chunkstore.importers.files import find_files
-from tests.convert.media import photo, plain, saved_as, shades
-
-
-def tar(members, mode="w", format=tarfile.USTAR_FORMAT):
-    """Each member is a TarInfo, or a name and its content."""
-    file = io.BytesIO()
-    with tarfile.open(fileobj=file, mode=mode, format=format) as archive:
-        for member in members.items() if isinstance(members, dict) else members:
-            if isinstance(member, tarfile.TarInfo):
-                archive.addfile(member)
-                continue
-            info, data = tarfile.TarInfo(member[0]), member[1].encode() if isinstance(member[1], str) else member[1]
-            info.size = len(data)
-            archive.addfile(info, io.BytesIO(data))
-    return file.getvalue()
+from chunkstore.storage.remote import RemoteStorage
+from chunkstore.storage.urls import storage_at
+from tests.convert.media import photo, plain, saved_as, shades, tar
 
 
 def entry(name, kind, target=""):
@@ -283,6 +271,28 @@ def test_the_limits_hold(saved, convert):
     assert convert(shard, select="cls", max_row_bytes=4000, max_depth=3, max_record_bytes=800)["cls"] == [1]
 
 
+def test_braces_name_shards_on_a_web_server(saved, http_url, convert):
+    for n in range(2):
+        saved(f"a-{n}.tar.gz", tar(numbered([n]), "w:gz"))
+    assert convert(f"{http_url}/a-{{0..1}}.tar.gz?token=x")["cls"] == [0, 1]
+
+
+def test_a_storage_that_fails_is_never_taken_for_a_damaged_shard(s3_url, convert, monkeypatch):
+    storage_at(s3_url).put("a.tar", tar(numbered(range(4))))
+    assert convert(f"{s3_url}/a.tar")["cls"] == [0, 1, 2, 3]
+    get = RemoteStorage.get
+
+    def failing(self, key, start=0, *args, **options):
+        if start > 4096:
+            raise OSError("The server refused a request")
+        return get(self, key, start, *args, **options)
+
+    monkeypatch.setattr(files, "_REMOTE_BUFFER", 1024)
+    monkeypatch.setattr(RemoteStorage, "get", failing)
+    with pytest.raises(FormatError, match="The server refused"):
+        convert(f"{s3_url}/a.tar", skip_damaged=True)
+
+
 def test_a_shard_is_streamed(saved):
     shard = saved("a.tar", tar((f"{n}.bin", bytes(1 << 19)) for n in range(128)))
     (part,) = webdataset.open_source(find_files(shard), Request()).parts
@@ -294,6 +304,7 @@ def test_a_shard_is_streamed(saved):
         tracemalloc.stop()
 
 
+@pytest.mark.slow
 def test_other_processes_each_read_a_shard(saved, tmp_path):
     for n in range(3):
         saved(f"set/{n}.tar", tar(numbered([2 * n, 2 * n + 1]) | ({"5.txt": "late"} if n == 2 else {})))
