@@ -5,9 +5,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from chunkstore.arrays.ranges import JOINED_GAP
 from chunkstore.arrays.types import DType, Ints, Shape, Values
 from chunkstore.kernel.memory import memory_at
 from chunkstore.support.threads import REMOTE_THREADS, run_all, usable_cores
@@ -30,8 +32,23 @@ class LocalTasks(list[Task]):
 
 
 class Download(NamedTuple):
+    """Requests that one thread makes in turn. With none, it waits for chunks that another is fetching."""
+
     size: int
+    requests: int
     run: Callable[[OnBytes], None]
+
+
+class Fetching(NamedTuple):
+    """How to plan downloads.
+
+    `met` marks the chunks of each cached shard that the caller has asked for or fetched before, which are no cache
+    hits. A request runs on over up to `gap` unwanted bytes, and ends after about `longest` at most.
+    """
+
+    met: "WeakKeyDictionary[Any, Values]"
+    gap: int = JOINED_GAP
+    longest: int = 32 << 20
 
 
 class ShardDamageError(Exception):
@@ -101,14 +118,21 @@ class ChunkReader(ABC):
         return None
 
     def locate_one(self, number: int) -> tuple[int, object] | None:
-        """Check and decode one mapped chunk of whole rows. Return its values' address and what keeps them alive."""
+        """The address of one chunk of whole rows, if it is mapped or was read lately, and what keeps it alive."""
+        return None
+
+    def locate_recent(self, chunks: Ints, is_sparse: bool) -> Located | None:
+        """Find the chunks among those read lately, or read and keep them. None where that would not pay.
+
+        `is_sparse` says that most of what they hold is not wanted now.
+        """
         return None
 
     def checked(self, chunks: Ints, spread: Spread) -> Decode | None:
         """Check compressed chunks and keep them as they are stored. None if only decoding can check them."""
         return None
 
-    def plans(self, chunks: Ints) -> list[DownloadPlanner]:
+    def plans(self, chunks: Ints, fetching: Fetching) -> list[DownloadPlanner]:
         """How to fetch the chunks ahead of their use. Empty where there is no cache to keep them in.
 
         The plan for a shard whose index is at hand takes no request, and is worked out now.

@@ -1,5 +1,6 @@
 """An opened version of a shard, with its index and which of its chunks have been checked."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,6 +16,7 @@ from chunkstore.kernel.memory import address_of, memory_at
 from chunkstore.storage.base import Storage
 
 _FILES_APART = 1 << 40  # the offset between overlaid files, so large that no byte range spans two
+_keys = itertools.count(step=1 << 32)
 
 
 @dataclass
@@ -36,6 +38,8 @@ class OpenShard:
     quick_check: Callable[[], bool] | None = None
     #: The address of each mapped chunk: 0 until it has passed its checksum, and EMPTY if it was never written.
     addresses: Ints = field(init=False)
+    #: Added to an entry, it names that chunk of this version among all that the process has opened.
+    key: int = field(init=False, default_factory=lambda: next(_keys))
 
     def __post_init__(self) -> None:
         self.addresses = np.zeros(0, np.int64) if self.index is None else np.where(self.index[:, 0] == EMPTY, EMPTY, 0)

@@ -19,18 +19,21 @@ class Range(NamedTuple):
     members: Ints
 
 
-def joined(spans: Ints, longest: int = sys.maxsize) -> list[Range]:
+def joined(spans: Ints, longest: int = sys.maxsize, gap: int = JOINED_GAP, taken: Ints | None = None) -> list[Range]:
     """Ranges that cover the lines of an index, but for the empty ones. `members` are the numbers of the lines inside.
 
-    No chunk starts `longest` bytes or more into its range.
+    No chunk starts `longest` bytes or more into its range. A range runs on over up to `gap` unwanted bytes, unless one
+    of the rising offsets in `taken` is among them.
     """
     members = np.argsort(spans[:, 0], kind="stable")
     members = members[spans[members, 0] != EMPTY]
     starts = spans[members, 0]
     stops = np.maximum.accumulate(starts + spans[members, 1])
-    gaps = np.flatnonzero(starts[1:] > stops[:-1] + JOINED_GAP) + 1
+    is_apart = starts[1:] > stops[:-1] + gap
+    if taken is not None:
+        is_apart |= taken.searchsorted(stops[:-1]) < taken.searchsorted(starts[1:])
     ranges = []
-    for first, end in pairwise([0, *gaps.tolist(), len(members)]):
+    for first, end in pairwise([0, *(np.flatnonzero(is_apart) + 1).tolist(), len(members)]):
         while first < end:
             start = int(starts[first])
             after = min(end, int(starts.searchsorted(min(start + longest, sys.maxsize))))

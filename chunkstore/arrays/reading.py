@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from chunkstore.arrays.boxes import pieces_of_boxes
-from chunkstore.arrays.chunks import ChunkReader, Decode, DownloadPlanner, Into, Located, Patch, Spread, Use
+from chunkstore.arrays.chunks import ChunkReader, Decode, DownloadPlanner, Fetching, Into, Located, Patch, Spread, Use
 from chunkstore.arrays.dtypes import raw_bytes
 from chunkstore.arrays.runs import bounds_of_equal, distinct, expand
 from chunkstore.arrays.selection import Selection
@@ -37,7 +37,11 @@ class StagedRows:
 
 
 class ReadableArray:
-    """Rows of `row_shape`. How many there are is the caller's to know, since each commit has its own count."""
+    """Rows of `row_shape`. How many there are is the caller's to know, since each commit has its own count.
+
+    A read with no `spread` may keep its chunks in memory for the next. One with a `spread` is a loader's, which plans
+    its own reading.
+    """
 
     def __init__(self, reader: ChunkReader, row_shape: Shape) -> None:
         self.reader, self.row_shape = reader, row_shape
@@ -81,7 +85,7 @@ class ReadableArray:
         return table.take_runs(wanted.starts, wanted.counts, allocate)
 
     def read_row(self, row: int) -> Any:
-        """As `read_rows` of one row, with none of the planning if its chunk is mapped."""
+        """As `read_rows` of one row, with none of the planning if its chunk is in memory."""
         if found := self._in_one_chunk(row, 1):
             return row_at(found[0], self.row_shape, self.dtype)
         return self.read_rows(Wanted(np.array([row])))[0]
@@ -101,14 +105,14 @@ class ReadableArray:
         for pieces in pieces_of_boxes(lows, highs, self.chunk, out):
             self._visit(pieces.chunks, pieces.copy, None, spread)
 
-    def plans(self, numbers: Ints) -> list[DownloadPlanner]:
+    def plans(self, numbers: Ints, fetching: Fetching) -> list[DownloadPlanner]:
         """How to fetch ahead every chunk with one of those numbers along the first axis."""
         across = [np.arange(-(-n // size)) for n, size in zip(self.row_shape, self.chunk[1:], strict=True)]
         chunks = np.stack(np.meshgrid(distinct(numbers), *across, indexing="ij"), axis=-1)
-        return self.reader.plans(chunks.reshape(-1, len(self.chunk)))
+        return self.reader.plans(chunks.reshape(-1, len(self.chunk)), fetching)
 
     def _in_one_chunk(self, start: int, count: int) -> tuple[int, object] | None:
-        """The address of consecutive rows that lie in one mapped chunk, and what keeps them alive."""
+        """The address of consecutive rows that lie in one chunk in memory, and what keeps them alive."""
         number, inside = divmod(start, self.chunk[0])
         if not self._whole_rows or self._held or inside + count > self.chunk[0]:
             return None
@@ -116,11 +120,14 @@ class ReadableArray:
         return found and (found[0] + inside * self.row_bytes, found[1])
 
     def _locate(self, wanted: Wanted, spread: Spread | None) -> ChunkTable | None:
-        """The rows' chunks where they are, if they need neither fetching nor decoding."""
-        if not self._whole_rows or self._held or not self.reader.is_raw or not wanted.total:
+        """The rows' chunks where they are mapped, or else among the recent ones."""
+        if not self._whole_rows or self._held or not wanted.total or (spread and not self.reader.is_raw):
             return None
         numbers = wanted.chunks(self.chunk[0])
-        located = self.reader.locate(numbers, spread or self.reader.spread)
+        located = self.reader.locate(numbers, spread or self.reader.spread) if self.reader.is_raw else None
+        if not (located or spread):
+            is_sparse = 2 * wanted.total <= len(numbers) * self.chunk[0]
+            located = self.reader.locate_recent(self._coordinates(numbers), is_sparse)
         return located and ChunkTable.of_chunks(numbers, *located, self.chunk, self.dtype)
 
     def _whole_chunks(self, wanted: Wanted, spread: Spread | None, allocate: Allocate) -> ChunkTable | None:
@@ -182,5 +189,8 @@ class ReadableArray:
                     values = np.require(patch.over(values), requirements="C")
                 use(places[at : at + 1], Located(np.array([address_of(values)]), [values]))
 
+        if not (spread or into) and len(chunks) and (located := self.reader.locate_recent(chunks, False)):
+            (use_patched if held else use)(np.arange(len(chunks)), located)
+            return
         tasks = self.reader.tasks(chunks, use_patched) if held else self.reader.tasks(chunks, use, into)
         (spread or self.reader.spread)(tasks)

@@ -1,59 +1,28 @@
-"""The parts of one version of a remote shard that are in the disk cache."""
+"""The parts of one version of a remote shard that are in the disk cache, or on their way there."""
 
 import hashlib
-import re
+import time
 import weakref
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from functools import lru_cache
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import google_crc32c
 import numpy as np
 
+from chunkstore.arrays.cached_ranges import MOST_RANGES, NO_FILE, RangeListing, name_of, overlaps, ranges_in
 from chunkstore.arrays.chunks import Located, StoredChunks
 from chunkstore.arrays.layout import Layout
+from chunkstore.arrays.ranges import JOINED_GAP, Range, joined
 from chunkstore.arrays.shard_format import EMPTY, check_mapped
 from chunkstore.arrays.types import Ints, Values
 from chunkstore.storage.base import ByteSink
-from chunkstore.storage.cache import Cache, MappedPiece
+from chunkstore.storage.cache import DRAFT, PIECE, Cache, MappedPiece, PendingPiece
 from chunkstore.support.threads import Lock
 
-_NAME = re.compile(r"\w+-([0-9a-f]{1,15})-([0-9a-f]{1,15})(-\w+)?")
+#: Gives the sink a shard's bytes from a start to a stop, in order.
+StreamRange: TypeAlias = Callable[[int, int, ByteSink], None]
 
-
-class CachedRange(NamedTuple):
-    start: int
-    stop: int
-    name: str
-
-
-class _Listing(NamedTuple):
-    """Pieces that rise in both start and stop, so that the last to start before a chunk is the one to hold it."""
-
-    pieces: list[CachedRange]
-    starts: Ints
-    stops: Ints  # and then one that holds nothing
-
-    @classmethod
-    def of(cls, pieces: Iterable[CachedRange]) -> "_Listing":
-        kept: list[CachedRange] = []
-        for piece in sorted(pieces):
-            if not kept or piece.stop > kept[-1].stop:
-                kept.append(piece)
-        starts, stops = [piece.start for piece in kept], [*(piece.stop for piece in kept), -1]
-        return cls(kept, np.array(starts, np.int64), np.array(stops, np.int64))
-
-    def holders(self, spans: Ints) -> Ints:
-        """The number of the piece that holds each chunk, or -1."""
-        numbers = self.starts.searchsorted(spans[:, 0], "right") - 1
-        return np.where(self.stops[numbers] >= spans[:, 0] + spans[:, 1], numbers, -1)
-
-
-@lru_cache(1 << 14)
-def _piece(name: str) -> CachedRange | None:
-    found = _NAME.fullmatch(name)
-    return found and CachedRange(int(found[1], 16), int(found[2], 16), name)
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 0.05
 
 
 def _suffix(checksum: int) -> str:
@@ -65,68 +34,83 @@ def group_of(url: str) -> str:
 
 
 class ShardCopy:
-    """Pieces are named for `version`, their range and, where chunks have no checksum, their own.
+    """Pieces are named for `version`, their ranges and, where chunks have no checksum, their own.
 
-    Each chunk is checked on first use. A piece with a damaged one is dropped, and so is fetched again.
+    The draft of a piece is named for its ranges too, and so claims them: other threads and processes wait for those
+    bytes instead of fetching them. Each chunk is checked on first use. A piece with a damaged one is dropped, and so is
+    fetched again.
     """
 
     def __init__(self, cache: Cache, url: str, version: bytes, layout: Layout, index: Ints) -> None:
-        self.cache, self._group, self._layout, self._index = cache, group_of(url), layout, index
+        self.cache, self.index, self._group, self._layout = cache, index, group_of(url), layout
         self._tag = hashlib.sha256(version).hexdigest()[:24]
         self._reader = object()
         self._lock = Lock()
-        self._listing = _Listing.of([])
-        # By the piece's start: the map in which the chunks that name that start were found sound.
-        self._maps: dict[int, weakref.ref[MappedPiece]] = {}
-        self._checked_in = np.full(len(index), -1)
-        self._addresses = np.zeros(len(index), np.int64)  # in those maps
+        self._pieces = self._claims = RangeListing()
+        # For each chunk that has passed its check, the key of its piece and its address in that piece's map.
+        self._checked_in = np.full(len(index), NO_FILE)
+        self._addresses = np.zeros(len(index), np.int64)
+        self._maps: weakref.WeakValueDictionary[int, MappedPiece] = weakref.WeakValueDictionary()
 
     def look(self) -> None:
-        """See what any process has stored or evicted."""
+        """See what any process has stored, claimed or evicted."""
         with self._lock:
-            names = self.cache.names(self._group)
-            self._listing = _Listing.of(filter(None, (_piece(name) for name in names if name.startswith(self._tag))))
-
-    @contextmanager
-    def receiving(self, start: int, stop: int) -> Iterator[ByteSink]:
-        """Take that range in parts. What has come is kept, even if the rest never does."""
-        draft, reached, checksum = self.cache.draft(self._group, stop - start), start, 0
-
-        def take(part: bytes) -> None:
-            nonlocal reached, checksum
-            draft.write(part)
-            reached += len(part)
-            if not self._layout.checksum:
-                checksum = google_crc32c.extend(checksum, part)
-
-        try:
-            yield take
-        finally:
-            if reached == start:
-                draft.discard()
-            else:
-                name = f"{self._tag}-{start:x}-{reached:x}" + ("" if self._layout.checksum else _suffix(checksum))
-                draft.keep(name)
-                with self._lock:
-                    self._listing = _Listing.of([*self._listing.pieces, CachedRange(start, reached, name)])
-
-    def store(self, start: int, data: bytes) -> None:
-        with self.receiving(start, start + len(data)) as take:
-            take(data)
-
-    def claim(self, start: int) -> AbstractContextManager[None]:
-        return self.cache.claim(self._group, f"{self._tag}-{start:x}")
+            files = self._files()
+            pieces = {file for file in files if file.endswith(PIECE)}
+            claims = {file for file in files if self._is_claim(file)}
+            if pieces != self._pieces.files:
+                self._pieces = RangeListing(pieces)
+            if claims != self._claims.files:
+                self._claims = RangeListing(claims)
 
     def lacks(self, entries: Ints) -> Values:
         """For each entry, whether it has bytes that were not here at the last look."""
-        spans = self._index[entries]
-        return np.asarray((self._listing.holders(spans) < 0) & (spans[:, 0] != EMPTY))
+        spans = self.index[entries]
+        return np.asarray((self._pieces.holders(spans) < 0) & (spans[:, 0] != EMPTY))
+
+    def missing(self, entries: Ints, longest: int, gap: int) -> tuple[list[Range], dict[str, Ints]]:
+        """What was lacking at the last look: the ranges that nobody was fetching, and the entries under each claim.
+
+        The members of the ranges are entries. No range has a byte that is here or claimed.
+        """
+        claims, lacking = self._claims, entries[self.lacks(entries)]
+        holders = claims.holders(self.index[lacking])
+        keys, free = claims.keys[holders], lacking[holders < 0]
+        claimed = {file: lacking[keys == ranges_in(file)[0].key] for file in claims.files_of(holders)}
+        taken = np.sort(np.concatenate([self._pieces.starts, claims.starts]))
+        ranges = joined(self.index[free], longest, gap, taken) if len(free) else []
+        return [one._replace(members=free[one.members]) for one in ranges], claimed
+
+    def fetch(
+        self, entries: Ints, stream: StreamRange, gap: int = JOINED_GAP, go_on: Callable[[], bool] = lambda: True
+    ) -> None:
+        """Bring here what is lacking of those entries, or wait for whoever is bringing it, while `go_on` says to.
+
+        Nothing is fetched that the cache cannot take.
+        """
+        while len(entries) and go_on():
+            ranges, claimed = self.missing(entries, self.cache.size, gap)
+            if ranges:
+                spans = [(start, stop) for start, stop, _ in ranges[:MOST_RANGES]]
+                if (draft := self._claim(spans)) is None:
+                    self.look()
+                    continue
+                if not draft.is_open:
+                    return
+                self._receive(draft, spans, stream)
+            elif claimed:
+                self._wait_for(min(claimed), go_on)
+            entries = np.concatenate([entries[:0], *(one.members for one in ranges[MOST_RANGES:]), *claimed.values()])
+
+    def store(self, data: bytes) -> None:
+        """Keep a whole file that has been fetched."""
+        self._receive(self.cache.draft(self._group, len(data)), [(0, len(data))], lambda start, stop, take: take(data))
 
     def touch(self, entries: Ints) -> None:
         """Keep from eviction what is here of these entries."""
-        listing = self._listing
-        for number in set(listing.holders(self._index[entries]).tolist()) - {-1}:
-            self.cache.touch(self._group, listing.pieces[number].name)
+        pieces = self._pieces
+        for file in pieces.files_of(pieces.holders(self.index[entries])):
+            self.cache.touch(self._group, file.removesuffix(PIECE))
 
     def locate(self, entries: Ints) -> Located | None:
         """Where those entries are, if all have been checked and are still mapped. It reads nothing."""
@@ -138,55 +122,105 @@ class ShardCopy:
     def find(self, entries: Ints) -> list[StoredChunks]:
         """The checked bytes of those entries of which there is a sound copy."""
         with self._lock:
-            maps, starts = self.check(entries), self._checked_in[entries]
-        held = [(start, mapped, (starts == start).nonzero()[0]) for start, mapped in maps.items() if mapped]
-        return [StoredChunks(at, mapped.data, self._index[entries[at]] - (start, 0)) for start, mapped, at in held]
+            maps, keys = self.check(entries), self._checked_in[entries]
+            spans = np.column_stack([self._addresses[entries], self.index[entries, 1]])
+        held = [(mapped, (keys == key).nonzero()[0]) for key, mapped in maps.items() if mapped]
+        return [StoredChunks(at, mapped.data, spans[at] - (mapped.address, 0)) for mapped, at in held if len(at)]
 
     def check(self, entries: Ints) -> dict[int, MappedPiece | None]:
-        """Map and check what is here of those entries. Return their maps, by the start of the piece."""
+        """Map and check what is here of those entries. Return their maps, by the key of the piece."""
         with self._lock:
             maps = self._maps_of(entries)
             if all(maps.values()):
                 return maps
-            listing = self._listing
-            holders = listing.holders(self._index[entries])
-            for number in set(holders.tolist()) - {-1}:
-                piece = listing.pieces[number]
-                maps[piece.start] = self._checked(piece, entries[holders == number])
+            pieces = self._pieces
+            holders = pieces.holders(self.index[entries])
+            keys = pieces.keys[holders]
+            for file in pieces.files_of(holders):
+                is_inside = keys == (key := ranges_in(file)[0].key)
+                maps[key] = self._checked(file, entries[is_inside], pieces.shifts[holders[is_inside]])
             return maps
 
+    def _files(self) -> list[str]:
+        return [file for file in self.cache.files(self._group) if file.startswith(self._tag)]
+
+    def _is_claim(self, file: str) -> bool:
+        return file.endswith(DRAFT) and self.cache.is_being_written(self._group, file)
+
+    def _claim(self, spans: Sequence[tuple[int, int]]) -> PendingPiece | None:
+        """The draft for those ranges, or None if any part has been claimed or stored since the last look."""
+        known, is_taken = self._pieces.files, False
+
+        def is_wanted() -> bool:
+            nonlocal is_taken
+            rivals = (file for file in self._files() if file not in known and overlaps(file, spans))
+            is_taken = any(file.endswith(PIECE) or self._is_claim(file) for file in rivals)
+            return not is_taken
+
+        size = sum(stop - start for start, stop in spans)
+        draft = self.cache.draft(self._group, size, name_of(self._tag, spans), is_wanted)
+        return None if is_taken else draft
+
+    def _wait_for(self, claim: str, go_on: Callable[[], bool]) -> None:
+        pause = _FIRST_PAUSE
+        while self._is_claim(claim) and go_on():
+            time.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)
+        self.look()
+
+    def _receive(self, draft: PendingPiece, spans: Sequence[tuple[int, int]], stream: StreamRange) -> None:
+        """What has come is kept, even if the rest never does."""
+        received: dict[int, int] = {}  # how far each range has come, by its start
+        start = checksum = 0
+
+        def take(part: bytes) -> None:
+            nonlocal checksum
+            draft.write(part)
+            received[start] = received.get(start, start) + len(part)
+            if not self._layout.checksum:
+                checksum = google_crc32c.extend(checksum, part)
+
+        try:
+            for start, stop in spans:
+                if draft.is_open:
+                    stream(start, stop, take)
+        finally:
+            name = received and name_of(self._tag, list(received.items()))
+            if name and draft.keep(name := name + ("" if self._layout.checksum else _suffix(checksum))):
+                with self._lock:
+                    self._pieces = RangeListing(self._pieces.files | {name + PIECE})
+            else:
+                draft.discard()
+
     def _maps_of(self, entries: Ints) -> dict[int, MappedPiece | None]:
-        return {start: self._mapped(start) for start in set(self._checked_in[entries].tolist())}
+        return {key: self._maps.get(key) for key in set(self._checked_in[entries].tolist())}
 
-    def _mapped(self, start: int) -> MappedPiece | None:
-        known = self._maps.get(start)
-        return known() if known else None
-
-    def _checked(self, piece: CachedRange, entries: Ints) -> MappedPiece | None:
-        mapped = self.cache.map(self._group, piece.name, self._reader)
-        if mapped is None or mapped is not self._mapped(piece.start):
-            self._checked_in[self._checked_in == piece.start] = -1
-            if mapped is None or not self._is_whole(piece, mapped.data):
-                self._drop(piece)
+    def _checked(self, file: str, entries: Ints, shifts: Ints) -> MappedPiece | None:
+        key, mapped = ranges_in(file)[0].key, self.cache.map(self._group, file.removesuffix(PIECE), self._reader)
+        if mapped is None or mapped is not self._maps.get(key):
+            self._checked_in[self._checked_in == key] = NO_FILE
+            if mapped is None or not self._is_whole(file, mapped.data):
+                self._drop(file)
                 return None
-            self._maps[piece.start] = weakref.ref(mapped)
-        entries = entries[self._checked_in[entries] != piece.start]
-        if len(entries):
-            spans = self._index[entries] - (piece.start, 0)
+            self._maps[key] = mapped
+        is_new = self._checked_in[entries] != key
+        if len(entries := entries[is_new]):
+            spans = self.index[entries]
+            spans[:, 0] += shifts[is_new]
             try:
                 check_mapped(self._layout, mapped.data, spans)
             except ValueError:
-                self._drop(piece)
+                self._drop(file)
                 return None
-            self._checked_in[entries], self._addresses[entries] = piece.start, spans[:, 0] + mapped.address
+            self._checked_in[entries], self._addresses[entries] = key, spans[:, 0] + mapped.address
         return mapped
 
-    def _is_whole(self, piece: CachedRange, data: Values) -> bool:
-        if len(data) != piece.stop - piece.start:
+    def _is_whole(self, file: str, data: Values) -> bool:
+        if len(data) != sum(one.stop - one.start for one in ranges_in(file)):
             return False
-        return self._layout.checksum or piece.name.endswith(_suffix(google_crc32c.value(data)))
+        return self._layout.checksum or file.endswith(_suffix(google_crc32c.value(data)) + PIECE)
 
-    def _drop(self, piece: CachedRange) -> None:
-        self.cache.discard(self._group, piece.name, self._reader)
-        self._maps.pop(piece.start, None)
-        self._listing = _Listing.of(other for other in self._listing.pieces if other != piece)
+    def _drop(self, file: str) -> None:
+        self.cache.discard(self._group, file.removesuffix(PIECE), self._reader)
+        self._maps.pop(ranges_in(file)[0].key, None)
+        self._pieces = RangeListing(self._pieces.files - {file})

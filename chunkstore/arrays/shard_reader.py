@@ -11,6 +11,7 @@ from chunkstore.arrays.chunks import Decode, Into, Located, Spread, StoredChunks
 from chunkstore.arrays.dtypes import raw_bytes
 from chunkstore.arrays.open_shard import OpenShard
 from chunkstore.arrays.ranges import joined
+from chunkstore.arrays.recent_chunks import LARGEST_CHUNK, LONGEST_READ, RecentChunk, keep_chunk, recent_chunk
 from chunkstore.arrays.runs import bounds_of_equal
 from chunkstore.arrays.shard_format import EMPTY, check_mapped
 from chunkstore.arrays.shard_opener import ShardOpener
@@ -33,9 +34,7 @@ class ShardReader(ShardOpener):
         return self.layout.compressor is None
 
     def tasks(self, chunks: Ints, use: Use, into: Into | None = None) -> list[Task]:
-        tasks: list[Task] = [partial(self._read, *part, use, into) for part in self._parts(chunks)]
-        is_tiny = self.layout.chunk_bytes <= _TINY_CHUNK and not (self.is_raw or self.remote)
-        return [partial(run_all, tasks, 1)] if is_tiny and len(tasks) > 1 else tasks
+        return self._for_threads([partial(self._read, *part, use, into) for part in self._parts(chunks)])
 
     def locate(self, numbers: Ints, spread: Spread) -> Located | None:
         shards = [(shard, self.open(shard), entries) for shard, entries in self._along_rows(numbers)]
@@ -60,10 +59,12 @@ class ShardReader(ShardOpener):
         return Located(addresses, owners)
 
     def locate_one(self, number: int) -> tuple[int, object] | None:
-        if self.remote:
-            return None
         count, stride, across = self._row_grid
-        opened, entry = self.open(shard := (number // count, *across)), number % count * stride
+        opened, entry = self._current(shard := (number // count, *across)), number % count * stride
+        if opened is None:
+            return None
+        if (self.remote or not self.is_raw) and (recent := recent_chunk(opened.key + entry)):
+            return recent
         if opened.data is None or opened.index is None or (address := opened.addresses.item(entry)) == EMPTY:
             return None
         if address and self.is_raw:
@@ -77,13 +78,35 @@ class ShardReader(ShardOpener):
             return address, opened
         values = np.empty(self.layout.chunk_bytes, np.uint8)
         self._check_and_decode(shard, opened.data, spans, [values])
-        return address_of(values), values
+        is_kept = self.chunk[0] > 1 and values.nbytes <= LARGEST_CHUNK
+        return keep_chunk(opened.key + entry, values) if is_kept else (address_of(values), values)
+
+    def locate_recent(self, chunks: Ints, is_sparse: bool) -> Located | None:
+        size, count = self.layout.chunk_bytes, len(chunks)
+        if count * size > (LARGEST_CHUNK if count == 1 else LONGEST_READ):
+            return None
+        # From a local disk, many long chunks are decoded sooner into memory that is used again at once.
+        if not (self.remote or (is_sparse and not self.is_raw and (count == 1 or size <= _TINY_CHUNK))):
+            return None
+        found: list[RecentChunk | None] = [None] * count
+        for shard, places, entries in self._by_shard(chunks):
+            if opened := self._current(shard):
+                for place, key in zip(places.tolist(), (entries + opened.key).tolist(), strict=True):
+                    found[place] = recent_chunk(key)
+        if None in found:
+            new = np.array([place for place, chunk in enumerate(found) if chunk is None])
+            parts = self._parts(chunks[new])
+            tasks: list[Task] = [partial(self._keep, shard, new[at], entries, found) for shard, at, entries in parts]
+            self.spread(self._for_threads(tasks))
+        blank = (address_of(self._blank), self._blank) if None in found else None
+        addresses, owners = zip(*(chunk or blank for chunk in found), strict=True)
+        return Located(np.array(addresses), list(owners))
 
     def checked(self, chunks: Ints, spread: Spread) -> Decode | None:
         found: dict[int, tuple[Shape, Values, Ints]] = {}
 
         def fetch(shard: Shape, places: Ints, entries: Ints) -> None:
-            for members, data, spans in self._stored(shard, entries):
+            for members, data, spans in self._stored(shard, entries)[1]:
                 found.update(
                     zip(places[members].tolist(), ((shard, data, span) for span in spans[:, None]), strict=True)
                 )
@@ -105,6 +128,14 @@ class ShardReader(ShardOpener):
         """For chunks of whole rows: how many a shard has, the step between their entries, and the other coordinates."""
         count, *others = self.layout.grid
         return count, math.prod(others), (0,) * len(others)
+
+    def _current(self, shard: Shape) -> OpenShard | None:
+        """The version to read, if that can be told with no request."""
+        return self.open(shard)
+
+    def _for_threads(self, tasks: list[Task]) -> list[Task]:
+        is_tiny = self.layout.chunk_bytes <= _TINY_CHUNK and not (self.is_raw or self.remote)
+        return [partial(run_all, tasks, 1)] if is_tiny and len(tasks) > 1 else tasks
 
     def _along_rows(self, numbers: Ints) -> list[tuple[Shape, Ints]]:
         """The shards of those rising chunks of whole rows, each with its entries among them."""
@@ -130,7 +161,7 @@ class ShardReader(ShardOpener):
         size = self.layout.chunk_bytes
         addresses, owners = np.full(len(places), EMPTY), []
         offsets = into.offsets[places] if into else addresses.copy()
-        for members, data, spans in self._stored(shard, entries):
+        for members, data, spans in self._stored(shard, entries)[1]:
             if self.is_raw:
                 addresses[members] = address_of(data) + spans[:, 0]
                 owners.append(data)
@@ -149,19 +180,31 @@ class ShardReader(ShardOpener):
         if len(left := addresses.nonzero()[0]):
             use(places[left], Located(addresses[left], owners))
 
-    def _stored(self, shard: Shape, entries: Ints) -> list[StoredChunks]:
-        """The checked bytes of those entries, but for the empty ones."""
+    def _keep(self, shard: Shape, places: Ints, entries: Ints, found: list[RecentChunk | None]) -> None:
+        """Read those entries into the recent chunks, and into their places in `found`, but for the empty ones."""
+        (opened, stored), size = self._stored(shard, entries), self.layout.chunk_bytes
+        for members, data, spans in stored:
+            if self.is_raw:
+                chunks = [data[at : at + size].copy() for at in spans[:, 0].tolist()]
+            else:
+                chunks = [np.empty(size, np.uint8) for _ in range(len(members))]
+                self._check_and_decode(shard, data, spans, chunks)
+            for place, entry, values in zip(places[members].tolist(), entries[members].tolist(), chunks, strict=True):
+                found[place] = keep_chunk(opened.key + entry, values)
+
+    def _stored(self, shard: Shape, entries: Ints) -> tuple[OpenShard, list[StoredChunks]]:
+        """The version that was read, and its checked bytes for those entries, but for the empty ones."""
         opened = None
         for _ in range(_ATTEMPTS):
             opened = self.open(shard, stale=opened)
             if opened.index is None:
-                return []
+                return opened, []
             if opened.data is not None:
                 self._check(shard, opened, entries[opened.addresses[entries] == 0])
                 members = (opened.index[entries, 0] != EMPTY).nonzero()[0]
-                return [StoredChunks(members, opened.data, opened.index[entries[members]])]
+                return opened, [StoredChunks(members, opened.data, opened.index[entries[members]])]
             try:
-                return self._fetch(shard, opened, entries)
+                return opened, self._fetch(shard, opened, entries)
             except (VersionMismatchError, FileNotFoundError):
                 continue
         raise ConflictError(f"{self.storage.url(self.key(shard))} was replaced during each of {_ATTEMPTS} reads.")
@@ -169,14 +212,12 @@ class ShardReader(ShardOpener):
     def _fetch(self, shard: Shape, opened: OpenShard, entries: Ints) -> list[StoredChunks]:
         assert opened.index is not None
         spans = opened.index[entries]
-        return [
-            self._checked(shard, members, self._get(shard, opened, start, stop), spans[members] - (start, 0))
-            for start, stop, members in joined(spans)
-        ]
-
-    def _get(self, shard: Shape, opened: OpenShard, start: int, stop: int) -> bytes:
-        key, start, stop, version = opened.source(start, stop)
-        return self.storage.get(key, start, stop, version=version).data
+        found = []
+        for start, stop, members in joined(spans):
+            key, first, end, version = opened.source(start, stop)
+            data = self.storage.get(key, first, end, version=version).data
+            found.append(self._checked(shard, members, data, spans[members] - (start, 0)))
+        return found
 
     def _check(self, shard: Shape, opened: OpenShard, entries: Ints) -> None:
         """Check mapped chunks on their first touch, and note their addresses."""

@@ -162,7 +162,7 @@ class _Engine(Generic[T]):
         if os.getpid() != self._process or sys.is_finalizing():
             return  # the threads are gone already
         self._stopped.set()
-        pools = (self._prefetcher.pool, self._fillers, self._gatherers, self._stager)
+        pools = (*self._prefetcher.pools, self._fillers, self._gatherers, self._stager)
         for pool in pools:
             pool.shutdown(wait=False, cancel_futures=True)
         self._room.release()
@@ -186,8 +186,8 @@ class _Engine(Generic[T]):
             self._results.put(_Queued(self._is_current, last, False) if last else None)
 
     def _gather_all(self) -> None:
-        fetch = self._prefetcher.wait_for
-        windows = ((epoch, window) for epoch in self._checked(self._epochs) for window in epoch.windows(fetch))
+        fetched = self._prefetcher.windows
+        windows = ((epoch, window) for epoch in self._checked(self._epochs) for window in fetched(epoch))
         upcoming = self._stager.submit(self._stage_next, windows, [])
         epoch = None
         parts: list[Batch] = []  # of a group that began in earlier windows
@@ -225,7 +225,6 @@ class _Engine(Generic[T]):
     def _checked(self, epochs: Iterator[Epoch]) -> Iterator[Epoch]:
         for epoch in epochs:
             self._is_current = self._fillers.submit(self._check_current)
-            self._prefetcher.start(epoch)
             yield epoch
 
     def _check_current(self) -> None:

@@ -1,126 +1,173 @@
 """Fetching a remote epoch into the disk cache, ahead of the windows that will read it."""
 
+import contextvars
 import math
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from chunkstore.arrays.chunked import ChunkedArray
-from chunkstore.arrays.chunks import Download, ShardDamageError
+from chunkstore.arrays.chunks import Download, Fetching, ShardDamageError
 from chunkstore.arrays.types import Ints
 from chunkstore.arrays.wanted import Wanted
 from chunkstore.errors import CorruptionError
-from chunkstore.loading.order import BucketedOrder, WindowedOrder
+from chunkstore.loading.downloader import Downloader
+from chunkstore.loading.order import RUN, BucketedOrder, Window, WindowedOrder, picks_at
 from chunkstore.loading.plan import Epoch
 from chunkstore.storage.cache import Cache
-from chunkstore.support.threads import REMOTE_THREADS, run_all, usable_cores
+from chunkstore.support.threads import REMOTE_THREADS, run_all
 from chunkstore.tables.component import Component
 from chunkstore.tables.source import NotReadError, ReadOptions, Source
 from chunkstore.tables.varying import VaryingComponent
 
 T = TypeVar("T")
 
-_GRACE_SECONDS, _PACE_SECONDS = 1.0, 3.0
-_BYTES_IN_FLIGHT = 128 << 20  # a few long ranges fill a link as well as many short ones
-_REQUESTS_FOR_A_CORE = 4  # a core takes in what about four connections to S3 give, and more only pile up in buffers
 _NOTING_THREADS = 2  # each holds the row numbers of a window
 _RANKS_ON_A_MACHINE = 16
 _SHARE_OF_CACHE = 0.4  # one stretch is read while the next arrives, and eviction clears a little more than it must
+_REQUEST_BYTES = 512 << 10  # a request takes about as much work as receiving this many bytes
+_GAP_AT_THE_START = 64 << 10  # the bytes in between are kept for later windows
+_TRIAL_RANGE = 8 << 20  # on a slow link, the first window waits for the ranges that have begun
 
 
-class _Pace:
-    """Says to go on until, after a grace, `total` bytes come too slowly to be there in `_PACE_SECONDS`."""
+class _Step(NamedTuple):
+    """Once these downloads have ended, the windows before `stop` are in the cache.
 
-    def __init__(self, total: int, grace: float) -> None:
-        self.is_kept = True
-        self._total, self._due, self._lock = total, time.monotonic() + grace, threading.Lock()
+    The next step takes up to `most` windows, or with None tries whether the link is fast enough for a whole stretch.
+    """
 
-    def count(self, size: int) -> bool:
-        with self._lock:
-            self._due += _PACE_SECONDS * size / self._total
-            self.is_kept &= time.monotonic() < self._due
-            return self.is_kept
+    downloads: list[Future[None]]
+    stop: int
+    most: int | None
 
 
 class Prefetcher:
-    """Fetches a *stretch* of windows at a time, whose blocks are neighbours, and keeps one stretch ahead.
+    """Fetches an epoch's first batch, then a *stretch* of windows at a time, and keeps one stretch ahead.
 
-    It is only ever an aid: whatever it leaves out, or the cache loses, is fetched by the read that needs it.
+    The blocks of a stretch are neighbours, and so come in long ranges. It is only ever an aid: whatever it leaves out,
+    or the cache loses, is fetched by the read that needs it.
     """
 
     def __init__(self, source: Source, thread_name: str, stopped: threading.Event) -> None:
         self._thread_name, self._stopped = thread_name, stopped
         self._caches = [cache for table in source.tables() if (cache := table.folder.storage.cache)]
+        self._planner, self._downloader = ThreadPoolExecutor(1, thread_name), Downloader(thread_name, stopped)
         #: For the owner to shut down.
-        self.pool = ThreadPoolExecutor(1, thread_name)
+        self.pools = self._planner, self._downloader.pool
+        self._fetching = Fetching(WeakKeyDictionary())
+        self._asked = 0  # the last window that was asked for
         self._fetched = 0  # windows before this one need no more fetching
-        self._upcoming: tuple[Callable[[], int], Future[int]] | None = None
+        self._upcoming: tuple[Callable[[], _Step], Future[_Step]] | None = None
 
-    def start(self, epoch: Epoch) -> None:
-        """Begin to fetch an epoch, and return at once."""
-        if self._caches:
-            self._fetched = max(0, int(epoch.order.starts.searchsorted(epoch.position, "right")) - 1)
-            self._start_next(epoch, _GRACE_SECONDS)
+    def windows(self, epoch: Epoch) -> Iterator[Window]:
+        """The epoch's windows, each once it is in the cache. A first batch that had to be fetched is one of its own."""
+        windows = epoch.windows(self._wait_for)
+        self._fetching, self._upcoming = Fetching(WeakKeyDictionary()), None
+        self._fetched = max(0, int(epoch.order.starts.searchsorted(epoch.position, "right")) - 1)
+        if self._caches and _stretch(epoch, self._fetched, self._caches):
+            if isinstance(epoch.order, BucketedOrder):  # whose first batch depends on the lengths in its whole window
+                self._plan(partial(self._try_stretch, epoch, self._fetched))
+            else:
+                yield from self._start(epoch, next(windows, None))
+        yield from windows
 
-    def wait_for(self, epoch: Epoch, window: int) -> None:
-        """Return when that window of the epoch last started is in the cache. Ask for windows in rising order."""
+    def _start(self, epoch: Epoch, window: Window | None) -> Iterator[Window]:
+        """The first window, which nothing has waited for yet, in one or two parts."""
+        if window is None:
+            return
+        first = self._fetched = self._asked
+        size = min(next(epoch.share.batch_sizes()), window.length)
+        batch = Window(window.rows[picks_at(window.picks, range(size))])
+        fetched = self._fetch_first(epoch, batch.rows)
+        if fetched and 2 * fetched > len(window.rows) * epoch.row_bytes:  # the rest of the window is quickly had
+            self._plan(partial(self._begin_window, epoch, first, None))
+        else:
+            self._plan(partial(self._try_stretch, epoch, first))
+        if fetched:
+            yield batch
+            if size == window.length:
+                return
+            window = window.only(slice(size, None))
+        self._wait_for(epoch, first)
+        yield window
+
+    def _wait_for(self, epoch: Epoch, window: int) -> None:
+        """Return when that window is in the cache. Ask for windows in rising order."""
+        self._asked = window
         while window >= self._fetched and self._upcoming:
-            fetch, fetching = self._upcoming
-            if fetching.done() and fetching.exception():  # the server may have come back since
-                fetching = self.pool.submit(fetch)
-            self._fetched = fetching.result()
-            self._start_next(epoch, math.inf)
+            begin, planned = self._upcoming
+            if _has_failed(planned):  # the server may have come back since
+                planned = self._plan(begin)
+            downloads, self._fetched, most = planned.result()
+            if self._fetched == len(epoch.order.starts) - 1:
+                self._upcoming = None
+            elif most is None:
+                self._plan(partial(self._try_stretch, epoch, self._fetched))
+            else:
+                self._plan(partial(self._begin_stretch, epoch, self._fetched, most))
+            _finish(downloads)
 
-    def _start_next(self, epoch: Epoch, grace: float) -> None:
-        stretch = _stretch(epoch, self._fetched, self._caches)
-        fetch = partial(self._fetch_stretch, epoch, stretch, grace)
-        self._upcoming = (fetch, self.pool.submit(fetch)) if stretch else None
+    def _plan(self, begin: Callable[[], _Step]) -> Future[_Step]:
+        self._upcoming = begin, self._planner.submit(contextvars.copy_context().run, begin)
+        return self._upcoming[1]
 
-    def _fetch_stretch(self, epoch: Epoch, stretch: range, grace: float) -> int:
-        """Fetch at least the first window, and return the first that is still to be fetched.
+    def _fetch_first(self, epoch: Epoch, rows: Ints) -> int:
+        """Fetch the first batch's chunks, and return their size, which is 0 only if the batch did not wait for any.
+
+        They are left to the long ranges if they are so scattered that fetching the whole source would cost less.
+        """
+        size, begun = 0, list[Future[None]]()
+        for downloads in self._downloads(epoch, [lambda: rows], begun, gap=_GAP_AT_THE_START):
+            requests = sum(download.requests for download in downloads)
+            if requests > max(REMOTE_THREADS, len(epoch.source) * epoch.row_bytes / _REQUEST_BYTES):
+                return 0
+            begun += self._downloader.begin(downloads)
+            size += sum(max(1, download.size) for download in downloads)
+        _finish(begun)
+        return size
+
+    def _try_stretch(self, epoch: Epoch, first: int) -> _Step:
+        """Begin a whole stretch, or on a slow link just its first window, from which later steps widen.
 
         A window has a block in every range of its stretch. On a fast link the ranges cost hardly more than the single
         blocks, so they come first. If they fall behind, the blocks that the window still lacks come singly.
         """
-        if len(stretch) > 1 and self._fetch(epoch, stretch, grace):
-            return stretch.stop
-        self._fetch(epoch, stretch[:1])
-        return stretch.start + 1
+        stretch, begun = _stretch(epoch, first, self._caches), list[Future[None]]()
+        for downloads in self._downloads(epoch, _rows_in(epoch, stretch), begun, longest=_TRIAL_RANGE):
+            begun += (more := self._downloader.begin(downloads, only_if_quick=len(stretch) > 1))
+            if len(more) < len(downloads):
+                return self._begin_window(epoch, first, 2)
+        return _Step(begun, stretch.stop, RUN)
 
-    def _fetch(self, epoch: Epoch, windows: range, grace: float = math.inf) -> bool:
-        """Return whether all was fetched, which with a `grace` it is only if it keeps pace."""
-        most = REMOTE_THREADS * (2 if len(windows) == 1 else 1)  # each holds memory, but one window's is bounded anyway
-        for downloads in filter(None, self._downloads(epoch, windows)):
-            sizes = [download.size for download in downloads]
-            pace = _Pace(max(1, sum(sizes)), grace)
-            threads = min(most, max(_REQUESTS_FOR_A_CORE * max(2, usable_cores()), _BYTES_IN_FLIGHT // max(1, *sizes)))
-            self._run([partial(self._download, download, pace) for download in downloads], threads)
-            if not pace.is_kept:
-                return False
-        return True
+    def _begin_window(self, epoch: Epoch, window: int, most: int | None) -> _Step:
+        return _Step(self._begin(epoch, range(window, window + 1), gap=_GAP_AT_THE_START), window + 1, most)
 
-    def _download(self, download: Download, pace: _Pace) -> None:
-        left = download.size
+    def _begin_stretch(self, epoch: Epoch, first: int, most: int) -> _Step:
+        stretch = _stretch(epoch, first, self._caches, most)
+        return _Step(self._begin(epoch, stretch), stretch.stop, min(2 * most, RUN))
 
-        def progress(size: int) -> bool:
-            nonlocal left
-            left -= size
-            return pace.count(size) and not self._stopped.is_set()
+    def _begin(self, epoch: Epoch, windows: range, **how: int) -> list[Future[None]]:
+        begun: list[Future[None]] = []
+        for downloads in self._downloads(epoch, _rows_in(epoch, windows), begun, **how):
+            begun += self._downloader.begin(downloads)
+        return begun
 
-        if progress(0):
-            download.run(progress)
-            progress(left)  # which was in the cache, or another process has fetched
+    def _downloads(
+        self, epoch: Epoch, parts: Sequence[Callable[[], Ints]], begun: list[Future[None]], **how: int
+    ) -> Iterator[list[Download]]:
+        """The downloads for the rows that `parts` give, planned as `how` changes `Fetching`.
 
-    def _downloads(self, epoch: Epoch, windows: range) -> Iterator[list[Download]]:
-        """Those of the chunks that the rows alone tell of and, once those have run, for the values of varying rows."""
+        First come those that the rows alone tell of. The caller adds them to `begun`, and once they have ended, those
+        for the values of varying rows follow.
+        """
         wanted: dict[ChunkedArray, list[Ints]] = {}
-        has_values = False
+        fetching, has_values = Fetching(self._fetching.met, **how), False
 
         def note_rows(component: Component, rows: Ints) -> None:
             nonlocal has_values
@@ -138,34 +185,47 @@ class Prefetcher:
         for note in (note_rows, note_values):
             if not any(cache.writable for cache in self._caches) or (note is note_values and not has_values):
                 return
-            self._run(
-                [partial(_note_window, epoch, window, ReadOptions(note=note)) for window in windows], _NOTING_THREADS
-            )
-            plans = [plan for array, parts in wanted.items() for plan in array.plans(np.concatenate(parts))]
+            _finish(begun)
+            self._run([partial(_note, epoch, rows, ReadOptions(note=note)) for rows in parts], _NOTING_THREADS)
+            plans = [plan for array, found in wanted.items() for plan in array.plans(np.concatenate(found), fetching)]
             wanted.clear()
-            yield [download for downloads in self._run(plans) for download in downloads]
+            downloads = [download for downloads in self._run(plans) for download in downloads]
+            yield sorted(downloads, key=lambda download: not download.requests)  # those that only wait come last
 
     def _run(self, tasks: Sequence[Callable[[], T]], threads: int = 2 * REMOTE_THREADS) -> list[T]:
         return run_all(tasks, threads, self._thread_name, self._stopped)
 
 
-def _stretch(epoch: Epoch, first: int, caches: Sequence[Cache]) -> range:
-    """The rest of a run from that window on, or an even part of it. Empty if the cache is too small to be of use."""
+def _finish(downloads: Sequence[Future[None]]) -> None:
+    for download in downloads:
+        download.result()
+
+
+def _has_failed(step: Future[_Step]) -> bool:
+    return step.done() and bool(step.exception() or any(one.done() and one.exception() for one in step.result()[0]))
+
+
+def _stretch(epoch: Epoch, first: int, caches: Sequence[Cache], most: int = RUN) -> range:
+    """The rest of a run from that window on, or an even part of up to `most`. Empty if the cache is too small."""
     starts, world = epoch.order.starts, epoch.share.world_size
     order = epoch.order.inner if isinstance(epoch.order, BucketedOrder) else epoch.order
     run = order.run if isinstance(order, WindowedOrder) else 1
     # A machine's ranks may share a cache that the user names, but each has a temporary one of its own.
     machines = max(1, world // _RANKS_ON_A_MACHINE)
     room = _SHARE_OF_CACHE * min(cache.size * (machines if cache.keeps_all_reads else world) for cache in caches)
-    fitting = int(room // max(1, np.diff(starts).max(initial=0) * epoch.row_bytes))
+    fitting = min(most, int(room // max(1, np.diff(starts).max(initial=0) * epoch.row_bytes)))
     left = min(run - first % run, len(starts) - 1 - first)
     return range(first, first + math.ceil(left / math.ceil(left / fitting))) if left and fitting else range(0)
 
 
-def _note_window(epoch: Epoch, window: int, noting: ReadOptions) -> None:
+def _note(epoch: Epoch, rows: Callable[[], Ints], noting: ReadOptions) -> None:
     """Damage is left to the read that needs those rows, which can say more about it."""
     with suppress(NotReadError, ShardDamageError, CorruptionError):
-        epoch.source.stage(_rows_of(epoch, window), epoch.source.names, noting)
+        epoch.source.stage(rows(), epoch.source.names, noting)
+
+
+def _rows_in(epoch: Epoch, windows: range) -> list[Callable[[], Ints]]:
+    return [partial(_rows_of, epoch, window) for window in windows]
 
 
 def _rows_of(epoch: Epoch, window: int) -> Ints:

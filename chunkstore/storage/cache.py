@@ -6,6 +6,7 @@ A piece is written once, appears by a rename and is never edited, so a map of it
 import os
 import secrets
 import struct
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from numpy.typing import NDArray
 
 from chunkstore.storage import disk
 from chunkstore.storage.eviction import cost_of, evict
-from chunkstore.storage.locks import unlock_and_close, wait_for_lock
+from chunkstore.storage.locks import try_lock, unlock_and_close, wait_for_lock
 from chunkstore.storage.mapping import map_file
 from chunkstore.storage.preallocation import preallocate
 from chunkstore.support.arguments import byte_size
@@ -25,9 +26,13 @@ from chunkstore.support.lru import LruCache
 from chunkstore.support.threads import Lock
 from chunkstore.support.warn import warn
 
+#: How the files of pieces end, and those of pieces that are still being written.
+PIECE, DRAFT = ".piece", ".partial"
+
 _LEDGER = struct.Struct("<qq")  # the bytes in use, and how many times pieces have been evicted
 _KEPT_BY_EVICTION = 0.9
 _LOCK_SECONDS = 10
+_STALL_SECONDS = 10
 
 
 @dataclass
@@ -81,13 +86,30 @@ class Cache:
     def __reduce__(self) -> tuple[Any, ...]:
         return Cache, (self.folder, self.size)
 
-    def names(self, group: str) -> list[str]:
-        """The pieces of a group. Names of groups are 32 hex digits, and those of pieces are hex digits and dashes."""
+    def files(self, group: str) -> list[str]:
+        """The files of a group. Names of groups are 32 hex digits, and those of pieces are hex digits and dashes."""
         try:
-            files = os.listdir(f"{self.folder}/{group}")
+            return os.listdir(f"{self.folder}/{group}")
         except OSError:
             return []
-        return [file.removesuffix(".piece") for file in files if file.endswith(".piece")]
+
+    def names(self, group: str) -> list[str]:
+        """The pieces of a group."""
+        return [file.removesuffix(PIECE) for file in self.files(group) if file.endswith(PIECE)]
+
+    def is_being_written(self, group: str, file: str) -> bool:
+        """Whether a draft is worth waiting for: its writer has not finished, died, or been silent for long."""
+        try:
+            descriptor = disk.open_file(f"{self.folder}/{group}/{file}", os.O_RDONLY)
+        except OSError:
+            return False
+        try:
+            found = os.fstat(descriptor)
+            # A writer locks its draft before it gives it a size.
+            is_abandoned = found.st_size and try_lock(descriptor, shared=True)
+            return not is_abandoned and abs(time.time() - found.st_mtime) < _STALL_SECONDS
+        finally:
+            unlock_and_close(descriptor)
 
     def map(self, group: str, name: str, reader: object) -> MappedPiece | None:
         """The piece in memory, or None if it is gone."""
@@ -115,17 +137,23 @@ class Cache:
         with suppress(OSError):
             os.unlink(self._path(group, name))
 
-    def draft(self, group: str, size: int) -> "PendingPiece":
-        """Make room for a piece of up to `size` bytes. If there can be none, the draft drops what it is given."""
-        draft = PendingPiece(f"{self.folder}/{group}", self._rename, self._note_write)
+    def draft(
+        self, group: str, size: int, name: str = "0", is_wanted: Callable[[], bool] = lambda: True
+    ) -> "PendingPiece":
+        """Make room for a piece of up to `size` bytes. If there can be none, the draft drops what it is given.
+
+        The draft's file starts with `name`. It is made only if `is_wanted`, which is asked while no other thread or
+        process can begin or publish a piece.
+        """
+        draft = PendingPiece(f"{self.folder}/{group}", name, self._publish, self._note_write)
         if cost_of(size) <= self.size * _KEPT_BY_EVICTION:
-            draft.open(partial(self._reserve, size=size))
+            draft.open(partial(self._reserve, size=size, is_wanted=is_wanted))
         return draft
 
     @contextmanager
-    def claim(self, group: str, name: str) -> Iterator[None]:
-        """Wait, for a while, until no other process is fetching what goes by this name."""
-        path, descriptor = f"{self.folder}/{group}/{name}.claim", None
+    def claim(self, group: str) -> Iterator[None]:
+        """Wait, for a while, until no other process is fetching a group's whole object, whose size is not known yet."""
+        path, descriptor = f"{self.folder}/{group}/0.claim", None
         with suppress(OSError):
             descriptor = self._open(path)
             wait_for_lock(descriptor, _LOCK_SECONDS, 0.01)
@@ -137,9 +165,10 @@ class Cache:
                     os.unlink(path)
                 unlock_and_close(descriptor)
 
-    def _rename(self, old: str, new: str) -> None:
-        """Under the ledger's lock, since a count of the folder would miss a file that is renamed meanwhile."""
+    def _publish(self, file: BinaryIO, old: str, new: str) -> None:
+        """Under the ledger's lock, since a listing of the folder would miss a file that is renamed meanwhile."""
         with self._lock, self._ledger():
+            file.close()  # only now, as that ends its claim. Windows cannot rename an open file.
             os.rename(old, new)
 
     def _note_write(self, error: OSError | None) -> None:
@@ -149,7 +178,7 @@ class Cache:
             warn(f"Cannot write to the cache in {self.folder} ({error.strerror}), so reads will be slower.")
 
     def _path(self, group: str, name: str) -> str:
-        return f"{self.folder}/{group}/{name}.piece"
+        return f"{self.folder}/{group}/{name}{PIECE}"
 
     def _make_folder(self) -> None:
         os.makedirs(self.folder, exist_ok=True)
@@ -163,9 +192,11 @@ class Cache:
             os.makedirs(os.path.dirname(path), exist_ok=True)
             return disk.open_file(path, os.O_RDWR | os.O_CREAT | flags)
 
-    def _reserve(self, path: str, size: int) -> int:
+    def _reserve(self, path: str, size: int, is_wanted: Callable[[], bool]) -> int:
         """Count a new file, then open it at its full size. A kill at any point can only leave the count too high."""
         with self._lock, self._ledger() as ledger:
+            if not is_wanted():
+                raise FileExistsError
             entry = disk.read_range(ledger, 0, _LEDGER.size)
             used, evictions = _LEDGER.unpack(entry) if len(entry) == _LEDGER.size else (-1, 0)
             if not 0 <= used <= self.size - cost_of(size):
@@ -175,6 +206,7 @@ class Cache:
             os.write(ledger, _LEDGER.pack(used + cost_of(size), evictions % 2**62))
             descriptor = self._open(path, os.O_EXCL)
             try:
+                try_lock(descriptor)
                 os.ftruncate(descriptor, size)
             except OSError:
                 os.close(descriptor)
@@ -199,11 +231,19 @@ class PendingPiece:
     """A piece that is being written. A fault of the disk loses it, and goes to `report` instead of being raised."""
 
     def __init__(
-        self, folder: str, rename: Callable[[str, str], None], report: Callable[[OSError | None], None]
+        self,
+        folder: str,
+        name: str,
+        publish: Callable[[BinaryIO, str, str], None],
+        report: Callable[[OSError | None], None],
     ) -> None:
-        self._folder, self._rename, self._report = folder, rename, report
-        self._path = f"{folder}/{secrets.token_hex(8)}.partial"
+        self._folder, self._publish, self._report = folder, publish, report
+        self._path = f"{folder}/{name}-{secrets.token_hex(5)}{DRAFT}"
         self._file: BinaryIO | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self._file is not None
 
     def open(self, create: Callable[[str], int]) -> None:
         with self._guarded():
@@ -214,14 +254,15 @@ class PendingPiece:
             with self._guarded():
                 self._file.write(data)
 
-    def keep(self, name: str) -> None:
-        """Publish what has been written. There is no fsync, as readers check what they find."""
+    def keep(self, name: str) -> bool:
+        """Publish what has been written, and return whether that worked. There is no fsync, as readers check it."""
         if self._file:
             with self._guarded():
                 self._file.truncate()
-                self._file.close()
-                self._rename(self._path, f"{self._folder}/{name}.piece")
+                self._publish(self._file, self._path, f"{self._folder}/{name}{PIECE}")
                 self._report(None)
+                return True
+        return False
 
     def discard(self) -> None:
         file, self._file = self._file, None
@@ -237,7 +278,7 @@ class PendingPiece:
             yield
         except OSError as error:
             self.discard()
-            # It was evicted, or the folder was deleted; or on Windows, another process has published the same piece.
+            # It was evicted, or the folder was deleted, or another process has come first with the same bytes.
             if not isinstance(error, FileNotFoundError | FileExistsError):
                 self._report(error)
 

@@ -23,6 +23,7 @@ from chunkstore.storage.base import (
 )
 from chunkstore.storage.services.base import Service, TransientError
 from chunkstore.storage.temporary_cache import temporary_cache
+from chunkstore.support import tally
 from chunkstore.support.threads import REMOTE_THREADS, run_all
 
 T = TypeVar("T")
@@ -63,6 +64,7 @@ class RemoteStorage(Storage):
             blob = Blob(b"", *self.stat(key))
         else:
             blob = self._retry(key, partial(self._service.get, self._path(key), start, stop, version))
+            self._count(blob.data)
         check_expectation(self.url(key), version or Expect.ANYTHING, blob.version)
         return blob
 
@@ -70,6 +72,7 @@ class RemoteStorage(Storage):
         def count(part: bytes) -> None:
             nonlocal start
             start += len(part)  # a try that follows a failure asks only for the rest
+            self._count(part)
             take(part)
 
         def attempt() -> Blob:
@@ -106,6 +109,10 @@ class RemoteStorage(Storage):
 
     def prune(self, folder: str) -> None:
         self._retry(folder, partial(self._service.prune, self._path(folder)))
+
+    def _count(self, fetched: bytes) -> None:
+        if not self._service.wraps_storage:
+            tally.count("bytes_fetched", len(fetched))
 
     def _path(self, key: str) -> str:
         return join(self._root, checked_key(key))

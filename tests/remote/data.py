@@ -1,5 +1,8 @@
 """A dataset of several shards and windows that is still small, and what is needed to read it back."""
 
+from collections import defaultdict
+from itertools import pairwise
+
 import numpy as np
 
 import chunkstore as cs
@@ -36,6 +39,20 @@ def chunk_requests(proxy):
     """The gets since the last call that were for chunks: not for metadata, an index or a version."""
     gets = [request for request in proxy.take() if request.method == "GET" and "/c/" in request.path]
     return [request for request in gets if not request.range.startswith(("bytes=-", "bytes=0-0"))]
+
+
+def span_of(request):
+    """The start and stop of the range that was asked for."""
+    start, last = map(int, request.range.removeprefix("bytes=").split("-"))
+    return start, last + 1
+
+
+def asked_twice(requests):
+    """The ranges of these requests that overlap an earlier one of their object."""
+    spans = defaultdict(list)
+    for request in requests:
+        spans[request.path].append(span_of(request))
+    return [(path, b) for path, found in spans.items() for a, b in pairwise(sorted(found)) if b[0] < a[1]]
 
 
 def stored_bytes(storage):

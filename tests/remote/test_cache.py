@@ -35,9 +35,9 @@ def test_with_a_cache_that_fits_later_epochs_and_runs_fetch_no_chunk(s3_url, s3_
 def test_indexing_fills_a_named_cache_but_not_the_temporary_one(s3_url, s3_proxy, tmp_path):
     write(s3_url)
     for cache, requests in [(tmp_path, 1), (None, 2), (False, 2)]:
-        ds = cs.open(s3_url, cache=cache)
+        first, second = (cs.open(s3_url, cache=cache) for _ in range(2))  # which share no chunks in memory
         s3_proxy.take()
-        np.testing.assert_array_equal(ds["x", 3], ds["x", 3])
+        np.testing.assert_array_equal(first["x", 3], second["x", 3])
         assert len(chunk_requests(s3_proxy)) == requests
 
 

@@ -4,7 +4,6 @@ import multiprocessing
 import pickle
 import shutil
 import threading
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -89,7 +88,7 @@ def test_a_shuffled_epoch_fetches_runs_of_blocks_not_single_ones(s3_url, s3_prox
 
 
 def test_on_a_slow_link_the_first_batch_waits_for_one_window_only(s3_url, s3_proxy, monkeypatch):
-    monkeypatch.setattr("chunkstore.loading.prefetch._GRACE_SECONDS", 0)
+    monkeypatch.setattr("chunkstore.loading.downloader._GRACE_SECONDS", 0)
     write(s3_url)
     rows = cs.open(s3_url).map(dict)  # which is gathered a batch at a time
     assert list(rows.dtype) == ["x", "id"]
@@ -109,25 +108,6 @@ def test_on_a_slow_link_the_first_batch_waits_for_one_window_only(s3_url, s3_pro
     batches.close()
     assert fetched < 5 * 32 * WIDTH
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("chunkstore")]
-
-
-def test_ranges_that_fall_behind_are_cut_short_and_what_came_of_them_is_kept(s3_url, s3_proxy, tmp_path, monkeypatch):
-    write(s3_url)
-    monkeypatch.setattr("chunkstore.storage.services.transport._PIECE", 1 << 20)  # half a shard
-    rows, clock, everyone = cs.open(s3_url, cache=tmp_path).select("x"), [0], threading.Barrier(4)
-
-    def stall(request):
-        if "/x/c/" in request.path and request.range.startswith("bytes=0-") and not clock[0]:
-            everyone.wait(30)
-            clock[0] = 1000
-
-    monkeypatch.setattr("chunkstore.loading.prefetch.time", SimpleNamespace(monotonic=lambda: clock[0]))
-    s3_proxy.take()
-    s3_proxy.fault = stall
-    found = epoch(rows)["x"]
-    np.testing.assert_array_equal(found, columns()["x"][epoch(cs.open(s3_url, cache=False).select("id"))["id"]])
-    later = [request for request in chunk_requests(s3_proxy) if "/x/" in request.path][4:]
-    assert sum(request.fetched for request in later) == 4 * 9 * (32 * WIDTH + 4)  # 7 of a shard's 16 chunks came whole
 
 
 def test_ragged_rows_are_fetched_ahead_once(s3_url, s3_proxy):

@@ -32,18 +32,29 @@ class Request:
 
 
 class Proxy(LoopbackServer):
-    """Forwards to `upstream` while entered. `delay` (seconds) and `fault` may be changed at any time.
+    """Forwards to `upstream` while entered. `delay` (seconds), `rate` and `fault` may be changed at any time.
+
+    `rate` is the bytes a second that the bodies of all replies share, as on a slow link.
 
     `fault(request)` returns None, an HTTP status to answer with, one of FAULTS, "no_range" (the Range header is
     dropped), "silent" (no reply ever comes) or "lost" (the server acts on the request, and its reply is dropped).
     """
 
-    def __init__(self, upstream, *, delay=0.0, fault=None):
+    def __init__(self, upstream, *, delay=0.0, rate=None, fault=None):
         super().__init__(_Forwarder)
         self.upstream = urlsplit(upstream).hostname, urlsplit(upstream).port
         self.delay = delay
+        self.rate = rate
         self.fault = fault
         self.requests = []
+        self._link_is_free, self._link = 0.0, threading.Lock()
+
+    def wait_for_link(self, size):
+        """Return when that many bytes would have crossed the link, behind all that were sent before."""
+        if rate := self.rate:
+            with self._link:
+                self._link_is_free = arrival = max(self._link_is_free, time.monotonic()) + size / rate
+            time.sleep(max(0, arrival - time.monotonic()))
 
     def take(self):
         """Return the requests since the last call."""
@@ -133,13 +144,15 @@ class _Forwarder(StreamRequestHandler):
             self.wfile.write(_head(f"HTTP/1.1 {status} Forwarded", headers))
             if left > _PIECE and source is self.replies and hasattr(os, "splice"):
                 buffered = source.read(len(source.peek()))
+                self.server.wait_for_link(len(buffered))
                 self.wfile.write(buffered)
-                _splice(self.upstream, self.connection, left - len(buffered))
+                _splice(self.upstream, self.connection, left - len(buffered), self.server.wait_for_link)
                 left = 0
             while left:
                 count = source.readinto1(self.buffer[:left])
                 if not count:
                     raise ConnectionResetError
+                self.server.wait_for_link(count)
                 self.wfile.write(self.buffer[:count])
                 left -= count
         if closes:
@@ -152,7 +165,7 @@ class _Forwarder(StreamRequestHandler):
             self.upstream = None
 
 
-def _splice(source, target, length):
+def _splice(source, target, length, wait_for_link):
     """Pass bytes on inside the kernel: copying them here would take a benchmark's cores from both of its clients."""
     out, into = os.pipe()
     try:
@@ -163,6 +176,7 @@ def _splice(source, target, length):
             if not count:
                 raise ConnectionResetError
             length -= count
+            wait_for_link(count)
             while count:
                 count -= os.splice(out, target.fileno(), count)
     finally:

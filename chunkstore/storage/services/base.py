@@ -33,6 +33,8 @@ class Service(ABC):
 
     remote = True
     conditional = True
+    #: Whether it reads through another storage, which counts the bytes that are fetched.
+    wraps_storage = False
     #: How many paths one call of `delete` takes.
     deletes_at_once = 1
     page_size = 1000

@@ -47,6 +47,8 @@ class _Directory(NamedTuple):
 class ZipService(Service):
     """With `unwrap`, an archive that holds nothing but one folder is rooted at that folder."""
 
+    wraps_storage = True
+
     def __init__(self, storage: Storage, key: str, *, unwrap: bool) -> None:
         self._storage, self._key, self._unwrap = storage, key, unwrap
         self.remote = storage.remote

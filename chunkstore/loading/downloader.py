@@ -1,0 +1,89 @@
+"""Running downloads side by side, in the order given: enough of them to fill a link, and no more."""
+
+import contextvars
+import threading
+import time
+from collections.abc import Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from functools import partial
+
+from chunkstore.arrays.chunks import Download
+from chunkstore.support.threads import REMOTE_THREADS, usable_cores
+
+_BYTES_IN_FLIGHT = 128 << 20  # a few long ranges fill a link as well as many short ones
+_REQUESTS_FOR_A_CORE = 4  # a core takes in what about four connections to S3 give, and more only pile up in buffers
+_MOST_THREADS = 4 * REMOTE_THREADS
+_GRACE_SECONDS, _PACE_SECONDS = 0.5, 3.0
+
+
+class _Progress:
+    """Of some downloads, of `total` bytes together."""
+
+    def __init__(self, total: int) -> None:
+        self.error: BaseException | None = None
+        self._total, self._due, self._lock = max(1, total), time.monotonic() + _GRACE_SECONDS, threading.Lock()
+
+    def add(self, size: int) -> None:
+        with self._lock:
+            self._due += _PACE_SECONDS * size / self._total
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether, after a grace, the bytes come too slowly to be there in `_PACE_SECONDS`."""
+        return time.monotonic() >= self._due
+
+
+class Downloader:
+    """A download that has begun is cut short only by `stopped`, since the bytes on their way would be fetched twice."""
+
+    def __init__(self, thread_name: str, stopped: threading.Event) -> None:
+        #: For the owner to shut down.
+        self.pool = ThreadPoolExecutor(_MOST_THREADS, thread_name)
+        self._stopped = stopped
+        self._least = min(REMOTE_THREADS, _REQUESTS_FOR_A_CORE * max(2, usable_cores()))
+        self._running = self._bytes = 0
+        self._ended = threading.Condition()
+
+    def begin(self, downloads: Sequence[Download], *, only_if_quick: bool = False) -> list[Future[None]]:
+        """Begin each as soon as there is room, and return when the last has begun. If one fails first, that is raised.
+
+        With `only_if_quick`, no more are begun once it shows that they would take more than a few seconds in all.
+        """
+        progress, begun = _Progress(sum(download.size for download in downloads)), []
+        for download in downloads:
+            with self._ended:
+                self._ended.wait_for(partial(self._has_room, download.size))
+                if self._stopped.is_set():
+                    raise CancelledError
+                if progress.error:
+                    raise progress.error
+                if only_if_quick and progress.is_behind:
+                    break
+                self._running, self._bytes = self._running + 1, self._bytes + download.size
+            begun.append(self.pool.submit(contextvars.copy_context().run, self._run, download, progress))
+            begun[-1].add_done_callback(partial(self._release, download.size))
+        return begun
+
+    def _has_room(self, size: int) -> bool:
+        return self._running < (_MOST_THREADS if self._bytes + size <= _BYTES_IN_FLIGHT else self._least)
+
+    def _release(self, size: int, _: Future[None]) -> None:
+        with self._ended:
+            self._running, self._bytes = self._running - 1, self._bytes - size
+            self._ended.notify()
+
+    def _run(self, download: Download, progress: _Progress) -> None:
+        left = download.size
+
+        def on_bytes(size: int) -> bool:
+            nonlocal left
+            left -= size
+            progress.add(size)
+            return not self._stopped.is_set()
+
+        try:
+            download.run(on_bytes)
+        except BaseException as error:
+            progress.error = error
+            raise
+        progress.add(left)  # which another process has fetched
