@@ -140,9 +140,11 @@ class PackedSequences(Regrouped):
         return digest("packed", below, self._length, starts, self._firsts[:rows])
 
     def at(self, seed: int, epoch: int, same_rows: bool = False) -> Source:
+        streams = {name: cast(Flatten, one.at(seed, epoch, True)) for name, one in self._streams.items()}
+        if all(streams[name] is one for name, one in self._streams.items()):
+            return self
         bound = copy.copy(self)
-        bound._streams = {name: cast(Flatten, one.at(seed, epoch, True)) for name, one in self._streams.items()}
-        bound.parent = bound._streams[self.parent.name]
+        bound._streams, bound.parent = streams, streams[self.parent.name]
         return bound
 
     def stage(self, rows: Ints, names: Sequence[str], reading: ReadOptions) -> Stage:

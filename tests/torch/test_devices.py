@@ -121,7 +121,7 @@ def test_rows_that_vary_keep_their_forms(varied, device, options):
 
 
 @BOTH_WAYS
-def test_views_and_decoded_images_reach_the_device(ds, device, is_resident):
+def test_views_and_decoded_images_reach_the_device(ds, varied, device, is_resident):
     pictures = X[:40, :48].reshape(40, 4, 4, 3)
     encoded = cs.from_arrays(
         cs.MemoryStorage(), {"x": pictures}, fields={"x": cs.Field((4, 4, 3), "uint8", compress="png")}
@@ -133,6 +133,8 @@ def test_views_and_decoded_images_reach_the_device(ds, device, is_resident):
         few.map(lambda row: row | {"square": row["id"] ** 2}),
         few.map(lambda batch: {"both": np.stack([batch["id"], -batch["id"]]).T}, batched=True),
         few.windows(3),
+        cs.packing.pack_sequences(varied, "tokens", 4),
+        varied.select("id", "text").join(few.take(9).with_index(), on="id").select("id", "index"),
         few.sample(balance="id", rows=40).filter(lambda row: row["id"] % 2),
     ):
         same_as_on_the_host(view, device, is_resident, batch_size=16, shuffle=True)
