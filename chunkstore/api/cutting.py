@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from chunkstore.api.rows import Deriving, ViewT
+from chunkstore.views.clips import Clips
 from chunkstore.views.flattened import Flatten
 from chunkstore.views.whole_arrays import patches_of
 from chunkstore.views.windows import Windows
@@ -59,6 +60,45 @@ class Cutting(Deriving[ViewT]):
         """
         options = {"pad": pad, "around": around, "p": p, "stride": stride, "corner": corner}
         return self._view(patches_of(self.source, names, shape, per_row, **options))
+
+    def clips(
+        self,
+        name: str,
+        length: int,
+        *,
+        per_row: int = 1,
+        step: int = 1,
+        size: Sequence[int] | None = None,
+        pad: Any = None,
+    ) -> ViewT:
+        """Random stretches of audio or video, new in each epoch. Only what a clip needs is read and decoded.
+
+        A clip equals `row[start : start + length * step : step]`: exactly, or within 1e-4 for audio that is lossy or
+        resampled. Its start depends only on the seed, the epoch and the clip's number. The row's other components
+        come with each of its clips, and a null row gives null clips.
+
+        Args:
+            name: A component of audio or video, or of arrays whose first axis is time.
+            length: The samples or frames in a clip.
+            per_row: How many clips each row gives. They are consecutive rows of the view.
+            step: Take every `step`th sample or frame. Nothing is filtered, so change a sound's rate in its Field.
+            size: The (height, width) that frames are stretched to. It is needed where videos differ in size.
+            pad: What fills the end of a clip whose row is too short. With None, such a row is refused now.
+
+        Returns:
+            A view in which that component has a fixed shape.
+
+        Raises:
+            KeyError: There is no such component.
+            ValueError: It holds no sequences, its items differ in shape, or a row is too short and there is no `pad`.
+
+        Examples:
+            >>> sounds = [np.zeros((n, 1), "float32") for n in (48000, 9000)]
+            >>> ds = cs.from_arrays("sounds", {"audio": sounds}, fields={"audio": cs.Field((None, 1), "audio")})
+            >>> ds.clips("audio", 16000, per_row=2, pad=0)[:]["audio"].shape
+            (4, 16000, 1)
+        """
+        return self._view(Clips(self.source, name, length, per_row, step, size, pad))
 
     def flatten(self, name: str) -> ViewT:
         """A view of one component's rows laid end to end, with a row for each item, such as each token.

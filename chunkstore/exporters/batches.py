@@ -110,7 +110,8 @@ def _from_arrows_pool(shape: Any, dtype: Any) -> Values:
 
 def _feature(field: Field, kind: Any, old: Any) -> Any:
     if field.handler.is_media:
-        return old if hugging_face.feature_type(old) == field.kind.title() else {"_type": field.kind.title()}
+        media = old if hugging_face.feature_type(old) == field.kind.title() else {"_type": field.kind.title()}
+        return media | ({"sampling_rate": field.options["rate"]} if "rate" in field.options else {})
     if not field.classes or field.sparse or pa.types.is_dictionary(kind):
         is_outdated = hugging_face.class_names(old) and field.handler.is_array
         return None if is_outdated else old

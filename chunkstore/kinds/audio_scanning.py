@@ -20,6 +20,7 @@ from chunkstore.kinds.timed import cut_short, damaged
 _MOST_MARKS = 4096  # each clip reads its file's whole table
 _WAV_HOLDS_MP3 = (b"\x50\0", b"\x55\0")
 _UNKNOWN_WAV_SIZES = (0x7FFFF000, 0x7FFFFFFF, 0x80000000, 0xFFFFFFFF)  # what tools put when they write to a pipe
+_FLAC_SYNC = (b"\xff\xf8", b"\xff\xf9")
 _MP3_RESERVOIR_BYTES = 511
 _VORBIS_MARK_SAMPLES = 16384  # two of its longest blocks
 _OPUS_CLOCK, _OPUS_MARK_TICKS = 48000, 43200
@@ -91,11 +92,10 @@ def _flac(data: bytes, start: int) -> SoundTable:
     sound = Sound("flac", bits >> 44, (bits >> 41 & 7) + 1, bits & (2**36 - 1), info)
     stop = len(data) - 128 * data.startswith(b"TAG", -128)  # an ID3v1 tag
     with demuxer(library("av"), data[start:stop], "flac", ["flac"]) as file:
-        frames = [(one.pos, one.pts) for one in file.demux(file.streams.audio[0]) if one.size]
-    if not frames:
-        raise cut_short("it has no samples")
-    if not sound.rate or any(None in frame for frame in frames):
-        raise damaged("its frames cannot be told apart")
+        packets = [(one.pos, one.pts) for one in file.demux(file.streams.audio[0]) if None not in (one.pos, one.pts)]
+    frames = [(at, number) for at, number in packets if data.startswith(_FLAC_SYNC, start + at)]
+    if not frames or not sound.rate:
+        raise ValueError("it is cut short or damaged: it has no samples")
     offsets, samples = [start + at for at, _ in frames], [number - frames[0][1] for _, number in frames]
     try:
         length = samples[-1] + sum(map(len, ffmpeg_runs(sound, iter([memoryview(data)[offsets[-1] : stop]]))))

@@ -69,7 +69,7 @@ TableT = TypeVar("TableT", bound=SeekTable)
 class TimedKind(MediaKind, Generic[TableT]):
     """Methods that take no component's name raise a ValueError whose text is a clause, such as "it is cut short"."""
 
-    keeps_lengths = is_timed = True
+    keeps_lengths = is_timed = reads_inside = True
     #: What the first axis counts.
     unit: ClassVar[str]
     #: How the names of its files end.

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from chunkstore.kinds.ffmpeg import LIMITS, packet_of
-from chunkstore.kinds.images import check_pixels
+from chunkstore.kinds.images import MAX_PIXELS, check_pixels
 from chunkstore.kinds.timed import cut_short, damaged
 from chunkstore.kinds.video_containers import container_of
 from chunkstore.kinds.video_decoding import DECODERS, Track, VideoTable, check_frame, decoded, library, video_stream
@@ -72,6 +72,8 @@ def _listed(data: bytes, container: str) -> tuple[Track, list[_Listed], bool]:
         if (codec := context and context.codec.canonical_name) not in DECODERS:
             raise ValueError(f"its codec is {codec or 'unknown'}. Encode it as one of {', '.join(DECODERS)}")
         check_pixels(context.height, context.width)
+        if not context.height:  # which is also how FFmpeg leaves a size that is past its limit
+            raise ValueError(f"it is damaged, or its frames are past the limit of {MAX_PIXELS:,} pixels")
         settings: dict[str, Any] = {
             "extradata": context.extradata or b"",
             "color_space": context.colorspace,

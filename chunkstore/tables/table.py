@@ -18,9 +18,10 @@ from chunkstore.kinds.field import Field
 from chunkstore.tables import design
 from chunkstore.tables.blocks import Blocks, EvenBlocks
 from chunkstore.tables.catalog import Catalog
-from chunkstore.tables.companions import LENGTH, VALID, without_companions
+from chunkstore.tables.companions import LENGTH, SEEK, VALID, without_companions
 from chunkstore.tables.component import Component, FixedComponent
 from chunkstore.tables.constants import Constant, constants_in, stored_bytes
+from chunkstore.tables.excerpts import ChooseItems, StagedExcerpts, index_by_time, starts_with_time
 from chunkstore.tables.history.viewpoints import Pinned
 from chunkstore.tables.info import Info
 from chunkstore.tables.masking import flags_at, masked_gather
@@ -222,6 +223,15 @@ class Table(Source):
             yield component
         self._check_still_there(rows)
 
+    def excerpts(self, name: str, rows: Ints, choose: ChooseItems, reading: ReadOptions) -> StagedExcerpts:
+        """Stage a stretch of each of those rows of audio or video. Null flags are not heeded."""
+        files, seek_tables = self.component(name), self.component(name + SEEK)
+        assert isinstance(files, VaryingComponent) and isinstance(seek_tables, VaryingComponent)
+        try:
+            return StagedExcerpts(files, seek_tables, rows, choose, reading, len(self), self.check_current)
+        finally:  # another row in the place of one may be too short for its stretch
+            self._check_still_there(rows)
+
     def index(self, name: str, key: Any) -> Any:
         component = self.component(name)
         if not (field := component.field).nullable:
@@ -253,7 +263,10 @@ class Table(Source):
                 return result
             if isinstance(component, VaryingComponent) and component.field.handler.reads_inside:
                 rows, is_single, inside = split_key(key, length, max(1, len(component.field.shape)))
-                if is_single and inside:
+                if is_single and inside and component.field.handler.is_timed:
+                    if starts_with_time(inside):
+                        return index_by_time(inside, partial(self.excerpts, name, rows, reading=ReadOptions()))
+                elif is_single and inside:
                     try:
                         return component.read_inside(int(rows[0]), inside)
                     finally:  # another row in its place may be too short for the index

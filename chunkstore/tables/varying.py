@@ -122,6 +122,11 @@ class VaryingComponent(Component):
             values = self.arrays["values"].read_rows(Wanted(starts, counts), reading.spread, reading.allocate)
         return values, shapes[:, 0]
 
+    def stage_values(self, rows: Ints, starts: Ints, counts: Ints, reading: ReadOptions) -> tuple[ChunkTable, Ints]:
+        """Stage runs of the flat values, each inside one of `rows`. Return their table, and where each starts in it."""
+        table, firsts = self._stage_flat("values", rows, starts, counts, reading)
+        return table, firsts[: len(starts)]
+
     def read_inside(self, row: int, key: tuple[Any, ...]) -> Any:
         """Index inside one row of numbers, bytes or text, reading only the chunks that the index needs."""
         entries = self.entries(np.array([row]), ReadOptions())

@@ -51,7 +51,17 @@ def pictures(count, height=32, width=48, seed=0):
 
 @cache
 def movie(
-    container="mp4", codec="libx264", count=40, *, size=(32, 48), start=0, uneven=False, turn=None, mux=(), **options
+    container="mp4",
+    codec="libx264",
+    count=40,
+    *,
+    size=(32, 48),
+    start=0,
+    uneven=False,
+    turn=None,
+    noise=False,
+    mux=(),
+    **options,
 ):
     """`turn` is degrees counterclockwise and whether to mirror. `mux` has the container's options."""
     steps = np.random.default_rng(1).choice([10, 40, 130], count) if uneven else np.full(count, 40)
@@ -59,11 +69,14 @@ def movie(
     with av.open(file := io.BytesIO(), "w", container, dict(mux)) as out:
         stream = out.add_stream(codec, 25, {"g": "12", "threads": "1"} | settings)
         stream.height, stream.width = size
-        stream.pix_fmt = {"mjpeg": "yuvj420p", "prores": "yuv422p10le"}.get(codec, "yuv420p")
+        stream.pix_fmt = {"mjpeg": "yuvj420p", "prores": "yuv422p10le", "svq1": "yuv410p"}.get(codec, "yuv420p")
         stream.codec_context.time_base = Fraction(1, 1000)
         if turn:
             stream.set_display_rotation(turn[0], hflip=turn[1])
-        for pixels, time in zip(pictures(count, *size), (start + steps.cumsum() - steps[0]).tolist(), strict=True):
+        frames = (
+            np.random.default_rng(0).integers(0, 256, (count, *size, 3), np.uint8) if noise else pictures(count, *size)
+        )
+        for pixels, time in zip(frames, (start + steps.cumsum() - steps[0]).tolist(), strict=True):
             frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
             frame.pts, frame.time_base = time, Fraction(1, 1000)
             out.mux(stream.encode(frame))

@@ -103,6 +103,8 @@ class Overview:
     def values(self, name: str, rows: Ints, reading: ReadOptions | None = None) -> Sequence[Any]:
         """Those rows of a component, each as a `TooLarge` where they are too large to read for a summary."""
         source, field = self.sources[name], self.fields[name]
+        if field.handler.is_timed:
+            return [_measured(source, name, row) for row in rows.tolist()]
         if field.row_bytes > LARGEST_ROW:
             return [TooLarge(field.least_shape, field.dtype)] * len(rows)
         return list(each_row(source.read(rows, [name], reading)[name])) if len(rows) else []
@@ -120,6 +122,14 @@ class Overview:
             for number, row in enumerate(self.first_rows(count))
         ]
         return ["row", *fields], lines
+
+
+def _measured(source: Source, name: str, row: int) -> TooLarge | None:
+    """A row of audio or video, whose shape is known without decoding it."""
+    nothing = source.index(name, (row, slice(0)))
+    if nothing is None:
+        return None
+    return TooLarge((source.lengths(name, np.array([row])).item(), *nothing.shape[1:]), nothing.dtype)
 
 
 def _some_classes(classes: Sequence[str]) -> str:

@@ -12,11 +12,11 @@ from chunkstore.api.summary.overlays import Overlay, is_mask, overlay_names
 from chunkstore.api.summary.overview import Overview
 from chunkstore.api.summary.sampling import LARGEST_ROW, sample, spread_rows
 from chunkstore.api.summary.text import attrs_text, class_name, counted, printable
-from chunkstore.api.summary.thumbnails import may_hold_images, thumbnail
+from chunkstore.api.summary.thumbnails import may_hold_images, sketch, thumbnail
 from chunkstore.arrays.types import Ints
 from chunkstore.tables.source import ReadOptions
 
-_THUMBNAILS = 24
+_THUMBNAILS, _SKETCHES = 24, 12
 _GALLERIES = 4
 _CHARTED = 60
 _FIRST_ROWS = 5
@@ -82,10 +82,13 @@ def _overlays(overview: Overview, pictured: Sequence[str], readable: Sequence[st
 
 def _gallery(overview: Overview, name: str, drawn: Mapping[str, str]) -> Content:
     fields, total = overview.fields, len(overview.sources[name])
-    rows = spread_rows(total, _THUMBNAILS)
+    is_timed = fields[name].handler.is_timed
+    rows = spread_rows(total, _SKETCHES if is_timed else _THUMBNAILS)
     reading = ReadOptions().with_encoded([name] if fields[name].handler.is_media else [])
 
     def picture_of(row: int) -> str | None:
+        if is_timed:
+            return sketch(overview.sources[name], name, row)
         overlay = Overlay.of(overview, drawn, row) if drawn else None
         value = overview.values(name, np.array([row]), reading)[0]
         return thumbnail(value, fields[name], overlay, is_mask(name, fields[name]))
@@ -105,7 +108,7 @@ def _gallery(overview: Overview, name: str, drawn: Mapping[str, str]) -> Content
         if picture
     ]
     note = f"{len(figures)} of {counted(total, 'row')}" + (f", with {', '.join(drawn.values())}" if drawn else "")
-    return figures and _section(name, tag("div.cs-gallery", figures), note)
+    return figures and _section(name, tag("div.cs-gallery" + ".cs-wide" * is_timed, figures), note)
 
 
 def _captions(overview: Overview, rows: Ints, total: int) -> list[str]:

@@ -1,4 +1,4 @@
-"""Small pictures of the rows that look like images."""
+"""Small pictures of the rows that look like images, and of audio and video."""
 
 import base64
 import io
@@ -11,6 +11,8 @@ from chunkstore.arrays.dtypes import is_bfloat16
 from chunkstore.arrays.types import Values
 from chunkstore.kinds import images
 from chunkstore.kinds.field import Field
+from chunkstore.kinds.timed import TimedKind
+from chunkstore.tables.source import Source
 
 _SIDE = 192
 _LEAST_SIDE = 8
@@ -21,7 +23,7 @@ _MASK_VALUES = 32  # greys below this all look black
 def may_hold_images(field: Field) -> bool:
     """Numbers may be pixels where two axes are long enough."""
     if field.handler.is_encoded:
-        return field.handler.may_be_pictured(field)
+        return field.handler.is_timed or field.handler.may_be_pictured(field)
     is_real = field.dtype.kind in "biuf" or is_bfloat16(field.dtype)
     return is_real and not field.sparse and _axes(field.shape) is not None
 
@@ -52,6 +54,26 @@ def thumbnail(value: Any, field: Field, overlay: Overlay | None = None, is_mask:
     kind = "jpeg" if max(picture.size) > _SIDE // 2 and picture.mode != "RGBA" and not is_mask else "png"
     picture.thumbnail((_SIDE, _SIDE))
     picture = overlay.drawn_on(picture, shape) if overlay else picture
+    return _data_url(picture, kind)
+
+
+def sketch(source: Source, name: str, row: int) -> str | None:
+    """A row of audio or video as a data URL of its waveform or a few frames, or None where it is null or empty."""
+    kind, length = source.fields[name].handler, source.lengths(name, np.array([row])).item()
+    assert isinstance(kind, TimedKind)
+    pillow = images.library("PIL.Image")
+    try:
+        pixels = kind.sketch(lambda part: source.index(name, (row, part)), length, _SIDE) if length else None
+    except ValueError:  # even that part is past the limit for one read
+        return None
+    if pixels is None or not pixels.size:
+        return None
+    picture = pillow.fromarray(pixels)
+    picture.thumbnail((3 * _SIDE, _SIDE))
+    return _data_url(picture, "png" if picture.getcolors(2) else "jpeg")
+
+
+def _data_url(picture: Any, kind: str) -> str:
     picture.save(file := io.BytesIO(), kind)
     return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
 
