@@ -1,6 +1,7 @@
 """One COCO annotation file: its images, its categories and its boxes."""
 
 import codecs
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -89,13 +90,11 @@ class CocoFile:
         """Return the keys that are left out."""
         others = set()
         for entry in entries:
-            name, size = entry.get("file_name"), (entry.get("height"), entry.get("width"))
+            name, height, width = entry.get("file_name"), _number(entry.get("height")), _number(entry.get("width"))
             if not _is_id(entry.get("id")) or not isinstance(name, str):
                 raise ValueError(f"the image {entry!r:.120} needs an 'id' and a 'file_name'")
-            is_sized = all(isinstance(n, int | float) and n > 0 for n in size)
-            self.images.append(
-                CocoImage(entry["id"], name, (round(entry["height"]), round(entry["width"])) if is_sized else None)
-            )
+            size = (round(height), round(width)) if height > 0 and width > 0 else None
+            self.images.append(CocoImage(entry["id"], name, size))
             others |= _filled(entry) - _IMAGE_KEYS
         _check_distinct("images", [image.id for image in self.images])
         return others
@@ -124,15 +123,15 @@ class CocoFile:
                 boxless.append(name)
             elif (owner := places.get(str(entry.get("image_id")))) is None:
                 orphans.append(name)
-            elif not _is_box(box):
+            elif not (numbers := _box_of(box)):
                 raise ValueError(f"the annotation {name!r} has the 'bbox' {box!r:.80}, not [x, y, width, height]")
             elif (label := labels.get(str(entry.get("category_id")))) is None:
                 raise ValueError(f"the 'category_id' {entry.get('category_id')!r} of annotation {name!r} is not listed")
             elif crowd not in (0, 1, "0", "1"):
                 raise ValueError(f"the 'iscrowd' of annotation {name!r} is {crowd!r:.80}, not 0 or 1")
             else:
-                rows.append((owner, label, int(crowd), *box))
-                if isinstance(area := entry.get("area"), int | float) and area and abs(area - box[2] * box[3]) > 1:
+                rows.append((owner, label, int(crowd), *numbers))
+                if (area := _number(entry.get("area"))) and abs(area - numbers[2] * numbers[3]) > 1:
                     others.add("area")  # that of the outline, which the box does not give
         table = np.array(rows, float).reshape(-1, 7)
         self.owners, self.labels = table[:, 0].astype(np.int64), table[:, 1].astype(np.int64)
@@ -165,7 +164,11 @@ def _text_of(file: File, encoding: str, limits: Limits) -> bytes:
 
 def _entries(raw: msgspec.Raw | None) -> Iterator[dict[str, Any]]:
     pieces = msgspec.json.decode(raw, type=list[msgspec.Raw] | None) if raw else None
-    return map(msgspec.json.Decoder(dict[str, Any]).decode, pieces or ())
+    for entry in map(msgspec.json.Decoder(dict[str, Any]).decode, pieces or ()):
+        for key in ("id", "image_id", "category_id"):  # pandas writes 7 as 7.0 where its column has a gap
+            if type(value := entry.get(key)) is float and value.is_integer():
+                entry[key] = int(value)
+        yield entry
 
 
 def _filled(entry: dict[str, Any]) -> set[str]:
@@ -177,10 +180,19 @@ def _is_id(value: Any) -> bool:
     return type(value) in (int, str)
 
 
-def _is_box(box: Any) -> bool:
-    if not isinstance(box, list) or len(box) != 4:
-        return False
-    return all(type(n) in (int, float) and abs(n) < _FLOAT32_MAX / 2 for n in box) and min(box[2:]) >= 0
+def _number(value: Any) -> float:
+    """NaN if it is none that float32 has room for. Converters from XML often leave numbers as text."""
+    try:
+        number = float(value)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
+    return number if abs(number) < _FLOAT32_MAX / 2 else math.nan
+
+
+def _box_of(box: Any) -> list[float] | None:
+    """x, y, width and height, if that is what it holds."""
+    numbers = list(map(_number, box)) if isinstance(box, list) and len(box) == 4 else None
+    return numbers if numbers and not math.isnan(sum(numbers)) and min(numbers[2:]) >= 0 else None
 
 
 def _check_distinct(what: str, ids: list[Any]) -> None:

@@ -26,6 +26,8 @@ from chunkstore.kinds.field import Field
 from chunkstore.support.arguments import flag
 
 _KEY = "file_name"
+#: What else people call that column, in the order in which it is looked for.
+_KEYS = [case(name) for case in (str.lower, str.title, str.upper) for name in (_KEY, "filename", "file name")]
 _NAME = re.compile(r"(?i)metadata\.(csv|jsonl)(\.(gz|bz2|xz|zst))?")
 _NO_LINE = -1
 
@@ -72,11 +74,13 @@ class MetadataTable:
         opener = IMPORTERS[formats.pop()].open_source
         check_options(f"The table {files[0].url}", opener, options)
         options = {**options, "encoding": options.get("encoding") or "utf-8"}
-        given = {name: field for name, field in request.fields.items() if name not in reserved} | {_KEY: TEXT}
-        select = request.select and [*request.select, _KEY]
+        given = {name: field for name, field in request.fields.items() if name not in reserved} | dict.fromkeys(
+            _KEYS, TEXT
+        )
+        select = request.select and [*request.select, *_KEYS]
         own_request = replace(request, fields=given, select=select, thorough=True, exact=True)
         source = opener([replace(file, is_named=True) for file in files], own_request, **options)
-        if _KEY not in source.fields:
+        if (key := next((name for name in _KEYS if name in source.fields), None)) is None:
             others = f" Its columns are {listed(source.fields, 10)}." if source.fields and not select else ""
             raise FormatError(
                 f"{files[0].url} has no column {_KEY!r}, which says what file each row is about.{others} "
@@ -85,11 +89,11 @@ class MetadataTable:
         batches, names = [], []
         for file, part in zip(files, source.parts, strict=True):
             for batch in part.read():
-                names += [(file, name) for name in _texts(batch.pop(_KEY))]
+                names += [(file, name) for name in _texts(batch.pop(key))]
                 batches.append(batch)
         if not batches:
             raise FormatError(f"{files[0].url} has no rows. Pass metadata=False to leave the table out.")
-        fields = {name: field for name, field in source.fields.items() if name != _KEY}
+        fields = {name: field for name, field in source.fields.items() if name != key}
         return cls(
             files, fields, {name: _joined([one[name] for one in batches]) for name in fields}, names, source.notes
         )

@@ -80,7 +80,7 @@ class AudioReader(_RecordingReader):
         rate = self._rate or max(rates, key=lambda rate: (rates[rate], rate), default=None)
         counts = {form.shape[0] for form in forms} or {1}
         channels = max(counts) if len(counts - {1}) <= 1 else None
-        return Field((None, channels), "audio", **({"rate": rate} if rate else {}))
+        return Field((None, channels), "audio", rate=rate or self.kind.options["rate"])
 
     def _check_fits(self, field: Field, form: Probed) -> None:
         if field.shape[1] not in (None, 1, form.shape[0]) and form.shape[0] != 1:
@@ -93,7 +93,7 @@ class AudioReader(_RecordingReader):
         if len(rates := {form.rate or 0 for form in forms}) > 1 and not self._rate:
             notes.append(
                 f"The files of {self.name!r} have the rates {listed(sorted(rates))}. They are stored as they are, and "
-                f"all read at {field.options['rate']}. For another rate, give the component a Field."
+                f"all read at {field.options['rate']}. For another rate, give it a Field or, for a folder, pass rate."
             )
         if field.shape[1] and len({form.shape for form in forms}) > 1:
             notes.append(

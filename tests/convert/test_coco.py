@@ -160,6 +160,14 @@ def test_a_bad_annotation_is_named(coco, convert, change, words):
         convert(file, format="coco")
 
 
+def test_numbers_may_be_written_as_floats_or_as_text(coco, convert):
+    images = [{"id": 9.0, "file_name": "a.jpg", "width": "12", "height": 8.0}]
+    boxes = [{"image_id": "9", "category_id": 17.0, "bbox": ["1", "2.5", 3, 4], "iscrowd": "0"}]
+    result = convert(coco(images=images, annotations=boxes), format="coco")
+    assert (result["image_id"], result["boxes"], result["labels"]) == ([9], [[[1, 2.5, 4, 6.5]]], [[1]])
+    assert (result["iscrowd"], result.warnings) == ([[False]], [])
+
+
 def test_a_bad_file_is_named(coco, saved, convert):
     twice = [{"id": 1, "file_name": "a.jpg"}, {"id": 1, "file_name": "b.jpg"}]
     for changes, words in (({"images": twice}, "same 'id'"), ({"images": [{"id": 1}]}, "'file_name'")):

@@ -62,7 +62,7 @@ def test_json_lines_keep_nested_values_lists_and_nulls(folder, saved, convert, m
 def test_a_table_as_windows_and_macos_save_it_gives_the_same_rows(saved, tmp_path, convert):
     saved("set/in/cafe\u0301.jpg", plain(10))
     saved("set/in/007.jpg", plain(20))
-    saved("set/Metadata.CSV", "\ufefffile_name;weight\r\n.\\in\\caf\u00e9.jpg;1,5\r\n;\r\nin/007.jpg ;2,25\r\n")
+    saved("set/Metadata.CSV", "\ufeffFile Name;weight\r\n.\\in\\caf\u00e9.jpg;1,5\r\n;\r\nin/007.jpg ;2,25\r\n")
     result = convert(tmp_path / "set", exact=True)
     assert (shades(result), result["weight"], result.names) == ([20, 10], [2.25, 1.5], ["image", "path", "weight"])
 
