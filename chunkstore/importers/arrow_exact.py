@@ -94,7 +94,7 @@ class Classes(ExactColumn):
 
 
 @dataclass
-class Images(ExactColumn):
+class MediaFiles(ExactColumn):
     """Hugging Face's record of a file's bytes and its path."""
 
     path_name: str | None
@@ -128,7 +128,15 @@ def special_column(
         column = JsonText(name, Field((), "json"), KIND in (member.metadata or {}))
     elif hugging_face.feature_type(feature) == "Image" and is_file_record(kind) and Trait.NO_BYTES not in traits:
         image = Field((None, None, 3), "uint8", compress="jpeg" if Trait.JPEG in traits else "png")
-        column = Images(name, image, unused_name(f"{name}.path", taken) if Trait.PATHS in traits else None)
+        column = MediaFiles(name, image, unused_name(f"{name}.path", taken) if Trait.PATHS in traits else None)
+        more["path"] = column.path_name
+    elif given and given.handler.is_timed and is_file_record(kind):
+        if Trait.NO_BYTES in traits:
+            raise FormatError(
+                f"Some rows of {name!r} have a path and no bytes, and such a path is never opened. Convert the folder "
+                "of the files instead, or leave out its Field."
+            )
+        column = MediaFiles(name, given, unused_name(f"{name}.path", taken) if Trait.PATHS in traits else None)
         more["path"] = column.path_name
     elif given and not is_nested_given and not is_record(kind):
         if not (given.classes and arrays.is_text(kind) and pa.types.is_dictionary(member.type) and _names(traits)):

@@ -1,6 +1,7 @@
 import pickle
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
 import chunkstore as cs
@@ -128,6 +129,17 @@ def test_recordings_are_copied_decoded_or_taken_from_a_column_of_bytes(saved, pa
         assert dataset.fields["audio"] == (given or field)
         np.testing.assert_array_equal(dataset["audio", 0], samples_of(short()))
     assert convert(file, fields={"audio": Field((), bytes)})["audio"] == [short()]
+
+
+def test_a_field_reads_records_of_bytes_and_a_path(parquet, tmp_path, convert):
+    fields = {"audio": Field((None, 1), "audio", rate=8000, nullable=True)}
+    rows = [{"bytes": short(), "path": "a.wav"}, None]
+    result = convert(parquet({"audio": rows}), exact=True, fields=fields)
+    assert (result["audio"], result["audio.path"]) == ([samples_of(short()).tolist(), None], ["a.wav", None])
+    result.dataset.export(tmp_path / "out.parquet")
+    assert pq.read_table(tmp_path / "out.parquet").to_pydict() == {"audio": rows}
+    with pytest.raises(FormatError, match="a path and no bytes"):
+        convert(parquet({"audio": [*rows, {"bytes": None, "path": "b.wav"}]}), exact=True, fields=fields)
 
 
 def test_parts_can_be_sent_to_other_processes(saved):
