@@ -33,8 +33,8 @@ class StorageStore(Store):
 
     supports_writes = supports_deletes = supports_listing = True
 
-    def __init__(self, storage: Storage) -> None:
-        super().__init__(read_only=False)
+    def __init__(self, storage: Storage, read_only: bool = False) -> None:
+        super().__init__(read_only=read_only)
         self.storage = storage
 
     def __eq__(self, other: object) -> bool:

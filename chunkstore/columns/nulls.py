@@ -53,6 +53,11 @@ class NullableSparse(Sparse):
         dense: Values = with_nulls(super().to_dense(), self.valid)
         return dense
 
+    def to_scipy(self) -> Any:
+        if not self.valid.all():
+            raise ValueError("Some of these rows are null, which SciPy cannot hold. Index them with .valid first.")
+        return super().to_scipy()
+
     def __repr__(self) -> str:
         return f"{super().__repr__()[:-1]}, {np.count_nonzero(~self.valid)} rows null)"
 

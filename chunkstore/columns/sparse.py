@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,6 +10,14 @@ from numpy.typing import ArrayLike
 from chunkstore.arrays.dtypes import as_array, cast_exactly
 from chunkstore.arrays.runs import expand, offsets_of
 from chunkstore.arrays.types import Ints, Shape, Values
+from chunkstore.support.extras import require
+
+
+class _ByRow(NamedTuple):
+    """Where entries stand, as they are stored and as CSR has it: each row's first entry, and their places in rows."""
+
+    offsets: Ints
+    inside: Ints
 
 
 class Sparse:
@@ -31,7 +39,8 @@ class Sparse:
         array([0, 5, 0, 7, 0])
     """
 
-    __slots__ = ("indices", "shape", "values")
+    __slots__ = ("_places", "shape", "values")
+    _places: Ints | _ByRow
 
     def __init__(self, indices: ArrayLike, values: ArrayLike, shape: int | Sequence[int]) -> None:
         self.shape: Shape = tuple(int(n) for n in np.atleast_1d(shape))
@@ -47,8 +56,22 @@ class Sparse:
         outside = ((places < 0) | (places >= self.shape)).any(axis=1)
         if outside.any():
             raise ValueError(f"The index {places[outside][0].tolist()} lies outside a Sparse of shape {self.shape}.")
-        self.indices: Ints = places
+        self.indices = places
         self._put_in_order()
+
+    @property
+    def indices(self) -> Ints:
+        """The place of each entry, with a column for each axis."""
+        if isinstance(places := self._places, _ByRow):  # worked out only now, since it triples the bytes of a batch
+            stacked = np.empty((len(self.values), len(self.shape)), np.int64)
+            stacked[:, 0] = np.repeat(np.arange(len(self)), np.diff(places.offsets))
+            stacked[:, 1:] = places.inside
+            self._places = places = stacked
+        return places
+
+    @indices.setter
+    def indices(self, places: Ints) -> None:
+        self._places = places
 
     @classmethod
     def trusted(cls, indices: Ints, values: Values, shape: Shape) -> "Sparse":
@@ -70,6 +93,9 @@ class Sparse:
         """
         if isinstance(value, Sparse):
             return value
+        if getattr(value, "format", None) == "csr" and value.ndim == 2 and _is_canonical(value):
+            inside = value.indices[: value.nnz, None].astype(np.int64)
+            return cls.from_rows(np.diff(value.indptr), inside, value.data[: value.nnz].copy(), value.shape[1:])
         if hasattr(value, "tocoo"):
             entries = value.tocoo()
             return cls(np.stack(entries.coords, axis=1), entries.data, entries.shape)
@@ -79,10 +105,10 @@ class Sparse:
     @classmethod
     def from_rows(cls, counts: Ints, indices: Ints, values: Values, row_shape: Shape) -> "Sparse":
         """Rows of which each has the next `counts[i]` of the entries, whose indices lie within a row."""
-        stacked = np.empty((len(values), 1 + len(row_shape)), np.int64)
-        stacked[:, 0] = np.repeat(np.arange(len(counts)), counts)
-        stacked[:, 1:] = indices
-        return cls.trusted(stacked, values, (len(counts), *row_shape))
+        sparse = cls.__new__(cls)
+        sparse._places = _ByRow(offsets_of(counts), indices)
+        sparse.values, sparse.shape = values, (len(counts), *row_shape)
+        return sparse
 
     @classmethod
     def concatenate(cls, parts: Sequence["Sparse"]) -> "Sparse":
@@ -100,7 +126,7 @@ class Sparse:
         """
         return cls.from_rows(
             np.concatenate([part.counts for part in parts]),
-            np.concatenate([part.indices[:, 1:] for part in parts]),
+            np.concatenate([part.by_row().inside for part in parts]),
             np.concatenate([part.values for part in parts]),
             parts[0].shape[1:],
         )
@@ -113,12 +139,12 @@ class Sparse:
     @property
     def counts(self) -> Ints:
         """The number of entries at each place along the first axis."""
-        return np.bincount(self.indices[:, 0], minlength=len(self))
+        return np.diff(self.by_row().offsets)
 
     @property
     def nbytes(self) -> int:
         """The memory that the values and the indices take."""
-        return self.values.nbytes + self.indices.nbytes
+        return self.values.nbytes + len(self.values) * len(self.shape) * np.dtype(np.int64).itemsize
 
     def to_dense(self) -> Values:
         """A NumPy array of the whole shape, with zeros where there is no entry.
@@ -131,36 +157,70 @@ class Sparse:
         dense[tuple(self.indices.T)] = self.values
         return dense
 
+    def to_scipy(self) -> Any:
+        """A SciPy sparse array: a `csr_array` if there are two axes, and otherwise a `coo_array`. It may share memory.
+
+        Raises:
+            ImportError: SciPy is not installed.
+            ValueError: Some rows are null.
+
+        Examples:
+            >>> matrix = cs.Sparse([[0, 1]], [4], shape=(2, 3)).to_scipy()
+            >>> matrix.format, matrix.toarray().tolist()
+            ('csr', [[0, 4, 0], [0, 0, 0]])
+        """
+        sparse = require("scipy.sparse", "anndata")
+        if len(self.shape) != 2:
+            return sparse.coo_array((self.values, tuple(self.indices.T)), shape=self.shape)
+        offsets, inside = self.by_row()
+        return sparse.csr_array((self.values, np.ascontiguousarray(inside[:, 0]), offsets), shape=self.shape)
+
+    def by_row(self) -> _ByRow:
+        """The pair of where each row's entries start, with their total last, and of their indices within the rows.
+
+        Examples:
+            >>> offsets, inside = cs.Sparse([[1, 2]], [4], shape=(2, 3)).by_row()
+            >>> offsets.tolist(), inside.tolist()
+            ([0, 0, 1], [[2]])
+        """
+        if isinstance(places := self._places, _ByRow):
+            return places
+        return _ByRow(offsets_of(np.bincount(places[:, 0], minlength=len(self))), places[:, 1:])
+
     def __len__(self) -> int:
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Any]:
         if len(self.shape) == 1:
             return iter(self.to_dense())
-        return itertools.starmap(self._row, itertools.pairwise(offsets_of(self.counts).tolist()))
+        offsets, inside = self.by_row()
+        return (self._row(inside, start, stop) for start, stop in itertools.pairwise(offsets.tolist()))
 
     def __getitem__(self, key: Any) -> Any:
         """Index the first axis, by a number, a slice, indices or a mask."""
-        leading = self.indices[:, 0]
-        if isinstance(key, int | np.integer):
-            row = range(len(self))[key]
-            start, stop = leading.searchsorted([row, row + 1]).tolist()
-            if len(self.shape) == 1:
-                return self.values[start] if stop > start else self.dtype.type(0)
-            return self._row(start, stop)
         if isinstance(key, tuple):
             raise IndexError("A Sparse takes one index, for its first axis. Use .to_dense() for more.")
-        rows = np.arange(*key.indices(len(self))) if isinstance(key, slice) else np.arange(len(self))[key]
-        starts = leading.searchsorted(rows)
-        counts = leading.searchsorted(rows, side="right") - starts
-        entries = expand(starts, counts)
-        return Sparse.from_rows(counts, self.indices[entries, 1:], self.values[entries], self.shape[1:])
+        rows: Any
+        if is_single := isinstance(key, int | np.integer):
+            rows = range(len(self))[key]
+        else:
+            rows = np.arange(*key.indices(len(self))) if isinstance(key, slice) else np.arange(len(self))[key]
+        if isinstance(places := self._places, _ByRow):
+            starts, stops, inside = places.offsets[rows], places.offsets[rows + 1], places.inside
+        else:
+            starts, stops, inside = places[:, 0].searchsorted(rows), places[:, 0].searchsorted(rows + 1), places[:, 1:]
+        if not is_single:
+            entries = expand(starts, stops - starts)
+            return Sparse.from_rows(stops - starts, inside[entries], self.values[entries], self.shape[1:])
+        if len(self.shape) == 1:
+            return self.values[starts] if stops > starts else self.dtype.type(0)
+        return self._row(inside, starts, stops)
 
     def __repr__(self) -> str:
         return f"Sparse(shape {self.shape}, {len(self.values)} values of {self.dtype})"
 
-    def _row(self, start: int, stop: int) -> "Sparse":
-        return Sparse.trusted(self.indices[start:stop, 1:].copy(), self.values[start:stop], self.shape[1:])
+    def _row(self, inside: Ints, start: Any, stop: Any) -> "Sparse":
+        return Sparse.trusted(inside[start:stop].copy(), self.values[start:stop], self.shape[1:])
 
     def _put_in_order(self) -> None:
         steps = np.diff(self.indices, axis=0)
@@ -170,3 +230,19 @@ class Sparse:
         indices = self.indices[order]
         firsts = np.flatnonzero(np.concatenate([[True], (indices[1:] != indices[:-1]).any(axis=1)]))
         self.indices, self.values = indices[firsts], np.add.reduceat(self.values[order], firsts, dtype=self.dtype)
+
+
+def cut_rows(column: Sparse, start: int, stop: int) -> Sparse:
+    """Some consecutive rows in the same memory, whereas a slice is a copy."""
+    offsets, inside = column.by_row()
+    entries = slice(offsets[start], offsets[stop])
+    return Sparse.from_rows(
+        np.diff(offsets[start : stop + 1]), inside[entries], column.values[entries], column.shape[1:]
+    )
+
+
+def _is_canonical(matrix: Any) -> bool:
+    """Whether the entries of a SciPy CSR matrix are inside its shape, distinct and in order."""
+    places = matrix.indices[: matrix.nnz]
+    is_inside = places.min(initial=0) >= 0 and places.max(initial=-1) < matrix.shape[1]
+    return bool(is_inside and (np.diff(matrix.indptr) >= 0).all() and matrix.has_canonical_format)

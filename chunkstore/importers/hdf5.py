@@ -52,8 +52,9 @@ class _DatasetRows:
 
 
 @contextmanager
-def _root_of(file: File) -> Iterator[Any]:
-    with blamed_on(file, "HDF5", OSError, RuntimeError, KeyError, ValueError), ExitStack() as stack:
+def root_of(file: File, format_name: str = "HDF5") -> Iterator[Any]:
+    """The open file. What its reader raises meanwhile becomes a FormatError that names it."""
+    with blamed_on(file, format_name, OSError, RuntimeError, KeyError, ValueError), ExitStack() as stack:
         try:
             root = stack.enter_context(h5py.File(file.local_path or stack.enter_context(file.open(1 << 18)), "r"))
         except OSError as error:
@@ -68,14 +69,14 @@ def _root_of(file: File) -> Iterator[Any]:
 
 @contextmanager
 def _opened(file: File) -> Iterator[Callable[[str], _DatasetRows]]:
-    with _root_of(file) as root:
+    with root_of(file) as root:
         yield partial(_DatasetRows, root, file.url)
 
 
 def _describe(file: File, request: Request, notes: list[str]) -> ArrayFile:
     arrays: dict[str, Stored] = {}
     single, shapeless, attrs = [], [], Attributes(notes)
-    with _root_of(file) as root:
+    with root_of(file) as root:
         if request.select is None:
             _check_extent(root, file, request)
         for count, (path, node) in enumerate(_nodes(root["/"], "", (), file, request, notes)):

@@ -99,6 +99,7 @@ _BUILT_IN = [
         found_among="zarr",
         advice=_advice("OME-Zarr images", "a row for each with its spacing and labels", "ome_zarr"),
     ),
+    _built_in("anndata", found_among="h5ad hdf5 zarr"),
     _built_in(
         "netcdf",
         found_among="nc nc4 cdf netcdf hdf5",

@@ -37,7 +37,7 @@ class SparseKind(Kind):
 
     def pack(self, name: str, field: Field, column: Any, numbers: Sequence[int]) -> Packed:
         sparse = self._column(name, field, column, numbers)
-        return Packed(sparse.values, sparse.counts[:, None], sparse.indices[:, 1:])
+        return Packed(sparse.values, sparse.counts[:, None], sparse.by_row().inside)
 
     def checked(self, name: str, field: Field, value: Any, row: int) -> Any:
         return copy.deepcopy(_sparse_row(name, field, value, row))
@@ -62,7 +62,8 @@ class SparseKind(Kind):
             column = Sparse.of(column)
             if column.shape[1:] == field.shape:
                 with suppress(ValueError):
-                    return Sparse.trusted(column.indices, cast_values(name, field, column.values), column.shape)
+                    values = cast_values(name, field, column.values)
+                    return Sparse.from_rows(column.counts, column.by_row().inside, values, field.least_shape)
         return self.stack(field, [_sparse_row(name, field, *pair) for pair in zip(column, numbers, strict=True)])
 
 

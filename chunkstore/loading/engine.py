@@ -17,6 +17,7 @@ import numpy as np
 from chunkstore.arrays.chunks import LocalTasks, Task
 from chunkstore.arrays.types import Allocate, Values
 from chunkstore.columns.batches import Batch, join_batches
+from chunkstore.columns.sparse import Sparse, cut_rows
 from chunkstore.loading.cold_start import wide_reads_for
 from chunkstore.loading.order import Window, picks_at
 from chunkstore.loading.plan import Epoch, Plan
@@ -45,7 +46,10 @@ class Group(NamedTuple):
             return [self.columns]
         edges = itertools.accumulate(self.sizes, initial=0)
         items = self.columns.items()
-        return [{name: column[a:b] for name, column in items} for a, b in itertools.pairwise(edges)]
+        return [
+            {name: cut_rows(column, a, b) if type(column) is Sparse else column[a:b] for name, column in items}
+            for a, b in itertools.pairwise(edges)
+        ]
 
 
 class _Staged(NamedTuple):
