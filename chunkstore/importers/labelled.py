@@ -245,7 +245,9 @@ def _plain(values: Any) -> Values:
         return np.asarray(values)
     import pandas  # which xarray has imported
 
-    return np.where(pandas.isna(objects := values.astype(object)), None, objects)
+    objects: Values = values.astype(object)
+    objects[pandas.isna(objects)] = None
+    return objects
 
 
 def _column(field: Field, values: Values) -> Any:

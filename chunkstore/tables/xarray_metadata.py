@@ -61,7 +61,8 @@ def common_metadata(many: Iterable[Mapping[str, Any] | None]) -> Document | None
 
 
 def _plain_values(given: Mapping[Any, Any]) -> tuple[Document, Document]:
-    values, types = {}, {}
+    values: Document = {}
+    types: Document = {}
     for key, value in given.items():
         with suppress(TypeError, UnicodeDecodeError):
             values[str(key)], kind = _plain(value)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import numbers
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -100,7 +101,7 @@ class History:
 KEYS = tuple(vars(History("")))
 
 
-def has_form(value: Any, types: dict[str, type]) -> bool:
+def has_form(value: Any, types: Mapping[str, type]) -> bool:
     return isinstance(value, dict) and all(type(value.get(key)) is kind for key, kind in types.items())
 
 
