@@ -23,7 +23,7 @@ import chunkstore as cs
 from benchmarks.harness import MIB, Figure, added_memory, drain, in_fresh_process, per_second, seconds
 from tests.sequences.promises import chunks_read
 
-VOLUMES, PATCHES, CASES = 6, 300, 6
+VOLUMES, PATCHES, CASES = 6, 300, 7
 SIDE, LARGE_SIDE = 256, 1024
 ENDINGS = {"nifti": ".nii", "tiff": ".tif", "ome-zarr": ".zarr"}
 

@@ -120,7 +120,7 @@ class Cutting(Deriving[ViewT]):
         """
         return self._view(Flatten(self.source, name))
 
-    def windows(self, size: int, stride: int = 1, *, step: int = 1) -> ViewT:
+    def windows(self, size: int, stride: int = 1, step: int = 1) -> ViewT:
         """Stacks of rows: window `i` holds the rows `i * stride + j * step`. One that is short is left out.
 
         Args:

@@ -51,7 +51,11 @@ def _matching_views(flat: Values, array: Values, tile: Shape, axis: int = 0) -> 
     On the way, the axes before `axis` have been split so already: `flat` has their counts and then one flat axis.
     """
     if axis == len(tile):
-        yield flat.reshape(array.shape), array
+        tiles = flat.reshape(array.shape)
+        if array.strides[-1] == array.itemsize:  # NumPy copies a short line far faster as one item
+            line = np.dtype((np.void, array.shape[-1] * array.itemsize))
+            tiles, array = tiles.view(line), array.view(line)
+        yield tiles, array
         return
     length, at = array.shape[2 * axis], 2 * axis
     if not array.size:

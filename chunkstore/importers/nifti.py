@@ -23,6 +23,7 @@ from chunkstore.tables.design import rows_in
 _ENDING = re.compile(r"(?i)\.nii(\.gz)?$")
 _AXES = "xyztuvw"
 _SLAB_VALUES = 4 << 20
+_STRIP = 8
 _HEADER_BUFFER = 64 << 10
 
 
@@ -89,7 +90,16 @@ def _read(file: File, shape: Shape, dtype: DType) -> Values:
             for start in range(0, shape[inner], step):
                 key = (*[slice(None)] * inner, slice(start, start + step), *outer[::-1])
                 slab = image.dataobj[key]
-                out[key] = structured_to_unstructured(slab) if slab.dtype.names else slab
+                _reorder(structured_to_unstructured(slab) if slab.dtype.names else slab, out[key])
         while stream.read(_HEADER_BUFFER):  # gzip's checksum is at the end
             pass
     return out
+
+
+def _reorder(slab: Values, out: Values) -> None:
+    """Copy from column-major to row-major order, in strips that stay in the processor's cache."""
+    if slab.ndim < 3:
+        out[...] = slab
+        return
+    for start in range(0, slab.shape[1], _STRIP):
+        out[:, start : start + _STRIP] = slab[:, start : start + _STRIP]

@@ -17,7 +17,7 @@ from chunkstore.views.boxes import holders, read_boxes
 _MOST_PLACES = 4096
 _RANKS = 0xF06E
 
-_SLAB_VALUES = 4 << 20
+_SLAB_BYTES, _PIECE_VALUES = 64 << 20, 1 << 20
 _KEPT_BYTES = 128 << 20
 _ENTRY_BYTES = 512
 
@@ -28,10 +28,11 @@ def foreground(slabs: Iterable[Values]) -> Ints:
     Where there are many it gives a uniform sample: those whose places hash lowest, however the row was cut.
     """
     kept, start = np.zeros(0, np.int64), 0
-    for slab in slabs:
-        is_set = slab.astype(bool) & (slab == slab)  # NaN marks no value at all
+    flat = (slab.reshape(-1) for slab in slabs)
+    for piece in (slab[at : at + _PIECE_VALUES] for slab in flat for at in range(0, len(slab), _PIECE_VALUES)):
+        is_set = piece.astype(bool) & (piece == piece)  # NaN marks no value at all
         kept = np.concatenate([kept, np.flatnonzero(np.ma.filled(is_set, False)) + start])
-        start += slab.size
+        start += len(piece)
         if len(kept) > _MOST_PLACES:
             ranks = noise_below(_RANKS, kept, np.array(2**63 - 1))
             kept = np.sort(kept[ranks.argpartition(_MOST_PLACES)[:_MOST_PLACES]])
@@ -57,7 +58,8 @@ class StoredForeground:
 
 
 def _slabs(source: Source, name: str, row: Ints, shape: Shape) -> Iterator[Values]:
-    depth = 1 << rows_in(_SLAB_VALUES, math.prod(shape[1:])).bit_length() - 1  # a power of two, as most tiles are
+    plane_bytes = math.prod(shape[1:]) * source.fields[name].dtype.itemsize
+    depth = 1 << rows_in(_SLAB_BYTES, plane_bytes).bit_length() - 1  # a power of two, as most tiles are
     for start in range(0, shape[0], depth):
         low = np.array([[start] + [0] * len(shape[1:])])
         yield read_boxes(source, name, row, low, (min(depth, shape[0] - start), *shape[1:]), ReadOptions())[0]

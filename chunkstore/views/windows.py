@@ -28,6 +28,7 @@ _OWN_FOR_EACH_SHARED = 8
 _MOST_BLOCK_BYTES = 32 << 20
 
 _NARROW_BYTES = 1024
+_CUT_ROW_BYTES = 8 << 10  # shorter rows are quicker to copy whole than to cut one by one
 _SLAB_ROWS = 1 << 20
 _MOST_STAGED_BYTES = 256 << 20
 
@@ -96,7 +97,7 @@ class Windows(Regrouped, ReadsBoxes):
         under = parent.parent if isinstance(parent, Select) else parent
         if self.step == 1 and is_one_array(under, name):
             return boxes_across_rows(under, name, np.column_stack([firsts, lows[:, 1:]]), size, reading)
-        if parent.fields[name].row_bytes < _NARROW_BYTES:
+        if parent.fields[name].row_bytes < _CUT_ROW_BYTES:
             return boxes_by_index(self, name, rows, lows, size, reading)
         # A box that is longer than the window repeats its last row there.
         wanted = firsts[:, None] + np.arange(size[0]).clip(max=self.size - 1) * self.step

@@ -6,6 +6,7 @@ import pytest
 import zarr
 
 import chunkstore as cs
+from chunkstore.views import foreground
 from tests.sequences.promises import check_loading_promises, chunks_read, stored
 from tests.sequences.test_patches import numbered, volumes
 
@@ -81,7 +82,7 @@ def spotted(kind):
     return masks, ds.map(dict) if kind == "mapped" else ds
 
 
-def test_a_share_of_the_patches_is_centred_on_the_mask_however_it_is_stored():
+def test_a_share_of_the_patches_is_centred_on_the_mask_however_it_is_stored(monkeypatch):
     masks, ds = spotted("tiled")
     options = {"around": "mask", "p": 0.3, "corner": "at"}
     corners = ds.patches(["scan", "mask"], (4, 5, 6), 400, **options)["at", :]
@@ -94,6 +95,8 @@ def test_a_share_of_the_patches_is_centred_on_the_mask_however_it_is_stored():
     centres = block + np.array([2, 2, 3])
     assert masks[1][*centres.T].all()
     assert (centres.min(axis=0) < 11).all() and (centres.max(axis=0) > 26).all()
+    monkeypatch.setattr(foreground, "_SLAB_BYTES", 30_000)
+    monkeypatch.setattr(foreground, "_PIECE_VALUES", 7000)
     for kind in "ragged", "mapped", "whole":
         np.testing.assert_array_equal(spotted(kind)[1].patches("scan", (4, 5, 6), 400, **options)["at", :], corners)
 
