@@ -60,7 +60,7 @@ def convert(
     """Make a dataset from files, or recompress and rechunk one.
 
     Reads folders of images, audio or video, WebDataset shards, COCO, CSV, TSV, JSON Lines, Parquet, Arrow, HDF5, npy,
-    npz, Zarr, TFRecord, Avro and datasets.
+    npz, Zarr, NIfTI, TIFF stacks, OME-Zarr, TFRecord, Avro and datasets.
     """
     *sources, destination = places
     if not sources:

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -56,7 +56,9 @@ def _opened(file: File, buffer_size: int | None = None) -> Iterator[tuple[Any, A
 def _volume(file: File) -> Volume:
     with _opened(file, _HEADER_BUFFER) as (image, _):
         shape, dtype = _as_read(image.dataobj)
-        axes, (length, time) = _AXES[: image.ndim], image.header.get_xyzt_units()
+    axes, length, time = _AXES[: image.ndim], "unknown", "unknown"
+    with suppress(KeyError):  # some writers leave a code there that means nothing
+        length, time = image.header.get_xyzt_units()
     units = {axis: unit for axis, unit in zip("xyzt", [length] * 3 + [time], strict=True) if unit != "unknown"}
     geometry = Geometry(dict(zip(axes, map(float, image.header.get_zooms()), strict=True)), units, affine=image.affine)
     return Volume(file.url, shape, dtype, (axes + "c")[: len(shape)], partial(_read, file, shape, dtype), geometry)

@@ -18,9 +18,10 @@ from chunkstore.importers.volume_geometry import Geometry
 from chunkstore.importers.volumes import Volume, contents_of, volumes_in
 from chunkstore.storage.base import checked_key, join
 from chunkstore.support.arguments import whole_number
+from chunkstore.tables.description import OWN
 from chunkstore.tables.folder import Folder
 from chunkstore.tables.foreign import LONE_ARRAY, open_foreign
-from chunkstore.tables.foreign_nodes import ZarrNodes
+from chunkstore.tables.foreign_nodes import ZarrNodes, is_array
 from chunkstore.tables.table import Table
 
 _ENDING = re.compile(r"(?i)(\.ome)?(\.zarr)?/?$")
@@ -29,11 +30,13 @@ _MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError)
 
 
 def recognise(files: Sequence[File]) -> list[File] | None:
-    with suppress(FormatError, OSError):  # whichever importer then reads it will say so
-        attributes = _attributes(files[0])
-        # Other conventions use the key too, and hold a dict there.
-        is_image = isinstance(attributes.get("multiscales"), list)
-        return list(files) if is_image or any(key in attributes for key in _KEYS[1:]) else None
+    """Other conventions have `multiscales` too, whose levels are groups. So may the attrs of a converted dataset."""
+    with suppress(FormatError, OSError, StopIteration, *_MALFORMED):  # whichever importer then reads it will say so
+        image = next(_images(files[0]))
+        array = _inside(image, _attributes(image)["multiscales"][0]["datasets"][0]["path"])
+        nodes = ZarrNodes(array.storage)
+        document = nodes.at(array.key) or {}
+        return list(files) if is_array(document) and OWN not in nodes.attributes(array.key, document) else None
     return None
 
 

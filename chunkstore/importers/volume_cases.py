@@ -99,7 +99,13 @@ def _by_folder(names: Sequence[_Name]) -> list[tuple[str, str]] | None:
     are_splits = any(re.search(r"(?i)(^|/)(train(ing)?|test(ing)?|val(id|idation)?|)$", case) for case in cases)
     of_scans = {variant for name, (_, variant) in zip(names, placed, strict=True) if not name.is_mask}
     is_alike = 2 * max(shared_by[one] for one in of_scans) > len(cases) > 1 and all(map(_is_modality, of_scans))
-    return placed if is_alike and not are_splits else None
+    if are_splits or not is_alike:
+        return None
+    masks = [own for name, own in zip(names, placed, strict=True) if name.is_mask]
+    if len({case for case, _ in masks}) == len({variant for _, variant in masks}) == len(masks):
+        # Each case has one mask, with a name of its own.
+        return [(case, "" if name.is_mask else variant) for name, (case, variant) in zip(names, placed, strict=True)]
+    return placed
 
 
 def _by_stem(names: Sequence[_Name]) -> list[tuple[str, str]]:

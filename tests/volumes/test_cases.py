@@ -42,6 +42,10 @@ LAYOUTS = {
     "unrelated names in each folder": {
         f"p{n}": {"image": f"p{n}/ct_{n}07", "mask": f"p{n}/seg_final_{n}"} for n in (1, 2)
     },
+    "masks named by who drew them": {
+        case: {"t1": f"{case}/t1", "t2": f"{case}/t2", "mask": f"{case}/seg_{by}"}
+        for case, by in {"p1": "first", "p2": "second"}.items()
+    },
     "words before": {str(n): {"image": f"volume-{n}", "mask": f"segmentation-{n}"} for n in (1, 10)},
     "words with no separator": {f"000{n}": {"image": f"img/img000{n}", "mask": f"label/label000{n}"} for n in (1, 2)},
     "words after": {"a_1": {"image": "a_1", "mask": "a_1_gt"}, "a_1_2": {"image": "a_1_2"}},

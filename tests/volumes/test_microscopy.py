@@ -171,6 +171,9 @@ def test_ome_zarr_converts_as_before_unless_exact(tmp_path, convert):
     assert before.dataset.shapes == {"s0": (2, 2, 6, 7), "s1": (2, 2, 3, 4)}
     assert before.warned("OME-Zarr", "exact=True")
     assert convert(tmp_path / "a.zarr", format="ome-zarr")["case"] == ["a"]
+    with pytest.warns(cs.ChunkstoreWarning, match="OME-Zarr"):
+        copy = cs.convert(tmp_path / "a.zarr", tmp_path / "copy")
+    assert convert(copy.url, exact=True).names == ["s0", "s1"]
 
 
 def test_each_image_of_a_plate_is_a_row(tmp_path, convert):
@@ -189,7 +192,7 @@ def test_bad_ome_zarr_is_named(tmp_path, convert):
     assert convert(tmp_path, exact=True, select="image").names == ["image"]
     group.attrs["multiscales"] = [{"datasets": [{"path": "../other"}]}]
     with pytest.raises(cs.FormatError, match=r"Cannot read .*a\.zarr as OME-Zarr"):
-        convert(tmp_path, exact=True)
+        convert(tmp_path, format="ome-zarr")
 
 
 def test_ome_zarr_from_another_writer(convert, shared_data):
