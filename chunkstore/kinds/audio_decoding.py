@@ -8,7 +8,7 @@ import io
 import itertools
 import zlib
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any
@@ -92,16 +92,18 @@ def _trimmed(sound: Sound, offsets: list[int], samples: list[int], start: int, s
 
 
 def _by_ffmpeg(sound: Sound, offsets: list[int], samples: list[int], data: memoryview) -> Runs:
-    parts = (data[start - offsets[0] : stop - offsets[0]] for start, stop in itertools.pairwise(offsets))
+    """Many frames go in one packet, since a trip through Python for each would cost as much as decoding it."""
+    step = max(1, _RUN_VALUES * len(offsets) // max(1, (samples[-1] - samples[0]) * sound.channels))
+    cuts = [at - offsets[0] for at in (*offsets[:-1:step], offsets[-1])]
     at = samples[0]
-    for run in ffmpeg_runs(sound, parts):
+    for run in ffmpeg_runs(sound, (data[start:stop] for start, stop in itertools.pairwise(cuts))):
         yield at, run
         at += len(run)
     if at != samples[-1]:
         raise damaged(f"some samples after number {max(samples[0], 0):,} are missing")
 
 
-def ffmpeg_runs(sound: Sound, parts: Iterator[memoryview]) -> Iterator[Values]:
+def ffmpeg_runs(sound: Sound, parts: Iterable[memoryview]) -> Iterator[Values]:
     """Decode FLAC or MP3 from parts that each hold whole frames."""
     av, is_flac = library("av"), sound.codec == "flac"
     with ffmpeg_errors(av):
@@ -111,15 +113,24 @@ def ffmpeg_runs(sound: Sound, parts: Iterator[memoryview]) -> Iterator[Values]:
             decoder.extradata, decoder.options = sound.stream_info, {"err_detect": "crccheck+explode"}
         for part in parts:
             whole = part if is_flac else b"".join(part[one.start : one.stop] for one in frames_in(bytes(part), 0))
-            for frame in decoder.decode(packet_of(av, whole)):
-                values = frame.to_ndarray()
-                if values.size != frame.samples * sound.channels or frame.sample_rate != sound.rate:
-                    raise ValueError("its rate or its channels change partway. Encode it again with one of each")
-                if is_flac:  # whose samples are interleaved, and fill the high bits of their type
-                    scale = np.float32(2.0 ** (1 - 8 * values.itemsize))
-                    yield np.multiply(values.reshape(-1, sound.channels), scale, dtype=np.float32)
-                else:
-                    yield values.T
+            if frames := decoder.decode(packet_of(av, whole)):
+                yield _joined(sound, frames)
+
+
+def _joined(sound: Sound, frames: list[Any]) -> Values:
+    """FLAC gives interleaved integers that fill the high bits of their type, and MP3 a plane for each channel."""
+    if any(frame.sample_rate != sound.rate or frame.layout.nb_channels != sound.channels for frame in frames):
+        raise ValueError("its rate or its channels change partway. Encode it again with one of each")
+    width = frames[0].format.bytes
+
+    def plane(number: int, channels: int) -> bytes:
+        return b"".join([memoryview(frame.planes[number])[: frame.samples * channels * width] for frame in frames])
+
+    if sound.codec == "mp3":
+        return np.stack([np.frombuffer(plane(number, 1), np.float32) for number in range(sound.channels)], axis=1)
+    samples = np.frombuffer(plane(0, sound.channels), f"i{width}").astype(np.float32)
+    samples *= 2.0 ** (1 - 8 * width)
+    return samples.reshape(-1, sound.channels)
 
 
 def _by_libsndfile(sound: Sound, offsets: list[int], samples: list[int], data: memoryview) -> Runs:

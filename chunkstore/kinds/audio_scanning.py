@@ -98,7 +98,7 @@ def _flac(data: bytes, start: int) -> SoundTable:
         raise ValueError("it is cut short or damaged: it has no samples")
     offsets, samples = [start + at for at, _ in frames], [number - frames[0][1] for _, number in frames]
     try:
-        length = samples[-1] + sum(map(len, ffmpeg_runs(sound, iter([memoryview(data)[offsets[-1] : stop]]))))
+        length = samples[-1] + sum(map(len, ffmpeg_runs(sound, [memoryview(data)[offsets[-1] : stop]])))
     except ValueError:
         raise ValueError("it is cut short, or its last frame is damaged") from None
     if length < sound.length:  # which is 0 where the encoder could not know it

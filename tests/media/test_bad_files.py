@@ -144,7 +144,7 @@ def test_a_small_file_that_claims_a_vast_size_is_refused_at_once():
     wav = sound("WAV")
     with pytest.raises(ValueError, match="limit for one read is 2 GiB"):
         audio([wav[:24] + struct.pack("<II", 1, 2) + wav[32:]], rate=96000)["x", 0]
-    data = bytearray(movie("mov", "mjpeg", 2))
+    data = bytearray(movie("mov", "mjpeg", 1))
     for at in (data.index(b"\xff\xc0\0\x11") + 5, data.rindex(b"stsd") + 44):
         data[at : at + 4] = struct.pack(">HH", 15000, 15000)
     with pytest.raises(ValueError, match="80,000,000 pixels"):
