@@ -28,6 +28,7 @@ SUITES = (
     "arrow",
     "sequences",
     "volumes",
+    "science",
     "curating",
     "cluster",
     "versions",

@@ -1,8 +1,10 @@
 """The Python environment in which the peers run, and its variables."""
 
 import os
+import shutil
 import site
 import subprocess
+import sys
 import sysconfig
 import venv
 from pathlib import Path
@@ -11,6 +13,7 @@ from tests.servers.processes import KEY, ROOT, SECRET
 
 HOME = ROOT / ".tools/peers"
 REQUIREMENTS = Path(__file__).with_name("requirements.txt")
+ANNBATCH = ("annbatch==0.3.1", "zarrs==0.2.3")
 
 
 def interpreter() -> Path:
@@ -24,6 +27,23 @@ def interpreter() -> Path:
         subprocess.run([python, "-m", "pip", "install", "-q", "--no-deps", "-r", REQUIREMENTS], check=True)
         installed.write_text(REQUIREMENTS.read_text())
     return python
+
+
+def annbatch_interpreter() -> Path | None:
+    """An environment with annbatch, which needs a newer Python than chunkstore does. None where there is none."""
+    home = ROOT / ".tools/annbatch"
+    python, installed = home / "bin/python", home / "installed.txt"
+    if installed.exists() and installed.read_text() == " ".join(ANNBATCH):
+        return python
+    names = (os.environ.get("ANNBATCH_PYTHON", ""), sys.executable, "python3.12", "python3.13", "python3.14")
+    check = "import sys; sys.exit(sys.version_info < (3, 12))"
+    for base in filter(None, map(shutil.which, names)):
+        if subprocess.run([base, "-c", check], capture_output=True).returncode == 0:
+            subprocess.run([base, "-m", "venv", "--clear", home], check=True)
+            subprocess.run([python, "-m", "pip", "install", "-q", *ANNBATCH], check=True)
+            installed.write_text(" ".join(ANNBATCH))
+            return python
+    return None
 
 
 def variables(endpoint: str, temporary: str) -> dict[str, str]:
