@@ -15,20 +15,20 @@ from chunkstore.kernel.memory import memory_at
 from chunkstore.support.threads import REMOTE_THREADS, run_all, usable_cores
 
 Task: TypeAlias = Callable[[], Any]
-#: Is told how many more bytes have come, and returns whether to go on.
+#: A progress callback: gets the number of bytes just received, and returns whether to continue.
 OnBytes: TypeAlias = Callable[[int], bool]
 #: Works out, perhaps with a request, the downloads that bring some chunks into the disk cache.
 DownloadPlanner: TypeAlias = Callable[[], list["Download"]]
 #: Runs the tasks, perhaps side by side, and returns when all have ended.
 Spread: TypeAlias = Callable[[Sequence[Task]], Any]
-#: Takes the rising places of some of the requested chunks, and where their values are, only until it returns.
+#: A callback for chunks that have been read: their positions in the request, and memory valid until it returns.
 Use: TypeAlias = Callable[[Ints, "Located"], None]
-#: Decodes checked chunks, given their places among them, end to end into contiguous memory.
+#: Decodes some checked chunks, picked by position, one after another into contiguous memory.
 Decode: TypeAlias = Callable[[Ints, Values], None]
 
 
 class LocalTasks(list[Task]):
-    """Tasks that wait on no server, even where storage is remote, and so want no more threads than there are cores."""
+    """Marks tasks that need no network, so that they run on no more threads than there are cores."""
 
 
 class Download(NamedTuple):
@@ -52,7 +52,7 @@ class Fetching(NamedTuple):
 
 
 class ShardDamageError(Exception):
-    """Raised by readers, for the component to report in its own terms. `span` is along the array's first axis."""
+    """A damaged shard. The component that catches it names the rows; `span` is the range along the first axis."""
 
     def __init__(self, url: str, problem: str, span: range) -> None:
         super().__init__(url, problem, span)
@@ -71,7 +71,10 @@ class Patch:
 
 
 class Into(NamedTuple):
-    """Bytes into which each requested chunk may be decoded, in place of a call to `Use`, unless its offset is -1."""
+    """A buffer to decode the requested chunks straight into.
+
+    Those whose offset is -1 go to the `Use` callback instead.
+    """
 
     memory: Values
     offsets: Ints
@@ -92,7 +95,7 @@ class Located(NamedTuple):
 
 
 class StoredChunks(NamedTuple):
-    """Chunks that have passed their check: their places among those asked for, and (offset, length) in `data`."""
+    """Chunks that passed their checksum: their positions in the request, and each one's (offset, length) in `data`."""
 
     members: Ints
     data: Values
@@ -111,10 +114,10 @@ class ChunkReader(ABC):
 
     @abstractmethod
     def tasks(self, chunks: Ints, use: Use, into: Into | None = None) -> list[Task]:
-        """Tasks that together hand over each chunk, given as a row of coordinates, once."""
+        """Return tasks that together pass each chunk to `use` once. Each row of `chunks` is a chunk's coordinates."""
 
     def locate(self, numbers: Ints, spread: Spread) -> Located | None:
-        """Check raw chunks of whole rows, by rising numbers, and find them in memory. None unless all are mapped."""
+        """Check uncompressed chunks of whole rows, and return their addresses. None unless all are memory-mapped."""
         return None
 
     def locate_one(self, number: int) -> tuple[int, object] | None:
@@ -143,7 +146,7 @@ class ChunkReader(ABC):
         """Check each cached version again before it is next used."""
 
     def spread(self, tasks: Sequence[Task]) -> None:
-        """The `Spread` for callers that have no threads of their own. A few local tasks do not pay for any."""
+        """Run the tasks for a caller with no thread pool. A few local tasks run inline, which is cheaper."""
         waits = self.remote and not isinstance(tasks, LocalTasks)
         run_all(tasks, REMOTE_THREADS if waits else min(usable_cores(), 8, len(tasks) // 4))
 
@@ -153,6 +156,6 @@ class ChunkWriter(ABC):
     def patch(self, shard: Shape, patches: dict[Shape, Patch], guard: Task, appended: range | None = None) -> None:
         """Apply patches, keyed by chunk, to one shard. `guard` runs after the old shard is read and before the put.
 
-        Where rows are `appended`, chunks that start at or past the first are emptied, and a patch with no mask may go
-        on through further whole chunks along the first axis.
+        For an append, chunks from the first of the `appended` rows on are cleared first, and a patch with no mask may
+        cover several whole chunks along the first axis.
         """

@@ -17,20 +17,20 @@ from chunkstore.kernel.memory import address_of
 from chunkstore.kernel.table import ChunkTable, row_at
 from chunkstore.support import tally
 
-_LONG_ROW = 32 << 10  # bytes beside which the notes that are kept for each compressed row take no room
+_LONG_ROW = 32 << 10  # from this size on, the bookkeeping for each compressed row is negligible
 _SHARED_COPY = 16 << 20  # bytes from which a slice is copied by several threads
 _SLACK = 1.125  # whole chunks are staged if they are at most this many times the size of the wanted rows
 
 
 @dataclass(slots=True)
 class StagedRows:
-    """Runs that are checked and in memory, each from its start in `table`. With no `starts`, row `i` is at `i`."""
+    """Runs of rows, checked and in memory. Run `i` begins at row `starts[i]` of `table`, or with no `starts` at `i`."""
 
     table: ChunkTable
     starts: Ints | None
 
     def __call__(self, picks: Ints, allocate: Allocate | None = None) -> Values:
-        """A copy of some of them, if they are single rows."""
+        """Copy the picked rows into a new array. Each run must be a single row."""
         if self.starts is None:
             return self.table.take(picks, None, allocate)
         return self.table.take(self.starts, picks, allocate)
@@ -47,7 +47,7 @@ class ReadableArray:
         self.reader, self.row_shape = reader, row_shape
         self.chunk, self.shard, self.dtype = reader.chunk, reader.shard, reader.fill.dtype
         self.row_bytes = math.prod(row_shape) * self.dtype.itemsize
-        # Whether each row is one stretch of a chunk's bytes. Any other is put together from its pieces by NumPy.
+        # Whether each row is contiguous in one chunk. Tiled rows are put together by NumPy instead of the kernel.
         self._whole_rows = bool(self.chunk) and self.chunk[1:] == row_shape and not self.dtype.hasobject
         self._held: dict[Shape, Patch] = {}  # assignments that are not yet written, which reads must see
 
@@ -64,7 +64,7 @@ class ReadableArray:
         return StagedRows(table, wanted.starts)
 
     def stage_compressed(self, rows: Ints, spread: Spread | None = None) -> Decode | None:
-        """Check long rows that are each a chunk, to be decoded straight into a batch. A pool would only add a copy."""
+        """Check long rows that are each a compressed chunk, to be decoded later straight into a batch."""
         if not (self._whole_rows and self.chunk[0] == 1 and self.row_bytes >= _LONG_ROW) or self._held:
             return None
         if decode := self.reader.checked(self._coordinates(rows), spread or self.reader.spread):
@@ -106,7 +106,7 @@ class ReadableArray:
             self._visit(pieces.chunks, pieces.copy, None, spread)
 
     def plans(self, numbers: Ints, fetching: Fetching) -> list[DownloadPlanner]:
-        """How to fetch ahead every chunk with one of those numbers along the first axis."""
+        """Plan the downloads of all chunks that have one of those numbers along the first axis."""
         across = [np.arange(-(-n // size)) for n, size in zip(self.row_shape, self.chunk[1:], strict=True)]
         chunks = np.stack(np.meshgrid(distinct(numbers), *across, indexing="ij"), axis=-1)
         return self.reader.plans(chunks.reshape(-1, len(self.chunk)), fetching)
@@ -131,7 +131,7 @@ class ReadableArray:
         return located and ChunkTable.of_chunks(numbers, *located, self.chunk, self.dtype)
 
     def _whole_chunks(self, wanted: Wanted, spread: Spread | None, allocate: Allocate) -> ChunkTable | None:
-        """A copy of the rows' chunks, unless too little of them is wanted."""
+        """Copy or decode the rows' whole chunks into a pool. None if too little of them is wanted."""
         size = self.chunk[0]
         if not self._whole_rows or len(numbers := wanted.chunks(size)) * size > wanted.total * _SLACK:
             return None
@@ -140,7 +140,10 @@ class ReadableArray:
         return ChunkTable.of_chunks(numbers, addresses, pool, self.chunk, self.dtype)
 
     def _copied(self, wanted: Wanted, spread: Spread | None, allocate: Allocate) -> Values:
-        """The rows end to end, from a few chunks at a time. A chunk that is wanted whole is decoded into its place."""
+        """Copy out just the rows, a few chunks at a time.
+
+        A chunk that is wanted whole is decoded straight into place.
+        """
         out, size = allocate((wanted.total, *self.row_shape), self.dtype), self.chunk[0]
         if not out.size:
             return out

@@ -24,7 +24,7 @@ from chunkstore.storage.base import VersionMismatchError
 from chunkstore.support.threads import run_all
 
 _TASK_BYTES = 4 << 20
-_TINY_CHUNK = 8 << 10  # threads that share such chunks spend longer handing over the GIL than decoding
+_TINY_CHUNK = 8 << 10  # below this size, threads spend longer passing the GIL than decoding
 _ATTEMPTS = 50
 
 
@@ -125,7 +125,7 @@ class ShardReader(ShardOpener):
 
     @cached_property
     def _row_grid(self) -> tuple[int, int, Shape]:
-        """For chunks of whole rows: how many a shard has, the step between their entries, and the other coordinates."""
+        """For chunks of whole rows: how many a shard has, their step in its index, and the other coordinates."""
         count, *others = self.layout.grid
         return count, math.prod(others), (0,) * len(others)
 
@@ -138,14 +138,14 @@ class ShardReader(ShardOpener):
         return [partial(run_all, tasks, 1)] if is_tiny and len(tasks) > 1 else tasks
 
     def _along_rows(self, numbers: Ints) -> list[tuple[Shape, Ints]]:
-        """The shards of those rising chunks of whole rows, each with its entries among them."""
+        """Group rising chunks of whole rows by shard, with their index entries."""
         count, stride, across = self._row_grid
         shards = numbers // count
         entries, bounds = (numbers - shards * count) * stride, bounds_of_equal(shards).tolist()
         return [((shards.item(start), *across), entries[start:stop]) for start, stop in pairwise(bounds)]
 
     def _parts(self, chunks: Ints) -> Iterator[tuple[Shape, Ints, Ints]]:
-        """As `_by_shard`, in parts of the size of one task."""
+        """Group chunks by shard, and split the groups into pieces of one task each."""
         most = max(1, _TASK_BYTES // self.layout.chunk_bytes)
         for shard, places, entries in self._by_shard(chunks):
             for start, stop in pairwise(self._stretches(shard, entries)):

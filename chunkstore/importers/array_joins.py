@@ -34,7 +34,7 @@ def cannot_join(file: ArrayFile, first: ArrayFile, cause: str, way_out: str = "C
 
 
 def joined_members(files: Sequence[ArrayFile], members: Sequence[Member], given: Field | None) -> list[Member]:
-    """One component's member in each file, all with the Field that holds them all. Classes are matched by name."""
+    """Give a component's member in each file one Field that holds them all. Classes are matched by name."""
     first, dtype = members[0], members[0].field.dtype
     classes = list(dict.fromkeys(name for member in members for name in member.field.classes or ()))
     for file, member in zip(files, members, strict=True):

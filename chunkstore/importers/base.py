@@ -1,4 +1,4 @@
-"""What every format is asked, and what it answers."""
+"""The interface between `convert` and an importer: the request, and the contents that it returns."""
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -22,7 +22,10 @@ class WrongGuessError(Exception):
 
 @dataclass(frozen=True)
 class Request:
-    """What the user fixed. A format may heed `fields` and `select` early; both are applied to its answer anyway."""
+    """What the user asked for.
+
+    An importer may use `fields` and `select` to read less; both are applied afterwards anyway.
+    """
 
     fields: Mapping[str, Field] = field(default_factory=dict)
     select: Sequence[str] | None = None
@@ -61,7 +64,7 @@ class Contents:
 
     fields: dict[str, Field]
     parts: list[Part]
-    #: Warnings for the user, which hold only once every part has been read with no WrongGuessError.
+    #: Warnings for the user. They are given only once every part has been read with no WrongGuessError.
     notes: list[str] = field(default_factory=list)
     attrs: dict[str, Any] = field(default_factory=dict)
     component_attrs: dict[str, dict[str, Any]] = field(default_factory=dict)

@@ -138,5 +138,5 @@ def check_options(what: str, opener: Callable[..., Contents], options: Iterable[
 
 
 def ending_of(file: File) -> str:
-    """In lower case, and without what compression and sharding add to a name."""
+    """A file's extension in lower case, ignoring suffixes such as .gz and -00001-of-00008."""
     return _WRAPPING.sub("", file.name.lower(), count=1).rpartition(".")[2]

@@ -14,7 +14,7 @@ class Unread(NamedTuple):
     what: str
     way_out: str
     endings: str
-    #: Only where no text and no file that we read could start so.
+    #: A pattern for the first bytes. It is given only where no text, and no format that we read, starts that way.
     signature: bytes | None = None
 
 
@@ -71,7 +71,7 @@ def _refusal(file: File, unread: Unread) -> FormatError:
 
 
 def refuse_logged_tables(found: Sequence[File], options: StorageOptions) -> None:
-    """Such a table keeps the files of rows that were deleted. `found` are the files of one folder or glob."""
+    """Refuse Delta, Iceberg and Hudi tables, whose files also hold deleted rows. `found` is one folder or glob."""
     folders = {file.key.rpartition("/")[0] for file in found if re.search(r"\.(parquet|orc|avro)$", file.name)}
     if not folders:
         return
@@ -89,7 +89,7 @@ def refuse_logged_tables(found: Sequence[File], options: StorageOptions) -> None
 
 
 def _table_root(folder: str) -> str:
-    """Above the partitions, and the folders in which Iceberg and Delta keep things."""
+    """The table's own folder, above its partitions and the subfolders that Iceberg and Delta make."""
     return re.sub(r"((^|/)(data|metadata|_delta_log))?((^|/)[^/=]+=[^/]*)*/?$", "", folder, count=1)
 
 

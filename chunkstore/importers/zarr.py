@@ -38,7 +38,10 @@ _STAND_INS = {STR: np.dtype("U16"), BYTES: np.dtype("S64")}
 
 
 def is_store(place: File) -> bool:
-    """A refusal counts as no file, since that is how a bucket that cannot be listed reports one."""
+    """Whether a folder is a Zarr store.
+
+    Denied access counts as no, since unlistable buckets report missing files so.
+    """
     storage = place.storage
     for name in (METADATA, ".zgroup", ".zarray"):
         with suppress(PermissionError):
@@ -51,7 +54,7 @@ def is_store(place: File) -> bool:
 
 
 def stores_holding(files: Sequence[File]) -> list[File]:
-    """The stores that a glob matched, or a folder holds, where the first file is in one and all others as deep."""
+    """The Zarr stores among these files, if the first file is inside one. All are taken to be at the same depth."""
     storage, folders = files[0].storage, files[0].key.split("/")[:-1]
     for depth in range(1, len(folders) + 1):
         if is_store(File(storage, join(*folders[:depth]))):
@@ -115,7 +118,7 @@ def _constants(tables: Sequence[Table], names: Sequence[str]) -> dict[str, Const
 
 
 def _check_width(place: File, request: Request) -> None:
-    """Opening an array takes far longer than finding it, except where each step is a request."""
+    """Refuse a store with too many arrays by listing it, which on a disk is far quicker than opening them."""
     nodes, most = ZarrNodes(place.storage), request.limits.max_columns
     root = None if place.storage.remote or place.storage.exists(join(place.key, INFO)) else nodes.at(place.key)
     if root and not is_array(root):

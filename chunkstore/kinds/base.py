@@ -48,14 +48,14 @@ class Packed(NamedTuple):
 
     @staticmethod
     def join(many: Sequence[Packed]) -> Packed:
-        """The rows of all, in new memory."""
+        """Concatenate the rows of several, into new memory."""
         values, *others = zip(*many, strict=True)
         return Packed(np.concatenate(values), *(None if part[0] is None else np.concatenate(part) for part in others))
 
 
 @dataclass(frozen=True)
 class AsStored:
-    """A column of an encoded kind, in the form it is stored in and known to be sound. It is written unchecked."""
+    """A column of an encoded kind, already in stored form and known to be valid. It is written with no checks."""
 
     rows: Ragged
 
@@ -138,7 +138,7 @@ class Kind(ABC):
         return [packed.values]
 
     def blank(self, field: Field) -> Any:
-        """The row that stands for a null where there can be none."""
+        """The placeholder for a null in batches that cannot hold nulls."""
         return np.full(field.least_shape, np.zeros((), field.dtype) if field.fill is None else field.fill)
 
     def decoding(self, field: Field) -> Hashable:
@@ -162,7 +162,7 @@ class Kind(ABC):
         return None
 
     def sizes(self, field: Field, column: Column) -> tuple[str, Ints]:
-        """How long the rows of a column are that vary, and what that counts."""
+        """The unit and the length of each row of a column whose rows vary."""
         return "length", lengths_of(column)
 
     def may_be_pictured(self, field: Field) -> bool:

@@ -36,7 +36,7 @@ _THREAD_PREFIX = "chunkstore-load"
 
 
 class Group(NamedTuple):
-    """Consecutive batches of one epoch, gathered together, since a trip through Python for each would cost more."""
+    """Consecutive batches of one epoch, gathered in one call to save Python's overhead on each."""
 
     columns: Batch
     sizes: list[int]
@@ -56,7 +56,7 @@ class _Staged(NamedTuple):
     epoch: Epoch
     is_current: Future[None]
     stage: Stage
-    # Not the whole window, whose row numbers a stage that has copied its rows does not need.
+    # Only the picks are kept, so that the window's row numbers can be freed.
     picks: Values | None
     length: int
 
@@ -65,7 +65,7 @@ class _Staged(NamedTuple):
 
 
 class _Done(NamedTuple, Generic[T]):
-    """What a task made, and the error that stopped it, which the caller meets only after those."""
+    """A task's results, and any error that stopped it. The caller gets the results first."""
 
     results: list[T]
     error: Exception | None = None
@@ -142,7 +142,7 @@ class _Engine(Generic[T]):
         self._process = os.getpid()
         self._room = threading.Semaphore(self._sizing.ahead)
         self._spare = self._sizing.spare if is_remote and not allocate else 0
-        # The check that the dataset is still there, for the latest epoch. Reading goes on, but no result passes it.
+        # Checks in the background that the dataset still exists. No result of this epoch is yielded before it passes.
         self._is_current: Future[None] = Future()
         self._is_current.set_result(None)
         self._results: queue.SimpleQueue[_Queued[T] | None] = queue.SimpleQueue()
@@ -170,7 +170,7 @@ class _Engine(Generic[T]):
         for pool in pools:
             pool.shutdown(wait=False, cancel_futures=True)
         self._room.release()
-        # The garbage collector may close a generator from any thread, and these must not wait for each other.
+        # The garbage collector may close the generator from a reading thread, which must not wait for itself.
         if not threading.current_thread().name.startswith(_THREAD_PREFIX):
             if self._dispatcher.ident:
                 self._dispatcher.join()
@@ -199,7 +199,7 @@ class _Engine(Generic[T]):
         while (staged := upcoming.result()) is not None:
             length = staged.length
             is_large = length * staged.epoch.row_bytes > 1.25 * self._half_buffer
-            # While a pass waits for its first check, groups pile up in place of the second window.
+            # Until the first check passes, finished groups may use the memory meant for the second window.
             spare = self._spare if epoch is None and not is_large else 0
             if not is_large:
                 upcoming = self._stager.submit(self._stage_next, windows, [staged.is_current] if spare else running)
@@ -207,7 +207,7 @@ class _Engine(Generic[T]):
                 epoch, sizes = staged.epoch, staged.epoch.share.batch_sizes()
             at, running = 0, []
             while at < length:
-                if not parts:  # a group that spans two windows is copied twice, so it is one batch alone
+                if not parts:  # a group that spans two windows is copied twice, so keep it to one batch
                     fitting = (length - at) // staged.epoch.share.batch_size
                     group = list(itertools.islice(sizes, max(1, min(self._task_batches, fitting))))
                     wanted = sum(group)
@@ -236,7 +236,7 @@ class _Engine(Generic[T]):
             table.check_current()
 
     def _stage_next(self, windows: Iterator[tuple[Epoch, Window]], running: list[Future[Any]]) -> _Staged | None:
-        """Stage the next window, once `running` has ended: the gathers that still use the one before last."""
+        """Stage the next window once `running`, the gathers from the window before last, have ended."""
         epoch, window = next(windows, (None, None))
         if epoch is None or window is None:
             return None

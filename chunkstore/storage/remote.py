@@ -96,7 +96,7 @@ class RemoteStorage(Storage):
         return self._retry(key, partial(self._service.put, self._path(key), whole, expect))
 
     def list(self, folder: str = "") -> Iterator[str]:
-        # Consoles and other tools stand for a folder by an empty object whose name ends in a slash.
+        # Cloud consoles represent a folder as an empty object whose name ends in a slash.
         return (join(folder, name) for name in self._below(folder, shallow=False) if not name.endswith("/"))
 
     def children(self, folder: str = "") -> Iterator[str]:

@@ -39,7 +39,7 @@ class Catalog:
         self.folder, self._viewpoint = folder, viewpoint
         #: In a dataset with a history, by id: the documents that a component was made with.
         self.layouts: dict[str, dict[str, Document]] = {}
-        #: The ids of those that had to be read from the live folder.
+        #: The ids of components whose original documents are lost, and were read from the live folder instead.
         self.lost_layouts: set[str] = set()
         self._changeable: dict[str, Document] = {}
         self.is_foreign = foreign is not None
@@ -66,7 +66,10 @@ class Catalog:
         return {name: self.component(info, name) for name in names}
 
     def component(self, info: Info, name: str) -> Component:
-        """Each read of a row comes through here, so a component that is loaded costs only lookups."""
+        """Look up or load a component.
+
+        Every single-row read comes here, so a loaded one must cost only dict lookups.
+        """
         component = self._components.get(info.ids[name])
         if component is None:
             return self.components(info, [name])[name]
@@ -122,7 +125,7 @@ class Catalog:
         return self.layouts[identity]
 
     def owner(self, info: Info, name: str, part: str) -> LayeredOwner:
-        """That of one of a component's arrays, for work on its files."""
+        """The ShardOwner of one of a component's arrays, for direct work on its files."""
         with self._explained(info, name):
             return self._owner(info, name, part, layouts_in(self.layout(info, name))[part])
 
@@ -197,14 +200,14 @@ class Catalog:
 
 
 def take_in(component: Component, part: Document) -> None:
-    """Give a component the `changeable_part` of newer metadata."""
+    """Update a component's attributes and classes from the `changeable_part` of newer metadata."""
     component.attrs = part["attrs"]
     if part["classes"] != component.field.classes:
         component.field = component.field.replace(classes=part["classes"])
 
 
 def layouts_in(documents: Mapping[str, Document]) -> dict[str, Layout]:
-    """Those of a component's arrays, by their folder in it."""
+    """The Layout of each of a component's arrays, by its folder in the component."""
     field, layouts = field_from(documents[""]["attributes"][OWN]), {}
     for part, (row_shape, dtype) in field.handler.parts(field).items():
         layout = Layout.from_zarr(documents[part], fill_from_zarr(documents[part], dtype))

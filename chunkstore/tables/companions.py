@@ -54,7 +54,7 @@ def with_companions(fields: Mapping[str, Field]) -> dict[str, Field]:
 
 
 def check_no_clash(names: Iterable[str], needs: Iterable[str]) -> None:
-    """For the names of users' components."""
+    """Refuse a user's component whose name would be taken for a companion's."""
     suffixes = suffixes_for(needs)
     if taken := [name for name in names if name.endswith(suffixes)]:
         raise ValueError(f"In this dataset, names that end as {taken[0]!r} does are the library's own. Rename it.")

@@ -22,7 +22,7 @@ from chunkstore.tables.source import Gather, ReadOptions
 
 @dataclass(eq=False)
 class Component(ABC):
-    """It does not know how many rows it has: each commit does.
+    """One named column. It does not know how many rows it has, since each commit has its own count.
 
     `arrays` are its Zarr arrays by their folder in it. `check_current` raises ConflictError if it has been replaced.
     """
@@ -55,7 +55,7 @@ class Component(ABC):
     def stage(self, rows: Wanted, reading: ReadOptions) -> Gather: ...
 
     def learn_classes(self, document: Document) -> None:
-        """Take in any that its zarr.json has gained since it was loaded."""
+        """Pick up any classes that its zarr.json has gained since it was loaded."""
         known, classes = self.field.classes or [], document.get("attributes", {}).get(OWN, {}).get("classes") or []
         if len(classes) > len(known) and classes[: len(known)] == known and self.dtype.kind in "iu":
             self.field = self.field.replace(classes=classes)

@@ -18,7 +18,7 @@ _OPTIONAL = ("nullable", "null_axes", "metadata", "options")  # keys that are le
 
 
 class UnknownKindError(Exception):
-    """A component is of a kind, the argument, that this version does not have."""
+    """A component has a kind that this version lacks. The argument is the kind's name."""
 
 
 def group_document(attributes: Document) -> Document:

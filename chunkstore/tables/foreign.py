@@ -32,11 +32,11 @@ _NEWER_ZARR = ("rectilinear", "scale_offset", "cast_value")
 
 
 class _UnsupportedError(FormatError):
-    """An array that does no harm, but cannot be a component."""
+    """An array that cannot be a component, but need not stop the others from opening."""
 
 
 class _NoWriter(ChunkWriter):
-    """For a component that was opened apart from its dataset. zarr would delete a shard that holds only `fill`."""
+    """Refuses writes to a component opened without its dataset, as zarr deletes shards that hold only `fill`."""
 
     def __init__(self, url: str) -> None:
         self._url = url
@@ -78,7 +78,7 @@ def open_foreign(folder: Folder, paths: Mapping[str, str] | None = None) -> Tabl
             warn(f"{result} It is left out.")
         else:
             components[name], rows[name] = result
-    # Such data has no id. Its name and shapes are the best stand-in that survives a move.
+    # Other writers' data has no id. Names and shapes are the best substitute that survives a move.
     described = [(name, rows[name], one.field.shape, one.chunk, str(one.dtype)) for name, one in components.items()]
     identity = hashlib.sha256(repr((folder.url.rpartition("/")[2], described)).encode()).hexdigest()[:32]
     paths, ids = {name: paths[name] for name in components}, {name: name for name in components}
@@ -86,7 +86,7 @@ def open_foreign(folder: Folder, paths: Mapping[str, str] | None = None) -> Tabl
 
 
 def open_unlisted(folder: Folder, refusal: PermissionError) -> Table:
-    """Open another writer's arrays after a refusal of info.json, which may only mean that there is none."""
+    """Open another writer's arrays when access to info.json is denied, which may only mean that there is none."""
     nodes = ZarrNodes(folder.storage)
     try:
         root = nodes.at(folder.path) if folder.storage.remote else None
@@ -160,4 +160,4 @@ def _compression(layout: Layout | None) -> dict[str, Any]:
 
 
 def _always() -> None:
-    """Other writers leave no sign that they have replaced an array."""
+    """A `check_current` that always passes: other writers leave no sign that they have replaced an array."""

@@ -1,4 +1,4 @@
-"""info.json: the truth about a dataset."""
+"""info.json: the authoritative record of a dataset's components and rows."""
 
 import dataclasses
 import json
@@ -77,16 +77,16 @@ class Info:
         return self.values.get(name, 0) if part in FLAT_PARTS else self.rows[name]
 
     def needing(self, needs: Iterable[str], instead_of: Iterable[str] = ()) -> "Info":
-        """With those needs too. A dataset with any is in format 2, which versions that know none refuse to open."""
+        """A copy with those needs added. A dataset with any need is in format 2, which version 0.1 refuses to open."""
         return self.replace(needs=sorted(set(self.needs).difference(instead_of).union(needs)))
 
     def without(self, names: Collection[str]) -> "Info":
-        """With none of those components."""
+        """A copy without those components."""
         kept = {key: {k: v for k, v in getattr(self, key).items() if k not in names} for key in _BY_COMPONENT}
         return self.replace(**kept, block=0)
 
     def shrunk(self, rows: int) -> "Info":
-        """With only its first rows and a new id, and a note of that for the readers of the old one."""
+        """A copy with only the first `rows` rows and a new id. The shrink is recorded for readers of the old id."""
         identity = new_id()
         shrinks = [*self.shrinks, {"id": self.id, "next": identity, "commit": self.commit, "rows": rows}]
         return self.replace(id=identity, rows=dict.fromkeys(self.rows, rows), shrinks=shrinks[-_SHRINKS_KEPT:])
@@ -106,7 +106,10 @@ class Info:
         return json.dumps([self.id, self.paths, self.ids, self.rows, self.values, *described])
 
     def fails_checksum(self) -> bool:
-        """For a commit that was read. A writer that knows no checksum leaves one that names an earlier commit."""
+        """Whether a commit that was read is damaged.
+
+        Version 0.1 leaves a checksum that names an earlier commit, which is not.
+        """
         commit = self.checksum.partition(":")[0]
         is_earlier = commit.isdecimal() and len(commit) < 20 and int(commit) < self.commit
         return bool(self.checksum) and not is_earlier and self.checksum != self._checksum()

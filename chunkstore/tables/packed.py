@@ -27,7 +27,7 @@ def pack(name: str, field: Field, column: Any, numbers: Sequence[int]) -> Packed
         return Packed(_without_flags(name, field, column.rows, numbers).values, column.rows.shapes)
     try:
         return field.handler.pack(name, field, _without_flags(name, field, column, numbers), numbers)
-    except (ValueError, TypeError):  # looking for None only now spares all other writes that pass over their rows
+    except (ValueError, TypeError):  # looking for None only after a failure spares other writes a pass over their rows
         _refuse_nulls(name, field, column, numbers)
         raise
 
@@ -77,8 +77,9 @@ def lengths_beside(name: str, field: Field, packed: Packed) -> dict[str, Packed]
 
 
 def warn_of_unnamed(name: str, field: Field, values: Values) -> None:
-    """Negative numbers pass, as the usual mark of a row with no label."""
-    if not field.classes or not values.size or field.handler.is_encoded:  # whose values are the bytes of files
+    """Warn of labels that name no class. Negative ones pass, as the usual mark of a row with no label."""
+    # an image's packed values are its file's bytes, not labels
+    if not field.classes or not values.size or field.handler.is_encoded:
         return
     if (highest := int(values.max())) >= len(field.classes) and highest != field.fill:
         warn(
@@ -104,7 +105,7 @@ def _refuse_nulls(name: str, field: Field, column: Any, numbers: Sequence[int]) 
 
 
 def _spread(field: Field, present: Packed, valid: Values) -> Packed:
-    """With `fill`, or an empty row, in the place of each null."""
+    """Expand the non-null rows to all rows, with `fill` or an empty row for each null."""
     if present.shapes is None:
         values = np.broadcast_to(field.handler.blank(field), (len(valid), *field.least_shape)).copy()
         values[valid] = present.values

@@ -1,4 +1,4 @@
-"""The protocol that tables and views share, and all that loading knows of them."""
+"""The protocol that tables and views share. Loaders use nothing else."""
 
 import dataclasses
 from abc import ABC, abstractmethod
@@ -32,7 +32,7 @@ _SCAN_ROWS = 1 << 16
 
 
 class NotReadError(Exception):
-    """A gather from rows that were only noted."""
+    """Raised by a dry run, which records the rows to read without reading them."""
 
 
 @dataclass(frozen=True)
@@ -44,17 +44,17 @@ class ReadOptions:
     encoded: frozenset[str] = frozenset()
     #: Ragged components that will only be sliced and padded, so that their values need not be copied before that.
     padded: frozenset[str] = frozenset()
-    #: The rows are for a loader, which fills in nulls. So masks may be read-only, and the columns must be just as
-    #: their Fields say: a map may not give a null where its trials met none.
+    #: Whether the rows are for a loader, which fills in nulls. Masks may then be read-only, and columns must match
+    #: their Fields exactly: a map may not return a null that its trial rows never showed.
     typed: bool = False
-    #: If given, tables read nothing: they tell it which rows they were asked for, and their stages cannot be gathered.
+    #: If given, this is a dry run: tables pass it the rows that they would read, and their stages cannot be gathered.
     note: Callable[["Component", Ints], None] | None = None
 
     def with_encoded(self, names: Sequence[str] | frozenset[str]) -> "ReadOptions":
         return dataclasses.replace(self, encoded=frozenset(names))
 
     def decoded(self) -> "ReadOptions":
-        """For rows that a user's function will see."""
+        """These options with nothing left encoded or unread, for rows that a user's function will see."""
         return dataclasses.replace(self, encoded=frozenset(), padded=frozenset(), typed=False)
 
 

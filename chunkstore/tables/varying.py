@@ -59,7 +59,10 @@ class VaryingComponent(Component):
         self.held, self.write_held = {}, None
 
     def know_values(self, count: int) -> None:
-        """Shards that were cached before the values grew would give the fill value for the new ones."""
+        """Learn a larger count of values.
+
+        Shards cached before it grew are dropped, as they would give the fill value.
+        """
         if count > self.known_values:
             for part in self.flat_parts:
                 self.arrays[part].reader.forget()
@@ -143,7 +146,10 @@ class VaryingComponent(Component):
                 yield str(error)
 
     def _read_touched(self, row: int, start: int, shape: Shape, key: tuple[Any, ...]) -> Values:
-        """An array of the row's shape in which only the chunks under `key` are set. Other pages cost nothing."""
+        """An array of the row's shape, in which only the chunks under `key` are filled.
+
+        Untouched pages take no memory.
+        """
         selection, whole = Selection(key, shape), np.empty(shape, self.arrays["values"].dtype)
         size = self.arrays["values"].chunk[0]
         depth = next(axes for axes in range(1, len(shape) + 1) if math.prod(shape[axes:]) <= size)

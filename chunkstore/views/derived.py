@@ -64,7 +64,10 @@ class Derived(Source):
         return self.fitting(self.parent.constants_along(self.axis_lengths))
 
     def dims_of(self, name: str) -> tuple[str | None, ...] | None:
-        """Another writer's names are not in the Field, so they are asked for while it is the same."""
+        """A component's axis names.
+
+        Other writers' names are not in the Field, so the parent is asked while that is unchanged.
+        """
         is_same = self.parent.fields.get(name) is self.fields[name]
         return self.parent.dims_of(name) if is_same else super().dims_of(name)
 
@@ -134,9 +137,10 @@ class WithoutConstants(Derived):
 
 
 class Take(Derived):
-    """Row `i` is the parent's row `rows[i]`. Rows that were chosen by their values are `pinned` to one epoch's.
+    """Row `i` is the parent's row `rows[i]`.
 
-    They are `scattered` if a shuffled split has dealt their neighbours to other views.
+    With `pinned`, rows were chosen by their values, so the parent stays as one epoch saw it. With `scattered`, a
+    shuffled split has given their neighbours to other views.
     """
 
     _rows: range | Ints

@@ -69,7 +69,10 @@ class Join(Derived):
         return (self._other if name in self._added else self.parent).dims_of(name)
 
     def block_span(self, block_rows: int) -> int:
-        """Callers pass the longest block of any table, and that of a table of labels would be far too many images."""
+        """Cap the block at the parent's own.
+
+        The other table may be labels, whose block would be far too many images.
+        """
         return self.parent.block_span(min(block_rows, max(table.block_rows for table in self.parent.tables())))
 
     def fingerprint(self, rows: int) -> str:

@@ -24,7 +24,7 @@ from chunkstore.writing.widening import Widening
 Batches = Callable[[Mapping[str, Field]], Iterable[Any]]
 
 _HELD_BYTES = 192 << 20
-# For rows that are held and shards in flight together. A bucket needs more of those than a disk to be kept busy.
+# Memory for buffered rows and shards being written. A bucket needs more in flight than a disk to stay busy.
 _LOCAL_BYTES, _REMOTE_BYTES = 208 << 20, 320 << 20
 _SLAB_BYTES = 16 << 20
 _SLAB_ROWS = 512
@@ -121,7 +121,7 @@ def _of_rows(tails: Mapping[str, Tail]) -> list[Tail]:
 
 
 def check_names(fields: Mapping[str, Field], given: Any, what: str) -> None:
-    """Refuse a row or a set of columns that does not have just the dataset's components, bar nullable ones."""
+    """Refuse a row or columns whose names are not the dataset's components. Nullable ones may be left out."""
     if not isinstance(given, Mapping):
         raise TypeError(f"{what} must be a dict with the keys {list(fields)}, not a {type(given).__name__}.")
     if missing := [name for name in fields if name not in given and not fields[name].nullable]:

@@ -139,7 +139,7 @@ def new_table(
         except BaseException:
             with suppress(OSError, ChunkstoreError):
                 if lease.info.unfinished:
-                    with announced(lease, _EVERYTHING):  # which fails if the commit landed after all
+                    with announced(lease, _EVERYTHING):  # this fails if the commit did land after all
                         _remove(lease)
             raise
 
@@ -178,13 +178,13 @@ def _packed(fields: dict[str, Field], batches: Iterable[Any], widening: Widening
 
 
 def _looked_into(slabs: Iterator[_Slab], most_bytes: int, total: int | None) -> tuple[Iterator[_Slab], Extent]:
-    """Read one slab ahead, and more up to that size. If that is all of them, the dataset's extent is known."""
+    """Read ahead one slab, and more up to `most_bytes`. If that reaches the end, the dataset's size is known."""
     ahead: deque[_Slab] = deque()
     size = 0
     for slab in slabs:
         ahead.append(slab)
         if (size := size + sum(packed.nbytes for packed in slab[0].values())) >= most_bytes:
-            # Each is let go of as it is used.
+            # Each slab is released as soon as it is used.
             return itertools.chain((ahead.popleft() for _ in range(len(ahead))), slabs), Extent(total)
     if not ahead:
         return slabs, Extent(total)

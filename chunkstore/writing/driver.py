@@ -118,7 +118,10 @@ def _run(tasks: Tasks, work: Iterable[Callable[[], T]]) -> Iterator[tuple[int, T
 
 
 def _attempt(task: Callable[[], T]) -> T | StoppedError:
-    """Being stopped is returned, or a cluster would log a failure for each task and bury the one that matters."""
+    """Run a task, and return StoppedError instead of raising it.
+
+    A cluster would log each, and bury the real failure.
+    """
     try:
         return task()
     except StoppedError as error:

@@ -22,7 +22,7 @@ _EVICTIONS_KEPT = 16
 
 @dataclass(frozen=True)
 class Fence:
-    """Raises ConflictError, when called, unless the lease is still held. It can be sent to other processes."""
+    """A check that raises ConflictError unless the lease is still held. It can be sent to other processes."""
 
     folder: Folder
     token: str
@@ -38,7 +38,10 @@ class Fence:
         )
 
     def delete(self, keys: list[str]) -> list[str]:
-        """Delete files that were listed before this call, so that none of them is a later holder's."""
+        """Delete files under the lease.
+
+        They must have been listed before this call, so that none is a later holder's.
+        """
         if keys:
             self()
             self.folder.storage.delete(keys)
@@ -207,7 +210,7 @@ class Lease:
 
     def _renew(self) -> None:
         while not self._ended.wait(EXPIRY_SECONDS / 3):
-            # A failure here shows at the writer's next fence, if it has cost the lease.
+            # Errors are ignored: if one has cost the lease, the writer's next fence check reports it.
             with self._mutex, suppress(OSError, ChunkstoreError):
                 if self.is_held:
                     self._put(None, self._token)

@@ -1,4 +1,4 @@
-"""Bringing the rows that a new dataset has so far into line with Fields that have been widened."""
+"""Converting the rows that a new dataset has so far, when its inferred Fields are widened."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -67,7 +67,7 @@ def _rewrite(transaction: Transaction, appender: Appender, name: str, field: Fie
     old = transaction.table_of(info)
     names = [name, *companions_of(name, old.fields[name])]
     appender.exclude(names)
-    _added(transaction, appender, {name: field})  # in other folders, as these are taken
+    _added(transaction, appender, {name: field})  # in new folders, since the old ones are still in use
     for first, rows in _batches(old, name):
         for slab in packed_slabs({name: field}, {name: rows}, first):
             appender.add(slab)

@@ -19,7 +19,7 @@ from chunkstore.writing.lease import LOCK_PREFIX, Fence, Lease
 #: The folder, in a dataset, of the temporary parts that an executor's tasks write.
 PARTS = ".parts"
 _SHARD = re.compile(r"c/(\d+)(/\d+)*")
-# What a writer that had lost its lease can still put in a component's folder after that was removed.
+# The files that a writer which has lost its lease may still put in a removed component's folder.
 _STRAY = re.compile(rf"{SHARD_KEY.pattern}|(index|values|indices)/zarr\.json")
 
 
@@ -28,21 +28,22 @@ def is_scratch(name: str) -> bool:
 
 
 def stop_sign(token: str) -> str:
-    """In `removing`, this stops the tasks of the job that holds that lease."""
+    """The entry in `removing` that stops the tasks of the job with that lease."""
     return f"{PARTS}/{token}"
 
 
 @contextmanager
 def announced(lease: Lease, paths: list[str]) -> Iterator[None]:
-    """Record in info.json that these folders are being emptied, for a removal that other writers may overtake.
+    """Record in info.json that these folders are being emptied, in case the remover stalls and loses its lease.
 
-    No store can make a delete conditional. So whoever takes the lease over meanwhile finds them, and keeps out.
+    No store has conditional deletes. So a writer that takes the lease over sees the record, and avoids those folders.
     """
     earlier = lease.info.removing
     try:
         lease.commit(lease.info.replace(removing=[*earlier, *paths]), keep=True)
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):  # only the removal can mend a full disk
+        # on a full disk, go on without the record: only the removal can free space
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
     try:
         yield

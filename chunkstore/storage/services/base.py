@@ -1,4 +1,4 @@
-"""What a remote storage needs from a server: single tries, which it repeats when they fail."""
+"""The interface to one kind of server: single attempts, which RemoteStorage retries."""
 
 import inspect
 import os
@@ -18,7 +18,7 @@ _copies: LruCache[dict[int, Any]] = LruCache(16)
 
 
 class TransientError(Exception):
-    """A failure that another try may not meet."""
+    """A failure that may not recur, and so is worth a retry."""
 
 
 class ListingPage(NamedTuple):
@@ -47,7 +47,7 @@ class Service(ABC):
         """The range is never empty. `version` may be ignored: the caller compares it with the one returned."""
 
     def stream(self, path: str, start: int, stop: int, version: str, take: ByteSink) -> Blob:
-        """Get the range, or its first part. What is known to be of `version` may go to `take`, and not be returned."""
+        """Get the range, or its first part. Bytes known to be of `version` may be passed to `take` and not returned."""
         return self.get(path, start, min(start + LONGEST_GET, stop), version)
 
     def stat(self, path: str) -> Stat:
@@ -140,5 +140,5 @@ def failure(url: str, status: int, detail: str = "") -> Exception:
 
 
 def missing_bucket(url: str, bucket: str) -> OSError:
-    """Never a FileNotFoundError, which readers would take for an absent dataset or chunk."""
+    """The error for a missing bucket. It is no FileNotFoundError, which readers would take for an absent chunk."""
     return OSError(f"Cannot reach {url}: the bucket {bucket!r} does not exist. Check its name and the endpoint.")

@@ -19,7 +19,7 @@ _inflated: LruCache[bytes] = LruCache(256 << 20)
 
 
 class _ObjectFile(io.RawIOBase):
-    """One version of an object, as `zipfile` wants it."""
+    """One version of an object as a seekable file, for `zipfile`."""
 
     def __init__(self, storage: Storage, key: str, found: Stat) -> None:
         self._storage, self._key, self._found, self._at = storage, key, found, 0

@@ -59,7 +59,10 @@ def busy_writer(folder: Folder) -> ConflictError:
 
 
 class Draft(Transaction):
-    """Its `catalog` reads and writes the version so far. `commit` publishes it, unless it `is_gathering` calls."""
+    """A version being written, which its `catalog` reads and writes.
+
+    `commit` publishes it, except while it `is_gathering` the calls of a transaction.
+    """
 
     def __init__(self, catalog: Catalog, lease: Lease, committed: Callable[[Info], None] | None = None) -> None:
         if history_of(lease.info, lease.folder).pending:
@@ -67,7 +70,7 @@ class Draft(Transaction):
         self.base, self.version = lease.info, history_of(lease.info, lease.folder).version + 1
         self._folders, self._viewpoint = Folders(lease.folder, self.base), Uncommitted(self.base)
         super().__init__(catalog.tied_to(self._viewpoint), lease, committed)
-        #: The rows as of the last call that ended well.
+        #: The rows as of the last call that succeeded.
         self.table = Table(self.catalog, self.info)
         self.is_gathering = self._is_busy = False
         self.message = ""
@@ -110,7 +113,7 @@ class Draft(Transaction):
 
     @contextmanager
     def step(self) -> Iterator[None]:
-        """One of the calls that are gathered. If it fails before it has changed a row, the others can go on."""
+        """One call inside a transaction. If it fails before it has changed a row, the transaction can go on."""
         self.check_ready()
         edits, self._is_busy = self._viewpoint.edits, True
         try:
@@ -143,7 +146,7 @@ class Draft(Transaction):
         self.commit()
 
     def note(self, message: str) -> None:
-        """Have this make a version even if nothing changes, with that message unless it is gathering calls."""
+        """Make a version even if nothing changes, with that message unless this is part of a transaction."""
         self.message, self._is_wanted = self.message if self.is_gathering else message, True
 
     def publish(self) -> None:
@@ -185,7 +188,7 @@ class Draft(Transaction):
         self.commit(kept)
 
     def discard(self, paths: list[str]) -> None:
-        """Kept versions may use these folders. What is only this draft's goes when it ends."""
+        """Delete nothing yet: kept versions may use these folders. Files that are only this draft's go when it ends."""
 
     def change_metadata(self, name: str, change: Callable[[Document], Document]) -> None:
         layout, entry = self.catalog.layout(self.info, name), self.history.components[name]
@@ -224,7 +227,10 @@ class Draft(Transaction):
         mirror.grow(self.catalog, self.lease.info)
 
     def stop_tasks(self) -> None:
-        """The dataset keeps its id for its readers, so the sign is a note that the job's parts are being removed."""
+        """Stop a job's tasks.
+
+        The id must stay for readers, so the signal is a note that the job's parts are being removed.
+        """
         info, self._has_stopped_tasks = self.lease.info, True
         self.lease.commit(info.replace(removing=[*info.removing, stop_sign(self.fence.token)]), keep=True)
 

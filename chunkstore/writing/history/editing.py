@@ -26,7 +26,7 @@ _SHARDS_AT_ONCE = 4
 
 
 def remove_rows(draft: Draft, rows: Ints, keep_order: bool) -> Info:
-    """`rows` are distinct and rising. Returns the info to commit."""
+    """Stage the removal of rows, given as distinct and rising numbers. Return the info to commit."""
     length, table = draft.info.length, Table(draft.catalog, draft.info)
     left = length - len(rows)
     for name, array, _ in draft.row_arrays():
@@ -39,7 +39,10 @@ def remove_rows(draft: Draft, rows: Ints, keep_order: bool) -> Info:
 
 
 def _moves_up(rows: Ints, left: int, step: int) -> Iterator[tuple[Ints, Ints]]:
-    """Where rows go and where they come from, a shard at a time. No row is overwritten before it has been read."""
+    """The destinations and sources of the rows that move up, a shard at a time.
+
+    None is overwritten before it is read.
+    """
     staying_before = rows - np.arange(len(rows))
     for start in range(int(rows[0]) // step * step, left, step):
         if len(targets := np.arange(max(start, rows[0]), min(start + step, left))):
@@ -58,7 +61,7 @@ def restore(draft: Draft, old: Table) -> Info:
     draft.info = now.without([name for name, identity in now.ids.items() if was.ids.get(name) != identity])
     if draft.info.paths and was.length < now.length:
         draft.info = draft.shrink(was.length)
-    elif was.id != now.id or was.length < now.length:  # its rows are other rows, as far as readers can tell
+    elif was.id != now.id or was.length < now.length:  # readers must treat its rows as different ones
         draft.info = draft.info.shrunk(min(was.length, now.length))
     draft.info = draft.info.replace(needs=was.needs, constants=was.constants)
     values, tasks = was.values | draft.info.values, []  # values only grow, so those of `old` are all still there
@@ -88,7 +91,7 @@ def _explained(old: Table, name: str, task: Callable[[], None]) -> None:
 
 
 def _put_back(draft: Draft, source: ChunkedArray, writer: StagingWriter, shard: Shape, was: Info, grows: bool) -> None:
-    """Only chunks that were kept for `source`, or are staged already, can differ."""
+    """Stage the chunks of one shard as `source` had them. Only those kept for it, or already staged, can differ."""
     storage, files, current = draft.lease.folder.storage, layers_of(source, shard), writer.files(shard, draft.fence)
     end = writer.entries_before(shard, was.length)
     suspects = {entry for file in (*files[1:], *current[1:]) for entry in file.entries if entry < end}

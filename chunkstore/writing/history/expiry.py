@@ -29,7 +29,7 @@ _CHAINS_AT_ONCE = 4
 
 
 class KeptVersions:
-    """What the versions that `info` keeps have need of. The caller holds the lease, and nothing is pending."""
+    """The files that the versions in `info` still need. The caller holds the lease, and no commit is pending."""
 
     def __init__(self, catalog: Catalog, fence: Fence, info: Info) -> None:
         self._catalog, self._fence, self._folder = catalog, fence, fence.folder
@@ -43,7 +43,10 @@ class KeptVersions:
                 self._users.setdefault(identity, (name, {}))[1][history_of(kept, self._folder).version] = kept
 
     def remove_past(self) -> list[str]:
-        """Fold and delete files in `.history`. None of them is ever needed again, so a late delete does no harm."""
+        """Merge and delete unneeded files in `.history`.
+
+        They are never needed again, so a delayed delete does no harm.
+        """
         root, unused = self._folder.key(HISTORY), []
         chains: dict[tuple[str, str, Shape], list[str]] = defaultdict(list)
         for key in own_keys(self._folder):
@@ -60,7 +63,10 @@ class KeptVersions:
         return self._fence.delete(sorted(unused + [key for keys in thinned for key in keys]))
 
     def remove_live(self) -> list[str]:
-        """Delete the unused files in components' folders. A late delete could lose a shard that was appended since."""
+        """Delete unused files in components' folders.
+
+        Here a delayed delete could lose a shard that was appended since.
+        """
         holders = {path: old["id"] for path, old in self._history.retired.items()}
         holders |= {path: self._info.ids[name] for name, path in self._info.paths.items()}
         unused = []
@@ -98,7 +104,7 @@ class KeptVersions:
         return [number for number, info in versions.items() if info.count(owner.name, owner.part) > first]
 
     def _thin(self, identity: str, part: str, shard: Shape, keys: list[str]) -> list[str]:
-        """Return those of one shard's files that nothing reaches once its chain is folded."""
+        """Merge one shard's chain of files, and return those that are no longer reachable."""
         owner = self._owner(identity, part)
         retries = PutRetries(self._folder.storage, owner.kept_key(shard))
         while readers := self._readers(owner, shard):
@@ -108,13 +114,13 @@ class KeptVersions:
                 self._fence()
                 retries.refused(str(error))
             except (FileNotFoundError, ValueError):
-                return []  # the rest of a damaged chain is of use again once its broken file is restored
+                return []  # keep the rest of a damaged chain, which works again once its broken file is restored
             else:
                 return [key for key in keys if key not in needed]
         return keys
 
     def _fold(self, owner: LayeredOwner, shard: Shape, readers: list[int]) -> set[str]:
-        """Fold each run of files that serve no reader into the next that does, under the run's first name."""
+        """Merge each run of files that no kept version reads into the next one read, under the run's first name."""
         storage, needed = self._folder.storage, {owner.kept_key(shard)}
         stamp = owner.newest(shard, history_of(self._users[owner.identity][1][readers[0]], self._folder)).stamp
         run: list[ShardFile] = []

@@ -57,7 +57,7 @@ def _copies(fence: Fence, path: str, identity: str) -> list[partial[None]]:
         return []  # the versions that had it cannot be read anyway
 
     def copy(inside: str, layout: Layout) -> None:
-        with suppress(FileNotFoundError, ValueError):  # then it is not this component's, or not any more
+        with suppress(FileNotFoundError, ValueError):  # then the file is not this component's, or no longer is
             live = ShardFile.read_whole(folder.storage, layout, folder.key(path, inside))
             if live.data is not None and (not live.stamp or live.stamp.component == digest(identity)):
                 _create(folder.storage, kept_key(folder, identity, inside), [live.data])
@@ -71,7 +71,7 @@ def _copies(fence: Fence, path: str, identity: str) -> list[partial[None]]:
 
 
 def _install(fence: Fence, owner: LayeredOwner, shard: Shape, history: History) -> None:
-    """Keep the chunks that a staged file replaces, and only then put the shard."""
+    """Save the chunks that a staged file replaces, and only then put the new shard."""
     storage, layout, key, version = fence.folder.storage, owner.layout, owner.live_key(shard), history.version
     is_whole, retries = owner.path in history.pending["replaces"], PutRetries(storage, key)
     staged = _read(fence, owner, shard, owner.staged_key(shard, history.pending["token"]))
@@ -122,7 +122,10 @@ def _version_of(storage: Storage, key: str) -> str | Expect:
 
 
 def _create(storage: Storage, key: str, parts: Sequence[Bytes]) -> None:
-    """One that is there already came from an earlier try, or has since had older files folded into it."""
+    """Put a file unless it exists.
+
+    One that does is from an earlier try, and may have had older files merged into it.
+    """
     retries = PutRetries(storage, key)
     while True:
         with suppress(VersionMismatchError):
@@ -134,7 +137,7 @@ def _create(storage: Storage, key: str, parts: Sequence[Bytes]) -> None:
 
 
 def _outdated_documents(catalog: Catalog, info: Info, history: History) -> Iterator[str]:
-    """The zarr.json files of the components that this commit dropped, and of arrays that their heirs do not have."""
+    """The zarr.json files to delete: of dropped components, and of arrays that their successors do not have."""
     wanted: dict[str, Sequence[str]] = {
         path: () for path, old in history.retired.items() if old["until"] == history.version
     }
