@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from chunkstore.storage.s3 import S3Storage
     from chunkstore.storage.urls import FsspecStorage
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Array",

@@ -65,7 +65,9 @@ def from_xarray(
         The new dataset, open for writing.
 
     Raises:
-        ValueError: If there is no dimension `dim`.
+        TypeError: If `data` is not an xarray Dataset or DataArray.
+        FileExistsError: If `url` holds a dataset and `overwrite` is False, or holds other files.
+        ValueError: If there is no dimension `dim`, or `url` overlaps the files that `data` is read from.
         FormatError: If a variable cannot be stored, as with times in a calendar of 360 days. Nothing is written.
 
     Examples:
