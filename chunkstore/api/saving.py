@@ -129,7 +129,9 @@ def batches_to_save(
 
 def _plan(source: Source, fields: Mapping[str, Field], seed: int, shuffle: bool) -> tuple[Plan, list[str]]:
     old = source.fields
-    encoded = [name for name, field in fields.items() if field.handler.is_media and field == old[name]]
+    # An image's codec is part of its Field. Audio and video keep their files under any.
+    kept = [name for name, field in fields.items() if field == old[name] or field.handler.is_timed]
+    encoded = [name for name in kept if fields[name].handler.is_media]
     decoded = [name for name in old if name not in encoded]
     row_bytes = max(source.row_bytes, sum(old[name].row_bytes for name in decoded), 1)
     most = _BATCH_ROWS

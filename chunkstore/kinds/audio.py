@@ -13,7 +13,7 @@ from chunkstore.arrays.types import Shape, Values
 from chunkstore.kinds.audio_decoding import Sound, SoundTable, library, samples_between
 from chunkstore.kinds.audio_scanning import scan_sound
 from chunkstore.kinds.field import Field
-from chunkstore.kinds.numbers import checked_row
+from chunkstore.kinds.numbers import checked_row, row_as_array
 from chunkstore.kinds.timed import MAX_DECODED_BYTES, Excerpt, Probed, Runs, TimedKind, check_plain
 from chunkstore.support.warn import warn
 
@@ -77,15 +77,16 @@ class AudioKind(TimedKind[SoundTable]):
         return Excerpt(source.ranges, partial(_as_field, sound, field, wanted, source.decode))
 
     def file_of(self, name: str, field: Field, value: Any, row: int) -> bytes:
-        given = np.asarray(value) if isinstance(value, list) or hasattr(value, "shape") else value
-        is_flat = getattr(given, "ndim", 0) == 1 and field.shape[1] in (1, None)
-        samples = checked_row(name, field, given[:, None] if is_flat else given, row)
+        given = row_as_array(value)
+        if given is not None and given.ndim == 1 and field.shape[1] in (1, None):
+            value = given[:, None]
+        samples = checked_row(name, field, value, row)
         if samples.nbytes > MAX_DECODED_BYTES or samples.shape[1] > _MOST_CHANNELS:
             raise ValueError(
                 f"Row {row} of {name!r} has the shape {samples.shape}. An array of sound is (samples, channels), of at "
                 f"most {_MOST_CHANNELS:,} channels and {MAX_DECODED_BYTES / 2**30:g} GiB."
             )
-        if getattr(given, "dtype", samples.dtype).kind in "iu" and np.abs(samples).max(initial=0) > 1:
+        if given is not None and given.dtype.kind in "iu" and np.abs(samples).max(initial=0) > 1:
             warn(f"{name!r} was given integers, which are stored as they are. Sound from files runs from -1 to 1.")
         return _lossless_file(samples, field.options["rate"]) if samples.shape[1] else b""
 

@@ -24,7 +24,7 @@ from chunkstore.support.extras import require
 
 #: libsndfile's names for samples that are stored one by one, and their sizes.
 SAMPLE_BYTES = {"PCM_U8": 1, "PCM_16": 2, "PCM_24": 3, "PCM_32": 4, "FLOAT": 4, "DOUBLE": 8, "ULAW": 1, "ALAW": 1}
-_RUN_VALUES = 1 << 20
+_RUN_VALUES = 1 << 18
 _REVERSED_BITS = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 
 

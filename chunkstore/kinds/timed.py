@@ -9,6 +9,7 @@ import zlib
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
 
 import msgspec
@@ -17,9 +18,10 @@ import numpy as np
 from chunkstore.arrays.types import Shape, Values
 from chunkstore.errors import CorruptionError
 from chunkstore.kinds.base import Packed
-from chunkstore.kinds.encoded import BYTES_LIKE, MediaKind, bytes_of_rows, is_raw, packed_bytes
+from chunkstore.kinds.encoded import BYTES_LIKE, MediaKind, bytes_of_rows, is_raw, listed, packed_bytes
 from chunkstore.kinds.field import Field
 from chunkstore.kinds.numbers import fits, wrong_shape
+from chunkstore.support.threads import run_all, usable_cores
 
 #: The most that one read of one row may decode to. Longer files are stored all the same, and read in parts.
 MAX_DECODED_BYTES = 2 << 30
@@ -110,10 +112,12 @@ class TimedKind(MediaKind, Generic[TableT]):
         return self.described(self._checked_table(data, decode))
 
     def pack(self, name: str, field: Field, column: Any, numbers: Sequence[int]) -> Packed:
-        if not is_raw(column):
-            return super().pack(name, field, column, numbers)
-        pairs = zip(bytes_of_rows(column), numbers, strict=True)
-        return packed_bytes([data and self._fitting(name, field, data, row, decode=False) for data, row in pairs])
+        if is_raw(column):  # files that were stored before
+            pairs = zip(bytes_of_rows(column), numbers, strict=True)
+            return packed_bytes([data and self._fitting(name, field, data, row, decode=False) for data, row in pairs])
+        items = listed(column)
+        tasks = [partial(self.encode, name, field, item, row) for item, row in zip(items, numbers, strict=True)]
+        return packed_bytes(run_all(tasks, usable_cores()))
 
     def encode(self, name: str, field: Field, value: Any, row: int) -> bytes:
         if isinstance(value, BYTES_LIKE):
@@ -125,13 +129,22 @@ class TimedKind(MediaKind, Generic[TableT]):
             )
         return self.file_of(name, field, value, row)
 
+    def checked(self, name: str, field: Field, value: Any, row: int) -> Any:
+        if isinstance(value, BYTES_LIKE):
+            return self.decode_row(name, field, self._fitting(name, field, bytes(value), row, decode=False), row)
+        return super().checked(name, field, value, row)
+
+    def table_of(self, data: bytes) -> TableT:
+        table = self.scan(data, seekable=True)
+        table.size, table.checksum = len(data), zlib.crc32(data[:CHECKED_BYTES])
+        return table
+
     def length_and_table(self, name: str, field: Field, data: bytes) -> tuple[int, bytes]:
         """What is stored beside a file."""
         try:
-            table = self.scan(data, seekable=True)
+            table = self.table_of(data)
         except ValueError as error:
             raise ValueError(f"Cannot store a row of {name!r}: {error}.") from None
-        table.size, table.checksum = len(data), zlib.crc32(data[:CHECKED_BYTES])
         return self.shape_of(field, table)[0], msgspec.json.encode(table)
 
     def stored_table(self, text: memoryview) -> TableT | None:

@@ -6,6 +6,7 @@ import zlib
 from chunkstore.kinds.timed import cut_short, damaged
 
 _FIRST_BOXES = (b"ftyp", b"moov", b"mdat", b"wide", b"free", b"skip")
+_LATER_BOXES = (b"moof", b"mfra", b"sidx", b"styp", b"meta", b"udta", b"uuid")
 _EBML, _SEGMENT, _CLUSTER, _CRC = b"\x1aE\xdf\xa3", b"\x18S\x80g", b"\x1fC\xb6u", b"\xbf"
 #: The one-byte and two-byte ids that may stand in a segment or a cluster. Longer ones are the segment's own parts.
 _SHORT_IDS = (b"\xe7", b"\xa7", b"\xab", b"\xa3", b"\xa0", b"\xaf", b"\xec", _CRC, b"XT")
@@ -40,6 +41,8 @@ def _check_boxes(data: bytes) -> None:
         size = int.from_bytes(data[at : at + 4]) or len(data) - at
         size = int.from_bytes(data[at + 8 : at + 16]) if size == 1 else size
         if at + max(size, 8) > len(data):
+            if name not in _FIRST_BOXES + _LATER_BOXES:
+                break
             raise cut_short(f"it has {len(data):,} of at least {at + size:,} bytes")
         if size < 8:
             raise damaged(f"the box at byte {at:,} has no size")

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from itertools import pairwise
+from itertools import pairwise, starmap
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from chunkstore.arrays.runs import bounds_of_equal, offsets_of
 from chunkstore.arrays.types import Ints, Shape, Values
-from chunkstore.kinds.timed import CHECKED_BYTES, Excerpt, Runs, TimedKind, fill, room_for, undecodable
+from chunkstore.kinds.timed import CHECKED_BYTES, Runs, TimedKind, fill, room_for, undecodable
 from chunkstore.tables.source import ReadOptions
 from chunkstore.tables.varying import VaryingComponent
 
@@ -18,6 +18,7 @@ ChooseItems: TypeAlias = Callable[[int, int], range]
 #: A context in which damage to a component's shards is reported in its terms.
 Explained: TypeAlias = Callable[[VaryingComponent], AbstractContextManager[None]]
 
+_MOST_OVER_USUAL = 4
 _TABLE_BYTES = 8 << 20  # read at a time, since a long file's table is larger than a clip of it
 
 
@@ -26,10 +27,15 @@ class _Planned(NamedTuple):
     decode: Callable[[memoryview], Runs] | None
     #: Its ranges among those of all.
     ranges: slice
+    is_staged: bool
 
 
 class StagedExcerpts:
-    """A stretch of each of some rows, which may repeat. All the I/O is done here, and decoding waits."""
+    """A stretch of each of some rows, which may repeat. Their bytes are read here, and decoded when they are asked for.
+
+    A stretch that takes far more bytes than its length suggests, as in a video with one key frame, is read only then.
+    The loader's buffer has no room for it.
+    """
 
     def __init__(
         self,
@@ -38,83 +44,83 @@ class StagedExcerpts:
         rows: Ints,
         choose: ChooseItems,
         reading: ReadOptions,
-        length: int,
-        check_id: Callable[[], None],
+        explained: Explained,
     ) -> None:
-        """`length` and `check_id` are the table's, by which damage is explained."""
-
-        def explained(component: VaryingComponent) -> AbstractContextManager[None]:
-            return component.explained(length, check_id)
-
         assert isinstance(files.field.handler, TimedKind)
-        self._name, self._field, self._kind, self._rows = files.name, files.field, files.field.handler, rows
+        self._name, self._field, self._kind = files.name, files.field, files.field.handler
+        self._files, self._rows, self._explained = files, rows, explained
         order = rows.argsort(kind="stable")
         bounds = bounds_of_equal(rows[order]).tolist()
         self._plans: dict[int, _Planned] = {}
-        ranges: list[tuple[int, int]] = []
-        owners: list[int] = []
-        found = self._tables(files, seek_tables, rows[order[bounds[:-1]]], reading, explained)
-        for (origin, shape, table), low, high in zip(found, bounds[:-1], bounds[1:], strict=True):
+        ranges: list[tuple[int, int, int, bool]] = []
+        found = self._tables(seek_tables, rows[order[bounds[:-1]]], reading)
+        for (origin, shape, table), (low, high) in zip(found, pairwise(bounds), strict=True):
             for place in order[low:high].tolist():
-                items, first = choose(place, shape[0]), len(ranges)
-                excerpt: Excerpt | None = self._kind.excerpt(self._field, table, items) if items and table else None
-                ranges += [(origin + start, stop - start) for start, stop in excerpt.ranges] if excerpt else []
-                owners += [rows.item(place)] * (len(ranges) - first)
-                decode = excerpt.decode if excerpt else None
-                self._plans[place] = _Planned((len(items), *shape[1:]), decode, slice(first, len(ranges)))
-        starts, self._counts = np.array(ranges, np.int64).reshape(-1, 2).T.copy()
+                items, first, decode, is_staged = choose(place, shape[0]), len(ranges), None, True
+                if items and table:
+                    spans, decode = self._kind.excerpt(self._field, table, items)
+                    usual = table.size * (items[-1] - items[0] + self._kind.run_up) / shape[0]
+                    is_staged = sum(stop - start for start, stop in spans) <= _MOST_OVER_USUAL * usual
+                    ranges += [(rows.item(place), origin + start, stop - start, is_staged) for start, stop in spans]
+                self._plans[place] = _Planned((len(items), *shape[1:]), decode, slice(first, len(ranges)), is_staged)
+        self._owners, self._starts, self._counts, are_staged = np.array(ranges, np.int64).reshape(-1, 4).T.copy()
+        now = np.flatnonzero(are_staged)
         with explained(files):
-            self._bytes, self._starts = files.stage_values(np.array(owners, np.int64), starts, self._counts, reading)
+            self._bytes, firsts = files.stage_values(self._owners[now], self._starts[now], self._counts[now], reading)
+        self._starts[now] = firsts
 
     def runs(self, place: int) -> Runs:
         """Decode one stretch."""
-        shape, decode, ranges = self._plans[place]
+        shape, decode, ranges, is_staged = self._plans[place]
         if decode is None:  # the row was never written, or nothing of it is wanted
             yield 0, np.zeros(shape, self._field.dtype)
             return
-        data = self._bytes.take_runs(self._starts[ranges], self._counts[ranges])
+        starts, counts = self._starts[ranges], self._counts[ranges]
+        if is_staged:
+            data = self._bytes.take_runs(starts, counts).data
+        else:
+            data = self._read(self._files, self._owners[ranges], starts, counts, ReadOptions())
         with undecodable(self._name, self._rows.item(place)):
-            yield from decode(data.data)
+            yield from decode(data)
 
     def array(self, place: int) -> Values:
         out = room_for(self._name, self._field, self._plans[place].shape, self._rows.item(place))
         fill(out, self.runs(place))
         return out
 
-    def _tables(
-        self, files: VaryingComponent, tables: VaryingComponent, rows: Ints, reading: ReadOptions, explained: Explained
-    ) -> Iterator[tuple[int, Shape, Any]]:
+    def _read(
+        self, component: VaryingComponent, rows: Ints, starts: Ints, counts: Ints, reading: ReadOptions
+    ) -> memoryview:
+        with self._explained(component):
+            staged, firsts = component.stage_values(rows, starts, counts, ReadOptions(reading.spread))
+        return staged.take_runs(firsts, counts).data
+
+    def _tables(self, tables: VaryingComponent, rows: Ints, reading: ReadOptions) -> Iterator[tuple[int, Shape, Any]]:
         """For each row: where its file starts among the values, its shape, and its seek table unless it is empty."""
 
-        def read(component: VaryingComponent, owners: Ints, starts: Ints, counts: Ints) -> list[memoryview]:
-            with explained(component):
-                staged, firsts = component.stage_values(owners, starts, counts, ReadOptions(reading.spread))
-            data = staged.take_runs(firsts, counts).data
-            edges = offsets_of(counts).tolist()
-            return [data[start:stop] for start, stop in pairwise(edges)]
+        def each(component: VaryingComponent, slab: slice, starts: Ints, counts: Ints) -> list[memoryview]:
+            data = self._read(component, rows[slab], starts[slab], counts[slab], reading)
+            return [data[start:stop] for start, stop in pairwise(offsets_of(counts[slab]).tolist())]
 
-        with explained(files):
-            origins, _, sizes = files.entries(rows, reading)
-        with explained(tables):
+        with self._explained(self._files):
+            origins, _, sizes = self._files.entries(rows, reading)
+        with self._explained(tables):
             starts, _, counts = tables.entries(rows, reading)
-        slabs = bounds_of_equal((counts + CHECKED_BYTES).cumsum() // _TABLE_BYTES).tolist()
-        for slab in map(slice, slabs[:-1], slabs[1:]):
-            texts = read(tables, rows[slab], starts[slab], counts[slab])
-            heads = read(files, rows[slab], origins[slab], np.minimum(sizes[slab], CHECKED_BYTES))
-            numbers = zip(rows[slab].tolist(), origins[slab].tolist(), sizes[slab].tolist(), strict=True)
-            for (row, origin, size), text, head in zip(numbers, texts, heads, strict=True):
-                if not size:
-                    yield origin, self._field.least_shape, None
+        checked = np.minimum(sizes, CHECKED_BYTES)
+        slabs = bounds_of_equal((counts + checked).cumsum() // _TABLE_BYTES).tolist()
+        for slab in starmap(slice, pairwise(slabs)):
+            texts, heads = each(tables, slab, starts, counts), each(self._files, slab, origins, checked)
+            for at, (text, head) in enumerate(zip(texts, heads, strict=True), slab.start):
+                if not head:
+                    yield origins.item(at), self._field.least_shape, None
                     continue
                 table = self._kind.stored_table(text)
-                with undecodable(self._name, row):
-                    if table is None or not table.is_of(
-                        size, head
-                    ):  # the row is being replaced, or a crash cut that off
-                        (whole,) = read(files, *np.array([[row], [origin], [size]]))
-                        table = self._kind.scan(bytes(whole), seekable=True)
+                with undecodable(self._name, rows.item(at)):
+                    if not (table and table.is_of(sizes.item(at), head)):  # the row is half replaced
+                        (whole,) = each(self._files, slice(at, at + 1), origins, sizes)
+                        table = self._kind.table_of(bytes(whole))
                     shape = self._kind.shape_of(self._field, table)
-                yield origin, shape, table
+                yield origins.item(at), shape, table
 
 
 def starts_with_time(key: tuple[Any, ...]) -> bool:

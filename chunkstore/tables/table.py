@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -227,8 +228,9 @@ class Table(Source):
         """Stage a stretch of each of those rows of audio or video. Null flags are not heeded."""
         files, seek_tables = self.component(name), self.component(name + SEEK)
         assert isinstance(files, VaryingComponent) and isinstance(seek_tables, VaryingComponent)
+        explained = methodcaller("explained", len(self), self.check_current)
         try:
-            return StagedExcerpts(files, seek_tables, rows, choose, reading, len(self), self.check_current)
+            return StagedExcerpts(files, seek_tables, rows, choose, reading, explained)
         finally:  # another row in the place of one may be too short for its stretch
             self._check_still_there(rows)
 

@@ -111,11 +111,12 @@ class Clips(Seeded):
     def stage(self, rows: Ints, names: Sequence[str], reading: ReadOptions) -> Stage:
         parent_rows = self._repeats.parent_rows(rows)
         others = self.parent.stage(parent_rows, [name for name in names if name != self._name], reading)
-        if self._name not in names or (reading.note and self._is_apart):  # fetching ahead would bring whole rows
+        if self._name not in names:
             return others
         reading = reading.with_encoded(reading.encoded - {self._name})
         if reading.note:
-            return self.parent.stage(parent_rows, [self._name], reading)
+            self._note(parent_rows, reading)
+            return others
         draws = noise_below(self.key(_STARTS), rows, np.full(len(rows), _DRAWS))
         cutters: list[Cutter] = []
         where = np.empty((len(rows), 2), np.int64)
@@ -140,6 +141,15 @@ class Clips(Seeded):
             if filled < self._length:
                 clip[filled:] = 0 if runs is None else self._pad
         return {self._name: with_nulls(out, valid) if self._field.nullable else out}
+
+    def _note(self, parent_rows: Ints, reading: ReadOptions) -> None:
+        """Name what is worth fetching ahead: the seek tables, and the rows themselves only if they are small."""
+        for holder, _, own in self._holders(self.parent, parent_rows):
+            is_timed = holder.fields[self._name].handler.is_timed
+            if reading.note and is_timed and isinstance(holder, Table) and holder.folder.storage.cache:
+                reading.note(holder.component(self._name + SEEK), own)
+            if not self._is_apart:
+                holder.stage(own, [self._name], reading)
 
     def _items(self, draws: list[int], rows: Ints, place: int, length: int) -> range:
         """The clip at that place, from a row of that length."""

@@ -54,7 +54,7 @@ class Results:
             raise ValueError(f"fields names {unknown}, but the function returns {names}.")
         if not all(isinstance(name, str) for name in names):
             raise TypeError(f"A map's function must return a dict whose keys are names (str), not {names!r:.80}.")
-        self._declared = set(declared)
+        self._declared = dict(declared)
         self.passed: dict[str, str] = {}
         self.fields: dict[str, Field] = {}
         for name in names:
@@ -122,6 +122,8 @@ class Results:
 
     def _own(self, name: str, value: Any, number: int) -> Any:
         field = self.fields[name]
+        if (declared := self._declared.get(name)) and declared.handler.is_timed:  # which may be given a file's bytes
+            field = declared
         if field.handler.holds_objects and field.shape and isinstance(value, np.ndarray) and fits(field, value.shape):
             return copy.deepcopy(value)
         if field.handler.holds_objects:

@@ -70,7 +70,8 @@ def movie(
         stream = out.add_stream(codec, 25, {"g": "12", "threads": "1"} | settings)
         stream.height, stream.width = size
         stream.pix_fmt = {"mjpeg": "yuvj420p", "prores": "yuv422p10le", "svq1": "yuv410p"}.get(codec, "yuv420p")
-        stream.codec_context.time_base = Fraction(1, 1000)
+        if codec != "mpeg2video":  # which knows only the usual frame rates
+            stream.codec_context.time_base = Fraction(1, 1000)
         if turn:
             stream.set_display_rotation(turn[0], hflip=turn[1])
         frames = (
@@ -93,6 +94,21 @@ def remuxed(data, container, skip=0, retime=None):
                 packet.pts, packet.dts = retime(packet)
             packet.stream = stream
             out.mux(packet)
+    return file.getvalue()
+
+
+def with_sound(data, container):
+    """A video with a track of sound before its own, whose packets lie between its frames."""
+    with (
+        av.open(io.BytesIO(data)) as film,
+        av.open(io.BytesIO(ffmpeg_sound("mp4", "aac"))) as noise,
+        av.open(file := io.BytesIO(), "w", container) as out,
+    ):
+        streams = [out.add_stream_from_template(source.streams[0]) for source in (noise, film)]
+        for source, stream in zip((noise, film), streams, strict=True):
+            for packet in [one for one in source.demux() if one.size]:
+                packet.stream = stream
+                out.mux(packet)
     return file.getvalue()
 
 

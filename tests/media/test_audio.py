@@ -11,6 +11,7 @@ import soundfile
 import soxr
 
 import chunkstore as cs
+from chunkstore.kinds import audio_scanning
 from chunkstore.kinds.audio_decoding import ogg_checksum
 from tests.media.files import audio, ffmpeg_sound, samples_of, signal, sound
 
@@ -78,6 +79,14 @@ def test_a_file_is_stored_untouched_and_any_part_equals_that_of_the_whole(name, 
     np.testing.assert_allclose(ds["x", 0], expected, rtol=0, atol=tolerance)
     check_parts(ds, tolerance)
     assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("name", ["flac of 24 bits", "mp3", "vorbis"])
+def test_a_long_file_has_a_short_seek_table(name, monkeypatch):
+    monkeypatch.setattr(audio_scanning, "_MOST_MARKS", 4)
+    data = (EXACT | LOSSY)[name]()
+    assert len(audio_scanning.scan_sound(data).offsets) <= 5
+    check_parts(audio([data], 2, rate=44100), 1e-4, 6)
 
 
 def test_an_mp3_of_varying_bit_rate_with_no_length_header_has_all_its_frames():

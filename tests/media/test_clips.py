@@ -10,6 +10,7 @@ import zarr
 import chunkstore as cs
 from chunkstore.kinds.audio import AudioKind
 from chunkstore.kinds.video import VideoKind
+from chunkstore.tables.source import ReadOptions
 from tests.media.files import audio, frames_of, movie, pictures, samples_of, signal, sound, video
 from tests.sequences.promises import check_loading_promises, steps_of
 from tests.servers.proxy import Proxy
@@ -167,6 +168,18 @@ def test_a_remote_clip_fetches_a_small_part_of_its_file(kind, tmp_path, http_url
         assert steps_of(clips.loader(1)) == steps_of(local.clips("x", length).loader(1))
         fetched = sum(request.fetched for request in proxy.take() if "/x/values/" in request.path)
         assert 0 < fetched < len(data) / 12
+
+
+def test_clips_that_need_most_of_their_file_are_not_all_held_at_once(tmp_path, http_url, monkeypatch):
+    monkeypatch.setattr(VideoKind, "run_up", 2)
+    data = movie(count=60, g="999", qp="0", preset="ultrafast", noise=True)
+    video([data], (32, 48), tmp_path / "ds")
+    with Proxy(http_url) as proxy:
+        clips = cs.open(f"{proxy.url}/ds").clips("x", 2, per_row=12)
+        stage = clips.source.stage(np.arange(12), ["x"], ReadOptions())
+        staged = sum(request.fetched for request in proxy.take() if "/x/values/" in request.path)
+        assert max(start_of(clip, frames_of(data)) for clip in stage.gather(np.arange(12))["x"]) > 45
+    assert staged < len(data) * 0.6
 
 
 def test_a_seek_table_that_is_another_files_is_not_trusted(tmp_path):

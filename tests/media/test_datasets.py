@@ -95,6 +95,29 @@ def test_rows_are_replaced_added_and_dropped_with_their_seek_tables(ds, history)
     assert not [name for name in ds.source.info.paths if name.startswith("video")]
 
 
+def test_every_way_of_writing_keeps_the_files(ds, tmp_path):
+    rows = [dict(zip(FIELDS, row, strict=True)) for row in zip(*columns().values(), strict=True)]
+    check_same(cs.from_rows(cs.MemoryStorage(), rows, fields=FIELDS), ds)
+    check_same(cs.from_arrays(cs.MemoryStorage(), {name: ds[name] for name in FIELDS}), ds)
+    check_same(cs.convert(ds.url, cs.MemoryStorage()), ds)
+    written = cs.create(cs.MemoryStorage(), FIELDS)
+    with written.writer() as writer:
+        for row in rows[:3]:
+            writer.append(row)
+    written.append(rows[3])
+    check_same(written, ds)
+    packed = ds.save(cs.MemoryStorage(), compress={"audio": "zstd", "video": "zstd"})
+    assert packed["video"].encoded[0] == ds["video"].encoded[0]
+    np.testing.assert_array_equal(packed["video", 0, 2:4], ds["video", 0][2:4])
+
+
+def test_a_map_may_give_files_for_a_declared_field():
+    files = [sound("FLAC", None, 8000, 1, 0.1), sound("WAV", None, 8000, 1, 0.2)]
+    numbers = cs.from_arrays(cs.MemoryStorage(), {"n": [0, 1]})
+    read = numbers.map(lambda row: {"x": files[row["n"]]}, fields={"x": FIELDS["audio"]})
+    assert plain(read["x"][:]) == plain([samples_of(one) for one in files])
+
+
 def test_rows_that_were_never_written_are_empty():
     ds = video([pictures(2)], (32, 48))
     ds.resize(2)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import chunkstore as cs
-from tests.media.files import frames_of, movie, pictures, remuxed, video
+from tests.media.files import frames_of, movie, pictures, remuxed, video, with_sound
 
 B_FRAMES = "bframes=3:b-adapt=0:scenecut=0"
 OPEN_GOP = B_FRAMES + ":open-gop=1"
@@ -32,6 +32,10 @@ MOVIES = {
     "VP8 with hidden frames": partial(movie, "webm", "libvpx", **{"auto-alt-ref": "1", "lag-in-frames": "8"}),
     "VP9": partial(movie, "webm", "libvpx-vp9", size=(33, 47), uneven=True, deadline="realtime"),
     "VP9 in BT.709": partial(movie, "webm", "libvpx-vp9", colorspace="bt709", color_range="pc", deadline="realtime"),
+    "sound in MP4": lambda: with_sound(movie(x264_params=B_FRAMES), "mp4"),
+    "sound in MKV": lambda: with_sound(movie(x264_params=B_FRAMES), "matroska"),
+    "a camera's own data at the end": lambda: movie(x264_params=B_FRAMES) + b"Image_UTC_Data1700000000",
+    "MPEG-2 with open GOPs": partial(movie, "matroska", "mpeg2video", bf="2"),
     "MPEG-4": partial(movie, codec="mpeg4", bf="2"),
     "MJPEG in MOV": partial(movie, "mov", "mjpeg", 15),
     "ProRes in MKV": partial(movie, "matroska", "prores", 15),
@@ -50,6 +54,13 @@ def test_a_file_is_stored_untouched_and_any_part_equals_that_of_the_whole(name, 
     for key in [*range(len(expected)), slice(7, 27), slice(1, None, 3), slice(2, None, 17), slice(None, 5, -4)]:
         np.testing.assert_array_equal(ds["x", 0, key], expected[key], err_msg=str(key))
     assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("name", ["B-frames", "open GOPs", "an uneven rate in MKV", "HEVC with open GOPs", "VP9"])
+def test_decoding_starts_at_the_last_key_frame(name):
+    kind, data = cs.Field((None, None, None, 3), "video").handler, MOVIES[name]()
+    ((start, stop),) = kind.excerpt(None, kind.table_of(data), range(38, 40)).ranges
+    assert stop - start < len(data) / 3
 
 
 def test_av1_reads_in_parts(monkeypatch):
