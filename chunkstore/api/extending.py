@@ -45,7 +45,7 @@ def batches_for(store: Store, given: Any, fields: Mapping[str, Field]) -> Iterat
 def _check_meaning(ours: Source, theirs: Source) -> None:
     common_constants([stored_constants(ours), theirs.constants()] if stored_constants(ours) else [])
     for name in set(theirs.names).intersection(ours.names):
-        common_meaning(name, [ours.attrs_of(name), theirs.attrs_of(name)])
+        common_meaning(name, [ours.attrs_of(name), theirs.attrs_of(name)], [ours.fields[name], theirs.fields[name]])
         own, other = ((source.fields[name].metadata or {}).get(PACKED_AS) for source in (ours, theirs))
         if own and other and own != other and "scale_factor" in own["values"]:
             warn(

@@ -28,10 +28,12 @@ def info(
             "components": overview.components(),
             "attrs": overview.attrs,
         }
-        print_json(jsonable(about))
+        constants = {name: {"shape": one.shape, "dims": one.dims} for name, one in overview.constants.items()}
+        print_json(jsonable(about | ({"constants": constants} if constants else {})))
         return
     say(f"{dataset.url}: {overview.headline()}")
-    for headings, lines in overview.schema_table(), (["attribute", "value"], attrs_text(overview.attrs)):
+    attributes = ["attribute", "value"], attrs_text(overview.attrs)
+    for headings, lines in overview.schema_table(), overview.constants_table(), attributes:
         if lines:
             say()
             print_table(table_of(headings, lines))

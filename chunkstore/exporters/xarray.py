@@ -78,7 +78,7 @@ def _variable(dims: tuple[str, ...], array: Any, attrs: Any, metadata: Any) -> A
     attrs = attrs_for_xarray(attrs, metadata, array.dtype)
     encoding = {key: value for key, value in encoding_for_xarray(metadata).items() if key not in attrs}
     order = (metadata or {}).get(AXES)
-    if order and sorted(order) == sorted(dims):
+    if order and tuple(order) != dims and sorted(order) == sorted(dims):
         array, dims = _Transposed(array, tuple(map(dims.index, order))), tuple(order)
     return xr.Variable(dims, indexing.LazilyIndexedArray(array), attrs, encoding)
 

@@ -71,12 +71,23 @@ def open_source(files: Sequence[File], request: Request) -> Contents:
     notes: list[str] = []
     described: list[dict[str, Element]] = []
     constants: dict[str, Constant] = {}
+    differing: set[str] = set()
     for file in files:
         with _root_of(file) as root:
             _check_source(root, file, notes)
             described.append(_elements(root, file, request, notes))
             genes = _genes(root, described[-1], notes)
+        # Columns such as the number of cells that have a gene differ from file to file. The names must not.
+        differing |= {
+            name for name in genes if "var/" in name and not constants.get(name, genes[name]).equals(genes[name])
+        }
+        genes = {name: one for name, one in genes.items() if name not in differing}
         constants = joined_constants(constants, genes, file.url, files[0].url)
+    if differing:
+        notes.append(
+            f"These columns of the genes differ between the files, and are left out: {listed(sorted(differing))}."
+        )
+    constants = {name: one for name, one in constants.items() if name not in differing}
     named = [ArrayFile(file.url, {}, Attributes(notes), partial(_root_of, file)) for file in files]
     check_same_names(named, described)
     fields = {name: _joined_field(name, named, [one[name] for one in described], request) for name in described[0]}

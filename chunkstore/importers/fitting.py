@@ -106,6 +106,8 @@ def fitted(source: Contents, request: Request, storing: Storing) -> Contents:
     request.limits.check_columns(len(columns), "The source")
     fields = storing.apply({name: request.fields.get(name, found[name]) for name in kept}, request.fields)
     fields = {name: _with_metadata(field, found[name]) for name, field in fields.items()}
+    if request.exact or source.constants:
+        fields = {name: _with_dims(field, found[name]) for name, field in fields.items()}
     changes = {
         name: _image_change(name, source, fields[name], storing, request.exact)
         if _takes_images(found[name], fields[name])
@@ -126,6 +128,11 @@ def fitted(source: Contents, request: Request, storing: Storing) -> Contents:
 def _holds_images(name: str, source: Contents, new: Field) -> bool:
     is_decoded = new.handler.is_array and (name in source.images or _takes_images(source.fields[name], new))
     return new.has_image_codec or is_decoded
+
+
+def _with_dims(field: Field, found: Field) -> Field:
+    """A given Field that does not name its axes keeps the source's names, which tie them to the constants."""
+    return field.replace(dims=found.dims) if found.dims and not field.dims and field.shape == found.shape else field
 
 
 def _with_metadata(field: Field, found: Field) -> Field:

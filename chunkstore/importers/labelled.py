@@ -86,7 +86,7 @@ def _describe(origin: Origin, data: Any, dim: str, request: Request, notes: list
     unlimited = data.encoding.get("unlimited_dims") or ()
     for name, variable in along.items():
         attrs, metadata = _described(name, variable, notes)
-        metadata |= {AXES: list(variable.dims)} if variable.dims[0] != dim else {}
+        metadata |= {AXES: list(variable.dims)}
         metadata |= {UNLIMITED: own} if (own := [one for one in variable.dims if one in unlimited]) else {}
         fields[name] = _field_of(name, variable, dim, metadata, origin)
         _keep(attributes, name, attrs)

@@ -137,14 +137,14 @@ class Table(Source):
     def _beside(self, names: Sequence[str]) -> list[str]:
         """Another writer's arrays that describe the axes inside the rows of these, such as latitudes."""
         dims = {name: self.dims_of(name) or () for name in self.names}
-        groups = {name.rpartition("/")[0] for name in names}
+        chosen, groups = set(names), {name.rpartition("/")[0] for name in names}
         axes = {dim for name in names for dim in dims[name][1:] if dim}
         axes -= {dim for name in names for dim in dims[name][:1]}
         if not any(any(dims[name]) for name in names):
             return []
-        others = [name for name in self.names if name not in names and name.rpartition("/")[0] in groups]
-        found = [name for name in others if len(dims[name]) == len(self.shape_of(name)) and set(dims[name]) <= axes]
-        bounds = [self.attrs_of(name).get("bounds") for name in found]
+        others = [name for name in self.names if name not in chosen and name.rpartition("/")[0] in groups]
+        found = {name for name in others if len(dims[name]) == len(self.shape_of(name)) and set(dims[name]) <= axes}
+        bounds = {str(self.attrs_of(name).get("bounds")) for name in found}
         return [name for name in others if name in found or (name in bounds and dims[name] and all(dims[name]))]
 
     def tables(self) -> list["Table"]:

@@ -54,6 +54,10 @@ def encoding_for_xarray(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
     return {key: value for group in groups for key, value in _typed_values(group["values"], group["types"]).items()}
 
 
+def is_from_xarray(metadata: Mapping[str, Any] | None) -> bool:
+    return any(key in (metadata or {}) for key in (AXES, PACKED_AS))
+
+
 def common_metadata(many: Iterable[Mapping[str, Any] | None]) -> Document | None:
     """The entries on which all agree. One file's packing could overflow with another's values."""
     first, *others = (one or {} for one in many)

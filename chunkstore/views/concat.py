@@ -44,7 +44,10 @@ class Concat(Source):
                     f"The component {min(odd)!r} is in only one of datasets 0 and {number}, which have "
                     f"{names} and {part.names}. Use select() to give them the same ones."
                 )
-        self._meanings = {name: common_meaning(name, [_meaning_of(part, name) for part in parts]) for name in names}
+        self._meanings = {
+            name: common_meaning(name, [_meaning_of(part, name) for part in parts], [one.fields[name] for one in parts])
+            for name in names
+        }
         self._fields = {name: _common_field(name, [part.fields[name] for part in parts]) for name in names}
         self._stored_constants = common_constants([_constants_of(part) for part in parts])
 

@@ -140,9 +140,8 @@ class Decoded(Derived, ReadsBoxes):
             return raw
         decoder = CfDecoder(name, raw.attrs, raw.metadata, raw.dtype, lambda: raw.read().ravel(), self._decode_times)
         identity = raw.digest and digest(raw.digest, raw.attrs)
-        return Constant(
-            raw.dims, raw.shape, decoder.dtype, lambda: decoder(raw.read()), decoder.attrs, decoder.metadata, identity
-        )
+        read = partial(_decoded_values, decoder, raw)
+        return Constant(raw.dims, raw.shape, decoder.dtype, read, decoder.attrs, decoder.metadata, identity)
 
     def lengths(self, name: str, rows: Ints) -> Ints:
         return self.parent.lengths(name, rows)
@@ -174,6 +173,10 @@ class _DecodedStage(Stage):
     def gather(self, picks: Ints, allocate: Allocate | None = None) -> Batch:
         batch = self._inner.gather(picks)
         return batch | {name: decoder.column(batch[name], allocate) for name, decoder in self._decoders.items()}
+
+
+def _decoded_values(decoder: CfDecoder, raw: Constant) -> Values:
+    return decoder(raw.read())
 
 
 def _needs_decoding(attrs: Document, dtype: DType) -> bool:

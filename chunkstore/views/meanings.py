@@ -3,15 +3,18 @@
 from collections.abc import Mapping, Sequence
 
 from chunkstore.arrays.documents import Document
+from chunkstore.kinds.field import Field
 from chunkstore.support.warn import warn
 from chunkstore.tables import cf
 from chunkstore.tables.constants import Constant, first_difference
 from chunkstore.tables.source import Source
+from chunkstore.tables.xarray_metadata import is_from_xarray
 
 
-def common_meaning(name: str, attrs: Sequence[Document]) -> Document:
-    """The attributes that hold for a component's joined numbers. Raw numbers that differ in them are refused.
+def common_meaning(name: str, attrs: Sequence[Document], fields: Sequence[Field]) -> Document:
+    """The attributes that hold for a component's joined numbers. Numbers that differ in them are refused.
 
+    Units that users set themselves follow no convention and may only be spelt differently, so they get a warning.
     Rows with no attributes at all, such as a map's, may or may not be packed alike, which only the user can tell.
     """
     common, *others = [one for one in attrs if one] or [{}]
@@ -20,7 +23,7 @@ def common_meaning(name: str, attrs: Sequence[Document]) -> Document:
             fact = (
                 f"{name!r} has the {key} {cf.shown(common, key)} in one dataset and {cf.shown(other, key)} in another"
             )
-            if cf.is_raw(common) or cf.is_raw(other):
+            if cf.is_raw(common) or cf.is_raw(other) or any(is_from_xarray(field.metadata) for field in fields):
                 raise ValueError(
                     f"{fact}, so their numbers cannot be joined as they are. Call decode_cf() on each first, which "
                     "undoes packing, marks of missing values and units of time. Convert other units with map()."

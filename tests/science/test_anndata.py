@@ -73,7 +73,7 @@ def assert_same(ds, expected):
     ("name", "layout"), [("a.h5ad", "csr"), ("a.h5ad", "csc"), ("a.h5", "dense"), ("a.zarr", "csr")]
 )
 def test_a_row_for_each_cell(name, layout, tmp_path, monkeypatch):
-    monkeypatch.setattr(base, "BATCH_BYTES", 6000)
+    monkeypatch.setattr(base, "BATCH_BYTES", 1500)
     monkeypatch.setattr(csc, "_SLAB_ENTRIES", 20)
     monkeypatch.setattr(sparse.csr_matrix, "toarray", None, raising=False)
     monkeypatch.setattr(sparse.csc_matrix, "toarray", None, raising=False)
@@ -102,6 +102,10 @@ def test_files_are_joined_with_classes_matched_by_name_if_their_genes_agree(tmp_
     with ThreadPoolExecutor(2) as executor:
         ds = convert(tmp_path, executor=executor)
     assert_same(ds, anndata.concat(parts))
+    parts[1].var["is_marker"] = True
+    saved(parts[1], tmp_path / "b.h5ad")
+    with pytest.warns(cs.ChunkstoreWarning, match="'var/is_marker'"):
+        assert list(convert(tmp_path).constants) == ["var_names"]
     saved(cells(genes=GENES[::-1]), tmp_path / "b.h5ad")
     with pytest.raises(cs.FormatError, match=r"b\.h5ad.*'var_names'"):
         convert(tmp_path)

@@ -89,3 +89,9 @@ def test_other_writers_stores_still_join_but_lose_coordinates_that_differ(tmp_pa
         assert values(both.save(tmp_path / "out", progress=False)) == {}
     with pytest.raises(cs.FormatError, match="'lat'"):
         cs.convert([tmp_path / "a", tmp_path / "b"], tmp_path / "exact", exact=True)
+
+
+def test_a_summary_lists_them(tmp_path):
+    page = grid(tmp_path / "ds", axis="a<b")._repr_html_()
+    assert "a&lt;b" in page.partition("Constants")[2]
+    assert "Constants" not in cs.from_arrays(tmp_path / "plain", {"x": [1]})._repr_html_()

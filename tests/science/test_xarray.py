@@ -114,7 +114,7 @@ def test_raw_numbers_stay_raw_and_decode_as_the_file_does(file, original, tmp_pa
     ds = cs.from_xarray(tmp_path / "raw", load(file, decode_cf=False), "time")
     assert ds["t2m"].dtype == "int16"
     assert_same(ds.to_xarray(), original)
-    assert_same(ds.decode_cf().to_xarray(), original)
+    assert_same(pickle.loads(pickle.dumps(cs.concat([ds.decode_cf()]))).to_xarray(), original)
     xr.testing.assert_allclose(from_folder(ds.url), original)  # xarray takes the scale in JSON for a float64
 
 
@@ -149,3 +149,23 @@ def test_what_cannot_be_stored_is_named_first(original, change, dim, problem, tm
 def test_a_dataset_is_not_overwritten_from_its_own_lazy_rows(ds):
     with pytest.raises(ValueError, match="read from"):
         cs.from_xarray(ds.url, ds.to_xarray(), "time", overwrite=True)
+
+
+def test_other_units_are_never_joined(ds, original):
+    celsius = original.assign(t2m=original["t2m"].assign_attrs(units="degC"))
+    with pytest.raises(ValueError, match=r"'t2m' has the units 'K' .* 'degC'.*map\(\)"):
+        cs.concat([ds, cs.from_xarray(cs.MemoryStorage(), celsius, "time")])
+
+
+def test_a_given_field_keeps_the_names_of_the_axes(original):
+    fields = {"t2m": cs.Field((4, 6), "float64", compress="zstd")}
+    xr.testing.assert_identical(
+        cs.from_xarray(cs.MemoryStorage(), original, "time", fields=fields).to_xarray(), original
+    )
+
+
+@pytest.mark.slow
+def test_dask_arrays_go_in_and_come_out(original):
+    lazy = cs.from_xarray(cs.MemoryStorage(), original.chunk(time=3), "time", chunks=2, shards=4).to_xarray(chunks={})
+    assert lazy["t2m"].chunks[0] == (4, 4)
+    xr.testing.assert_identical(lazy.compute(), original)

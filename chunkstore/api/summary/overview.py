@@ -1,5 +1,6 @@
 """The facts about a dataset or a view that every kind of summary shows."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,9 +9,11 @@ import numpy as np
 
 from chunkstore.api.summary.sampling import LARGEST_ROW
 from chunkstore.api.summary.text import TooLarge, counted, shape_text, value_text
+from chunkstore.arrays.dtypes import dtype_name
 from chunkstore.arrays.types import Ints
 from chunkstore.columns.nulls import each_row
 from chunkstore.kinds.field import Field
+from chunkstore.tables.constants import Constant
 from chunkstore.tables.source import ReadOptions, Source
 from chunkstore.tables.table import Table
 
@@ -25,6 +28,7 @@ class Overview:
     attrs: Mapping[str, Any]
     chunks: Mapping[str, tuple[int | None, ...]]
     version: int | None = None
+    constants: Mapping[str, Constant] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(cls, source: Source, names: Sequence[str] | None = None) -> "Overview":
@@ -42,7 +46,8 @@ class Overview:
         chunks = {
             name: source.component(name).chunk for name, field in fields.items() if field.handler.is_fixed or field.tile
         }
-        return cls(title, fields, sources, source.info.attrs, chunks, history.version if history else None)
+        version = history.version if history else None
+        return cls(title, fields, sources, source.info.attrs, chunks, version, source.constants())
 
     def length(self, name: str) -> int | None:
         """None for a lone value, which has no axis of rows."""
@@ -99,6 +104,12 @@ class Overview:
         ]
         headings = [heading for heading in (lines or [{}])[0] if any(line[heading] for line in lines)]
         return headings, [[line[heading] for heading in headings] for line in lines]
+
+    def constants_table(self) -> tuple[list[str], list[list[str]]]:
+        """Headings, and a line of text for each constant."""
+        each = self.constants.items()
+        lines = [[name, shape_text(one.shape), dtype_name(one.dtype), ", ".join(one.dims)] for name, one in each]
+        return ["constant", "shape", "dtype", "axes"], lines
 
     def values(self, name: str, rows: Ints, reading: ReadOptions | None = None) -> Sequence[Any]:
         """Those rows of a component, each as a `TooLarge` where they are too large to read for a summary."""

@@ -54,6 +54,7 @@ def _sections(overview: Overview) -> Iterator[Content]:
     yield [_gallery(overview, name, overlays.get(name, {})) for name in pictured[:_GALLERIES]]
     yield _charts(overview, readable)
     yield _section("First rows", _table(*overview.rows_table(_FIRST_ROWS)))
+    yield _section("Constants", _table(*overview.constants_table()))
     yield _section("Attributes", _table(["name", "value"], attrs_text(overview.attrs)))
 
 
