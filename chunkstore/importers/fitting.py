@@ -21,6 +21,7 @@ from chunkstore.support.arguments import whole_number
 from chunkstore.tables.design import chunks_in_a_shard
 from chunkstore.tables.inference import compressed
 from chunkstore.tables.packed import rows_between
+from chunkstore.tables.xarray_metadata import is_from_xarray
 
 _DECODED_AT_ONCE = 8
 
@@ -138,6 +139,7 @@ def _with_dims(field: Field, found: Field) -> Field:
 def _with_metadata(field: Field, found: Field) -> Field:
     """A given Field that only says how to store the rows keeps what the source said of them, such as their zone."""
     is_alike = (field.shape, field.type_name, field.options) == (found.shape, found.type_name, found.options)
+    is_alike |= field.shape == found.shape and is_from_xarray(found.metadata)  # an encoding suits any type
     return field.replace(metadata=found.metadata) if found.metadata and is_alike and not field.metadata else field
 
 

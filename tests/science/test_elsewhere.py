@@ -6,6 +6,7 @@ from concurrent.futures import ProcessPoolExecutor
 import pytest
 
 import chunkstore as cs
+from chunkstore.storage.urls import storage_at
 from tests.science import test_anndata, weather
 
 pytestmark = pytest.mark.slow
@@ -18,7 +19,7 @@ def test_netcdf_goes_from_a_server_to_a_bucket_through_another_process(tmp_path,
             cs.convert(f"{http_url}/{file.name}", s3_url, exact=True, overwrite=True, executor=executor)
             weather.assert_same(cs.open(s3_url).to_xarray(), weather.load(file))
     cs.delete(s3_url)
-    assert not list(cs.S3Storage(s3_url).list())
+    assert not list(storage_at(s3_url, None).list())
 
 
 def test_anndata_is_read_from_a_server_in_another_process(tmp_path, http_url):
