@@ -22,6 +22,7 @@ SUITES = (
     "tensorflow",
     "varying",
     "images",
+    "clips",
     "nulls",
     "remote",
     "convert",

@@ -38,11 +38,15 @@ def ds(tmp_path):
     return cs.from_arrays(tmp_path / "ds", columns(), fields=FIELDS)
 
 
+def clips_in(ds, name):
+    return [None if clip is None else clip.tobytes() for clip in ds.clips(name, 2)[name]]
+
+
 def check_same(ds, other):
     assert ds.fields == other.fields
     for name in FIELDS:
         assert ds[name].encoded[:].tolist() == other[name].encoded[:].tolist()
-        assert plain(ds.clips(name, 2)[name][:]) == plain(other.clips(name, 2)[name][:])
+        assert clips_in(ds, name) == clips_in(other, name)
 
 
 def test_lengths_buckets_copies_and_summaries_decode_no_whole_row(ds, tmp_path, monkeypatch):
@@ -75,7 +79,7 @@ def test_batches_are_bucketed_and_padded():
 def test_rows_are_replaced_added_and_dropped_with_their_seek_tables(ds, history):
     if history:
         ds.keep_history()
-    before, flac, mp4 = ds.clips("video", 2)[:], sound("FLAC", None, 8000), movie(count=30)
+    before, flac, mp4 = clips_in(ds, "video"), sound("FLAC", None, 8000), movie(count=30)
     version = ds.version
     with ds.buffered():
         ds["audio", 1], ds["video", 0], ds["audio", 0] = flac, mp4, None
@@ -87,7 +91,7 @@ def test_rows_are_replaced_added_and_dropped_with_their_seek_tables(ds, history)
     np.testing.assert_array_equal(ds["video", 4, 20:23], frames_of(mp4)[20:23])
     assert (ds["audio", 0, :5], ds["video", 5, 0], ds.verify()) == (None, None, [])
     if history:
-        assert plain(cs.open(ds.url, version=version).clips("video", 2)[:]) == plain(before)
+        assert clips_in(cs.open(ds.url, version=version), "video") == before
     ds.drop("video")
     ds.add("more", FIELDS["audio"])
     ds["more", 5] = flac
@@ -193,7 +197,7 @@ def test_worker_processes_give_the_same_clips(ds):
     import chunkstore_torch
 
     clips = ds.clips("audio", 30).clips("video", 2, per_row=2)
-    batches = chunkstore_torch.DataLoader(clips.to_pytorch(batch_size=2), num_workers=2)
+    batches = chunkstore_torch.DataLoader(clips, 2, num_workers=2)
     for batch, expected in zip(batches, clips.loader(2), strict=True):
         assert all((batch[name].numpy() == values).all() for name, values in expected.items())
 
