@@ -126,7 +126,8 @@ def from_arrays(
             of arrays that differ in shape becomes a ragged component.
         fields: The `Field` of any component, by name. The others are inferred.
         compress: A codec such as `"lz4"` or `"zstd"` for all components, or a dict of codecs by name.
-        compresslevel: From 0 (fastest) to 1 (smallest) across the codec's range. For JPEG it is the quality.
+        compresslevel: From 0 (fastest) to 1 (smallest) across the codec's range. For JPEG it is the quality. Given
+            without `compress`, it applies to the codecs in `fields`, except JPEG and PNG.
         attrs: Attributes to store with the dataset. They must be JSON.
         overwrite: Replace a dataset that is already there.
         history: Keep every later change as a version. See `Dataset.keep_history`.
@@ -198,7 +199,8 @@ def from_rows(
         rows: The rows, each a dict. A Hugging Face dataset keeps its types and classes, as does a dataset or a view.
         fields: The `Field` of any component, by name. The others are inferred.
         compress: A codec such as `"lz4"` or `"zstd"` for all components, or a dict of codecs by name.
-        compresslevel: From 0 (fastest) to 1 (smallest) across the codec's range. For JPEG it is the quality.
+        compresslevel: From 0 (fastest) to 1 (smallest) across the codec's range. For JPEG it is the quality. Given
+            without `compress`, it applies to the codecs in `fields`, except JPEG and PNG.
         attrs: Attributes to store with the dataset. They must be JSON.
         overwrite: Replace a dataset that is already there.
         history: Keep every later change as a version. See `Dataset.keep_history`.
