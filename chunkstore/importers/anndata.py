@@ -17,6 +17,7 @@ from chunkstore.importers.array_joins import cannot_join, check_same_names, hold
 from chunkstore.importers.attributes import Attributes
 from chunkstore.importers.base import PART_BYTES, Batch, Contents, Part, Request, listed, rows_in_a_batch
 from chunkstore.importers.files import File, blamed_on
+from chunkstore.importers.hdf5_conventions import are_most, candidates, files_to_read
 from chunkstore.importers.registry import ending_of
 from chunkstore.importers.zarr import is_store
 from chunkstore.kinds.field import Field
@@ -29,18 +30,15 @@ from chunkstore.tables.foreign_nodes import ZarrNodes
 _BY_CELL = ("X", "layers", "obs", "obsm", "raw/X")
 _BY_GENE = ("var", "raw/var")
 _LEFT_OUT = ("obsp", "varm", "varp", "uns", "raw/varm")
+_ENDINGS = ("h5ad",)
 _HDF5 = b"\x89HDF\r\n"
 
 
-def recognise(files: Sequence[File]) -> list[File] | None:
-    """The AnnData among the files or the stores, unless another file was named, or they are few in a folder."""
+def recognise(files: Sequence[File]) -> Sequence[File] | None:
     if _is_zarr(files[0]):
-        return list(files) if _is_anndata_store(files[0]) else None
-    found = [file for file in files if file.is_named or ending_of(file) in ("h5ad", "h5", "hdf5")]
-    is_most = any(file.is_named or ending_of(file) == "h5ad" for file in found) or 2 * len(found) >= len(files)
-    if named := [file for file in found if ending_of(file) == "h5ad"]:
-        found = found if any(file.is_named for file in found) else named
-    return found if found and is_most and _is_anndata_file(found[0]) else None
+        return files if _is_anndata_store(files[0]) else None
+    own = candidates(files, _ENDINGS)
+    return files if are_most(own, files) and _is_anndata_file(own[0]) else None
 
 
 def _is_zarr(file: File) -> bool:
@@ -59,7 +57,7 @@ def _is_anndata_store(store: File) -> bool:
 def _is_anndata_file(file: File) -> bool:
     if file.read(len(_HDF5)) != _HDF5:
         return False
-    if ending_of(file) == "h5ad":
+    if ending_of(file) in _ENDINGS:
         return True
     with suppress(ImportError, OSError), file.open(1 << 18) as stream, require("h5py", "hdf5").File(stream) as root:
         return text_of(root.attrs.get("encoding-type")) == "anndata"
@@ -68,7 +66,7 @@ def _is_anndata_file(file: File) -> bool:
 
 def open_source(files: Sequence[File], request: Request) -> Contents:
     require("anndata", "anndata")
-    notes: list[str] = []
+    files, notes = (files, []) if _is_zarr(files[0]) else files_to_read(files, _ENDINGS, "AnnData")
     described: list[dict[str, Element]] = []
     constants: dict[str, Constant] = {}
     differing: set[str] = set()

@@ -12,8 +12,8 @@ from typing import Any
 from chunkstore.errors import FormatError
 from chunkstore.importers.base import Contents, Request, listed
 from chunkstore.importers.files import File, blamed_on
+from chunkstore.importers.hdf5_conventions import are_most, candidates, files_to_read
 from chunkstore.importers.labelled import Origin, contents_of
-from chunkstore.importers.registry import ending_of
 from chunkstore.support.arguments import flag
 from chunkstore.support.extras import require
 
@@ -25,11 +25,9 @@ _MARK = b"_NCProperties"
 _HEAD_BYTES = 64 << 10
 
 
-def recognise(files: Sequence[File]) -> list[File] | None:
-    """The NetCDF files, unless another file was named, or they are few among the files of a folder."""
-    found = [file for file in files if file.is_named or ending_of(file) in (*_ENDINGS, "h5", "hdf5")]
-    is_most = any(file.is_named for file in found) or 2 * len(found) >= len(files)
-    return found if found and is_most and _is_netcdf(found[0]) else None
+def recognise(files: Sequence[File]) -> Sequence[File] | None:
+    own = candidates(files, _ENDINGS)
+    return files if are_most(own, files) and _is_netcdf(own[0]) else None
 
 
 def _is_netcdf(file: File) -> bool:
@@ -62,7 +60,7 @@ def open_source(
     """Rows lie along `dim`. The other options are those of `xarray.open_dataset`."""
     options = {"mask_and_scale": flag("mask_and_scale", mask_and_scale), "drop_variables": drop_variables}
     options |= {"decode_times": flag("decode_times", decode_times), "cache": False}
-    notes: list[str] = []
+    files, notes = files_to_read(files, _ENDINGS, "NetCDF")
     origins = [_origin(file, group, options, notes) for file in files]
     if dim is None:
         with origins[0].open() as data:

@@ -102,3 +102,15 @@ def test_a_file_that_is_cut_short_is_named(version, tmp_path):
     file.write_bytes(file.read_bytes()[:-300])
     with pytest.raises(cs.FormatError, match=r"a\.nc.*cut short"):
         convert(file, exact=True)
+
+
+def test_other_files_in_the_folder_are_named_or_if_they_are_most_are_read(tmp_path):
+    netcdf(tmp_path / "grid.nc", 3)
+    for name in "README", "about.md":
+        (tmp_path / name).write_text("Weather")
+    with pytest.warns(cs.ChunkstoreWarning, match="not NetCDF .* 'README', 'about.md'"):
+        assert len(convert(tmp_path)) == 8
+    for name in "ab":
+        np.save(tmp_path / f"{name}.npy", [1])
+    with pytest.warns(cs.ChunkstoreWarning, match=r"not in the format npy .*'grid\.nc'"):
+        assert convert(tmp_path, exact=True).keys() == ["a", "b"]
