@@ -9,15 +9,15 @@ from chunkstore.api.rows import Deriving, Rows, ViewT, source_of
 from chunkstore.support.arguments import flag, whole_number
 from chunkstore.tables.source import Source
 from chunkstore.views.choosing import names_under, rows_kept, rows_taken
+from chunkstore.views.curating.folds import fold_of_rows
+from chunkstore.views.curating.join import Join
+from chunkstore.views.curating.keyed_split import rows_by_key
+from chunkstore.views.curating.sorting import sorted_rows
+from chunkstore.views.curating.splits import rows_of_splits
+from chunkstore.views.curating.unique import unique_rows
+from chunkstore.views.cutting.windows import warn_if_split_leaks
 from chunkstore.views.derived import Select, Take, WithIndex, WithoutConstants
-from chunkstore.views.folds import fold_of_rows
-from chunkstore.views.join import Join
-from chunkstore.views.keyed_split import rows_by_key
-from chunkstore.views.sampled import Sample
-from chunkstore.views.sorting import sorted_rows
-from chunkstore.views.splits import rows_of_splits
-from chunkstore.views.unique import unique_rows
-from chunkstore.views.windows import warn_if_split_leaks
+from chunkstore.views.sampling.sampled import Sample
 
 
 class Choosing(Deriving[ViewT]):

@@ -13,7 +13,7 @@ from chunkstore.importers.files import Locations, StorageOptions, storage_for
 from chunkstore.importers.fitting import Storing, fitted
 from chunkstore.importers.formats import Input
 from chunkstore.importers.limits import Limits
-from chunkstore.importers.shrinking import with_max_side
+from chunkstore.importers.media.shrinking import with_max_side
 from chunkstore.kinds.field import Field
 from chunkstore.storage.base import Storage
 from chunkstore.storage.urls import Url

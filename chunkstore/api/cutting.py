@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from chunkstore.api.rows import Deriving, ViewT
-from chunkstore.views.clips import Clips
-from chunkstore.views.flattened import Flatten
-from chunkstore.views.whole_arrays import patches_of
-from chunkstore.views.windows import Windows
+from chunkstore.views.cutting.clips import Clips
+from chunkstore.views.cutting.flattened import Flatten
+from chunkstore.views.cutting.whole_arrays import patches_of
+from chunkstore.views.cutting.windows import Windows
 
 
 class Cutting(Deriving[ViewT]):

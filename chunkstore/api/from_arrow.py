@@ -6,9 +6,9 @@ from typing import Any
 
 from chunkstore.api.convert import request_of, write_source
 from chunkstore.api.dataset import Dataset
-from chunkstore.importers.arrow_streams import opened
 from chunkstore.importers.fitting import Storing, fitted
 from chunkstore.importers.limits import Limits
+from chunkstore.importers.tabular.arrow_streams import opened
 from chunkstore.kinds.field import Field
 from chunkstore.storage.urls import Url, storage_at
 from chunkstore.support.progress import Progress

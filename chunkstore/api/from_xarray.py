@@ -9,8 +9,8 @@ from chunkstore.api.convert import request_of, write_source
 from chunkstore.api.dataset import Dataset
 from chunkstore.api.saving import overlap
 from chunkstore.importers.fitting import Storing, fitted
-from chunkstore.importers.labelled import Origin, contents_of
 from chunkstore.importers.limits import Limits
+from chunkstore.importers.science.labelled import Origin, contents_of
 from chunkstore.kinds.field import Field
 from chunkstore.storage.urls import Url, storage_at
 from chunkstore.support.extras import require

@@ -23,7 +23,7 @@ from chunkstore.tables.folder import TIMEOUT, Folder
 from chunkstore.tables.inference import compressed, field_of_column
 from chunkstore.tables.source import Source
 from chunkstore.views.concat import Concat
-from chunkstore.views.mixed import Mix
+from chunkstore.views.sampling.mixed import Mix
 from chunkstore.writing.appender import common_length
 from chunkstore.writing.creation import delete_table, write_table
 from chunkstore.writing.widening import Widening, is_blank, with_late_nulls

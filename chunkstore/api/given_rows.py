@@ -10,9 +10,9 @@ import numpy as np
 
 from chunkstore.arrays.dtypes import unwrap_bfloat16
 from chunkstore.kinds.field import Field
-from chunkstore.kinds.image_rows import note_pages
-from chunkstore.kinds.images import is_picture
 from chunkstore.kinds.json import MAX_DEPTH
+from chunkstore.kinds.media.image_rows import note_pages
+from chunkstore.kinds.media.images import is_picture
 from chunkstore.kinds.nulls import is_null
 from chunkstore.kinds.numbers import is_sparse, row_as_array
 from chunkstore.tables.inference import field_of_rows

@@ -6,10 +6,10 @@ from typing import Any
 from chunkstore.api.rows import Deriving, ViewT
 from chunkstore.kinds.field import Field
 from chunkstore.support.arguments import flag
-from chunkstore.views.augmented import Augmented
 from chunkstore.views.decoded import Decoded
+from chunkstore.views.imaging.augmented import Augmented
+from chunkstore.views.imaging.resized import Resized
 from chunkstore.views.mapped import Map, RandomMap
-from chunkstore.views.resized import Resized
 
 
 class Transforming(Deriving[ViewT]):

@@ -13,7 +13,7 @@ from chunkstore.arrays.dtypes import BYTES, STR
 from chunkstore.columns.nulls import split_nulls
 from chunkstore.columns.ragged import Ragged
 from chunkstore.importers.base import Batch, Contents, Request, is_within, listed
-from chunkstore.importers.image_fitting import are_files, fitted_images, untouched_images
+from chunkstore.importers.media.image_fitting import are_files, fitted_images, untouched_images
 from chunkstore.kinds.base import AsStored
 from chunkstore.kinds.encoded import EncodedKind, MediaKind
 from chunkstore.kinds.field import Field

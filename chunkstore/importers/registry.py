@@ -46,8 +46,9 @@ class Importer:
         return list(importlib.import_module(self.module).recognise(files) or ()) or None
 
 
-def _built_in(name: str, endings: str = "", signature: bytes | None = None, **rest: str) -> tuple[str, Importer]:
-    return name, Importer(f"chunkstore.importers.{name}", endings, signature, **rest)
+def _built_in(module: str, endings: str = "", signature: bytes | None = None, **rest: str) -> tuple[str, Importer]:
+    """A format's name, which is that of its module, and its entry."""
+    return module.rpartition(".")[2], Importer(f"chunkstore.importers.{module}", endings, signature, **rest)
 
 
 def _endings(suffixes: Sequence[str]) -> str:
@@ -66,47 +67,49 @@ def _from_module(name: str, module: ModuleType) -> Importer:
 
 #: Formats with `found_among` are asked in this order.
 _BUILT_IN = [
-    _built_in("arrow", "arrow arrows feather ipc", rb"ARROW1\0\0|FEA1\0\0\0\0|\xff\xff\xff\xff....[\x04-\x20]\0\0\0"),
-    _built_in("avro", "avro"),
-    _built_in("csv", "csv tsv tab psv"),
-    _built_in("parquet", "parquet parq pq", rb"PAR1[\x00-\x1f]|PARE(\x15|...\0)"),
-    _built_in("hdf5", "h5 hdf5 hdf he5", rb"(.{512})?\x89HDF\r\n"),
-    _built_in("npy", "npy npz", rb"\x93NUMPY|PK\x03\x04.{26}[^\0]{1,200}?\.npy"),
     _built_in(
-        "images",
+        "tabular.arrow", "arrow arrows feather ipc", rb"ARROW1\0\0|FEA1\0\0\0\0|\xff\xff\xff\xff....[\x04-\x20]\0\0\0"
+    ),
+    _built_in("records.avro", "avro"),
+    _built_in("textual.csv", "csv tsv tab psv"),
+    _built_in("tabular.parquet", "parquet parq pq", rb"PAR1[\x00-\x1f]|PARE(\x15|...\0)"),
+    _built_in("named_arrays.hdf5", "h5 hdf5 hdf he5", rb"(.{512})?\x89HDF\r\n"),
+    _built_in("named_arrays.npy", "npy npz", rb"\x93NUMPY|PK\x03\x04.{26}[^\0]{1,200}?\.npy"),
+    _built_in(
+        "media.images",
         "jpg jpeg jpe jfif png webp bmp gif tif tiff ppm pgm pbm pnm",
         rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP",
     ),
-    _built_in("jsonl", "jsonl ndjson jsonlines json"),
-    _built_in("tfrecord", "tfrecord tfrecords tfrec"),
-    _built_in("zarr"),
-    _built_in("coco", found_among="json", advice=_advice("COCO annotations", "images, boxes and labels", "coco")),
+    _built_in("textual.jsonl", "jsonl ndjson jsonlines json"),
+    _built_in("records.tfrecord", "tfrecord tfrecords tfrec"),
+    _built_in("named_arrays.zarr"),
+    _built_in("media.coco", found_among="json", advice=_advice("COCO annotations", "images, boxes and labels", "coco")),
     _built_in(
-        "imagefolder",
+        "media.imagefolder",
         found_among="csv jsonl",
         advice=_advice("a metadata table beside its images", "the images with its columns", "imagefolder"),
         extends="images",
     ),
-    _built_in("webdataset", found_among="tar tgz", advice=_advice("tar shards", "their samples", "webdataset")),
-    _built_in("nifti", found_among="nii"),
+    _built_in("media.webdataset", found_among="tar tgz", advice=_advice("tar shards", "their samples", "webdataset")),
+    _built_in("science.nifti", found_among="nii"),
     _built_in(
-        "tiff",
+        "science.tiff",
         found_among="tif tiff btf tf8",
         advice=_advice("TIFF stacks", "whole volumes with their spacing and masks", "tiff"),
     ),
     _built_in(
-        "ome_zarr",
+        "science.ome_zarr",
         found_among="zarr",
         advice=_advice("OME-Zarr images", "a row for each with its spacing and labels", "ome_zarr"),
     ),
-    _built_in("anndata", found_among="h5ad hdf5 zarr"),
+    _built_in("science.anndata", found_among="h5ad hdf5 zarr"),
     _built_in(
-        "netcdf",
+        "science.netcdf",
         found_among="nc nc4 cdf netcdf hdf5",
         advice=_advice("NetCDF files", "the values, axes and coordinates that xarray shows", "netcdf"),
     ),
-    _built_in("audio", found_among=_endings(AudioKind.endings), advice=_advice("audio files", "those", "audio")),
-    _built_in("video", found_among=_endings(VideoKind.endings), advice=_advice("video files", "those", "video")),
+    _built_in("media.audio", found_among=_endings(AudioKind.endings), advice=_advice("audio files", "those", "audio")),
+    _built_in("media.video", found_among=_endings(VideoKind.endings), advice=_advice("video files", "those", "video")),
 ]
 IMPORTERS = Registry("chunkstore.importers", _from_module, dict(_BUILT_IN))
 #: Other names that `format` takes.

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from chunkstore.arrays.types import Shape, Values
-from chunkstore.kinds.audio_decoding import Sound, SoundTable, library, samples_between
-from chunkstore.kinds.audio_scanning import scan_sound
 from chunkstore.kinds.field import Field
+from chunkstore.kinds.media.audio_decoding import Sound, SoundTable, library, samples_between
+from chunkstore.kinds.media.audio_scanning import scan_sound
 from chunkstore.kinds.numbers import checked_row, row_as_array
 from chunkstore.kinds.timed import MAX_DECODED_BYTES, Excerpt, Probed, Runs, TimedKind, check_plain
 from chunkstore.support.warn import warn

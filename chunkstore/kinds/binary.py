@@ -6,10 +6,10 @@ from typing import Any
 from chunkstore.arrays.types import Allocate, Ints, Values
 from chunkstore.columns.batches import Column, lengths_of, object_array
 from chunkstore.columns.ragged import Ragged
-from chunkstore.kinds import images
 from chunkstore.kinds.base import Packed
 from chunkstore.kinds.encoded import BYTES_LIKE, ObjectKind, all_of_type, bytes_of_rows, is_raw, text_key, wrong_type
 from chunkstore.kinds.field import Field
+from chunkstore.kinds.media import images
 
 
 class BytesKind(ObjectKind):

@@ -8,9 +8,9 @@ import numpy as np
 
 from chunkstore.arrays.types import DType, Shape
 from chunkstore.columns.sparse import Sparse
-from chunkstore.kinds import images
 from chunkstore.kinds.base import Packed
 from chunkstore.kinds.field import Field, inferred_field
+from chunkstore.kinds.media import images
 from chunkstore.kinds.numbers import ArrayKind, cast_values, checked_row, common_shape, is_sparse, row_as_array
 
 _PLAIN_MODES = ("1", "L", "RGB", "RGBA", "I;16", "I;16B", "I", "F")  # Pillow images that are arrays as they stand

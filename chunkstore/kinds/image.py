@@ -9,12 +9,12 @@ import numpy as np
 
 from chunkstore.arrays.types import Values
 from chunkstore.errors import CorruptionError
-from chunkstore.kinds import images
 from chunkstore.kinds.base import Packed
 from chunkstore.kinds.encoded import BYTES_LIKE, MediaKind, is_raw, listed, packed_bytes
 from chunkstore.kinds.field import Field
-from chunkstore.kinds.image_rows import CheckedImage as CheckedImage
-from chunkstore.kinds.image_rows import FittedImage, file_as_row
+from chunkstore.kinds.media import images
+from chunkstore.kinds.media.image_rows import CheckedImage as CheckedImage
+from chunkstore.kinds.media.image_rows import FittedImage, file_as_row
 from chunkstore.kinds.numbers import checked_row, fits, wrong_shape
 from chunkstore.support.threads import run_all, usable_cores
 

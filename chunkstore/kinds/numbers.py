@@ -11,10 +11,10 @@ from chunkstore.arrays.types import Allocate, DType, Values
 from chunkstore.columns.batches import Column
 from chunkstore.columns.ragged import Ragged
 from chunkstore.columns.sparse import Sparse
-from chunkstore.kinds import images
 from chunkstore.kinds.base import Kind
 from chunkstore.kinds.field import Field
-from chunkstore.kinds.image_rows import file_as_row, picture_as_pixels
+from chunkstore.kinds.media import images
+from chunkstore.kinds.media.image_rows import file_as_row, picture_as_pixels
 
 
 class ArrayKind(Kind):

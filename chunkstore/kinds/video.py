@@ -8,11 +8,11 @@ import numpy as np
 
 from chunkstore.arrays.types import Shape, Values
 from chunkstore.kinds.field import Field
-from chunkstore.kinds.images import MAX_PIXELS
+from chunkstore.kinds.media.images import MAX_PIXELS
+from chunkstore.kinds.media.video_decoding import VideoTable, frames_at, library
+from chunkstore.kinds.media.video_scanning import check_video, scan_video
 from chunkstore.kinds.numbers import checked_row
 from chunkstore.kinds.timed import Excerpt, Probed, TimedKind, check_plain
-from chunkstore.kinds.video_decoding import VideoTable, frames_at, library
-from chunkstore.kinds.video_scanning import check_video, scan_video
 
 _FRAMES_IN_A_SECOND = 25  # of an array, which has no times
 _STRIP_FRAMES = 4

@@ -15,8 +15,8 @@ from chunkstore.packing.lines import PackedLines, lines_for
 from chunkstore.packing.shapes import OWNERS, Shapes, filler
 from chunkstore.support.warn import warn
 from chunkstore.tables.source import ReadOptions, Source, Stage
+from chunkstore.views.cutting.pieces import changed_length, sequence_lengths
 from chunkstore.views.derived import digest
-from chunkstore.views.pieces import changed_length, sequence_lengths
 from chunkstore.views.regrouped import Regrouped, StageOf
 
 _PLANNED_TOGETHER = 1 << 18

@@ -8,7 +8,7 @@ from chunkstore.arrays.dtypes import cast_exactly
 from chunkstore.arrays.types import DType, Ints, Values
 from chunkstore.columns.nulls import split_nulls
 from chunkstore.tables.source import ReadOptions, Source
-from chunkstore.views.pieces import Pieces, read_pieces
+from chunkstore.views.cutting.pieces import Pieces, read_pieces
 
 
 class Names(NamedTuple):

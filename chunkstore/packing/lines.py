@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from chunkstore.arrays.runs import equal_runs, expand, offsets_of
 from chunkstore.arrays.types import Ints, Values
 from chunkstore.packing.shapes import COUNT
-from chunkstore.views.pieces import Pieces
+from chunkstore.views.cutting.pieces import Pieces
 
 _SHORT_LINE = 128  # items, up to which a table of all the masks is small, and twice as fast to pick from
 

@@ -18,8 +18,8 @@ from chunkstore.support.arguments import whole_number
 from chunkstore.tables.blocks import Blocks, ListedBlocks
 from chunkstore.tables.design import BLOCK_BYTES, rows_in
 from chunkstore.tables.source import BlockRows, ReadOptions, Source, Stage
+from chunkstore.views.cutting.flattened import Flatten
 from chunkstore.views.derived import digest
-from chunkstore.views.flattened import Flatten
 from chunkstore.views.regrouped import Regrouped, StageOf
 
 #: Documents are packed with their neighbours, this many rows' worth at a time, so that a block of rows is one read.

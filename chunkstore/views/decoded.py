@@ -18,7 +18,7 @@ from chunkstore.tables import cf
 from chunkstore.tables.constants import Constant
 from chunkstore.tables.source import ReadOptions, Source, Stage
 from chunkstore.tables.xarray_metadata import AXES, attrs_for_xarray, encoding_for_xarray, stored_form
-from chunkstore.views.boxes import ReadsBoxes, boxes_by_index, read_boxes
+from chunkstore.views.cutting.boxes import ReadsBoxes, boxes_by_index, read_boxes
 from chunkstore.views.derived import Derived, digest
 
 _CODING = (*cf.MEANING, "dtype")

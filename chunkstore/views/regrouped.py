@@ -12,8 +12,8 @@ from chunkstore.tables.design import BLOCK_BYTES, rows_in
 from chunkstore.tables.source import BlockRows, Source, Stage
 from chunkstore.views.concat import Concat
 from chunkstore.views.derived import Derived, Select, Take, WithIndex, WithoutConstants
-from chunkstore.views.mixed import Mix
-from chunkstore.views.sampled import Sample
+from chunkstore.views.sampling.mixed import Mix
+from chunkstore.views.sampling.sampled import Sample
 
 
 class Regrouped(Derived):

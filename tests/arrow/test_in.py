@@ -46,7 +46,7 @@ def test_a_plain_table_stays_in_the_first_format(tmp_path):
 
 @pytest.mark.parametrize("held", [0, 1 << 20])
 def test_a_stream_may_bring_a_null_or_a_category_in_its_last_batch(place, monkeypatch, tmp_path, held):
-    monkeypatch.setattr("chunkstore.importers.arrow_streams._HELD_BYTES", held)
+    monkeypatch.setattr("chunkstore.importers.tabular.arrow_streams._HELD_BYTES", held)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     first = pa.table({"n": [1] * 999, "c": pa.array(["b"] * 999).dictionary_encode(), "l": [[1]] * 999})
     last = pa.table([[None], ["a"], [[None]]], first.schema)
@@ -69,7 +69,7 @@ def test_a_stream_that_fails_leaves_the_old_dataset(tmp_path):
 
 
 def test_too_many_categories_stay_text(place, monkeypatch):
-    monkeypatch.setattr("chunkstore.importers.arrow_traits.MOST_CATEGORIES", 2)
+    monkeypatch.setattr("chunkstore.importers.tabular.arrow_traits.MOST_CATEGORIES", 2)
     table = pa.table({"c": pa.array(["a", "b", "c", "a"]).dictionary_encode()})
     ds = cs.from_arrow(place(), table)
     assert (ds[2], pa.table(ds).equals(table)) == ({"c": "c"}, True)

@@ -9,9 +9,9 @@ from PIL import Image, ImageOps
 
 import chunkstore as cs
 from chunkstore import Field, FormatError
-from chunkstore.importers import coco as importer
 from chunkstore.importers.base import Request
 from chunkstore.importers.files import find_files
+from chunkstore.importers.media import coco as importer
 from chunkstore.storage.urls import storage_at
 from tests.convert.media import plain, shades, turned
 

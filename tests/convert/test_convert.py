@@ -15,10 +15,10 @@ from PIL import Image
 
 import chunkstore as cs
 from chunkstore.errors import ChunkstoreWarning
-from chunkstore.importers import json_reading
 from chunkstore.importers.base import Request, WrongGuessError
 from chunkstore.importers.fitting import Storing, fitted
 from chunkstore.importers.formats import Input
+from chunkstore.importers.textual import json_reading
 from chunkstore.storage.urls import storage_at
 from tests.convert.test_tfrecord import example, framed
 

@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from chunkstore import Field, FormatError
-from chunkstore.importers import csv_cells
+from chunkstore.importers.textual import csv_cells
 
 ROWS = [
     ["id", "name", "price", "count", "day", "at", "ok"],

@@ -11,7 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from chunkstore import Field, records
-from chunkstore.importers import json_reading, tfrecord_features
+from chunkstore.importers.records import tfrecord_features
+from chunkstore.importers.textual import json_reading
 from tests.convert.test_avro import logical, read, record
 from tests.convert.test_jsonl import VALUES, lines_of
 from tests.convert.test_tfrecord import example, framed

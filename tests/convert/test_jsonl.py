@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from chunkstore import Field, FormatError
-from chunkstore.importers import json_parsers, json_reading
+from chunkstore.importers.textual import json_parsers, json_reading
 from tests.convert.results import assert_holds_records
 
 RECORDS = [

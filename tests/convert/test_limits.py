@@ -103,7 +103,9 @@ PAST_A_LIMIT = {
 }
 QUICK = ("wide.csv", "line.csv.gz", "linked.avro")
 REACHING = 3  # seconds to read as far as a limit, which may lie 128 MiB into the file. The refusal has 2 more.
-IMPORTS = [f"chunkstore.importers.{name}" for name in ("csv", "jsonl", "avro", "tfrecord")]
+IMPORTS = [
+    f"chunkstore.importers.{name}" for name in ("textual.csv", "textual.jsonl", "records.avro", "records.tfrecord")
+]
 
 
 @pytest.mark.parametrize(

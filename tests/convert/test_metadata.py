@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from chunkstore import Field, FormatError
-from chunkstore.importers.images import ImageReader
+from chunkstore.importers.media.images import ImageReader
 from tests.convert.media import plain, shades
 
 TABLE = "file_name,caption,score\nc.jpg,third,3\na.jpg,première,1\nb.jpg,second,2\n"

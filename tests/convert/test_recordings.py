@@ -6,9 +6,9 @@ import pytest
 
 import chunkstore as cs
 from chunkstore import Field, FormatError
-from chunkstore.importers import audio, file_readers
 from chunkstore.importers.base import Request
 from chunkstore.importers.files import find_files
+from chunkstore.importers.media import audio, file_readers
 from tests.convert.media import plain, tar
 from tests.media.files import frames_of, movie, samples_of, sound
 

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from chunkstore import CorruptionError, Field, records
-from chunkstore.importers import tfrecord_features
+from chunkstore.importers.records import tfrecord_features
 
 
 def varint(number):

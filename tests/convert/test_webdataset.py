@@ -15,9 +15,10 @@ from PIL import Image
 
 import chunkstore as cs
 from chunkstore import Field, FormatError
-from chunkstore.importers import files, webdataset
+from chunkstore.importers import files
 from chunkstore.importers.base import Request
 from chunkstore.importers.files import find_files
+from chunkstore.importers.media import webdataset
 from chunkstore.storage.remote import RemoteStorage
 from chunkstore.storage.urls import storage_at
 from tests.convert.media import photo, plain, saved_as, shades, tar

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageEnhance, ImageOps
 
 import chunkstore as cs
-from chunkstore.kinds import images
+from chunkstore.kinds.media import images
 from tests.varying.common import assert_same, assert_same_rows, by_pillow, difference, encoded, picture, rows_in
 
 PHOTO = cs.Field((None, None, 3), "uint8", compress="jpeg")

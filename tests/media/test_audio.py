@@ -11,8 +11,8 @@ import soundfile
 import soxr
 
 import chunkstore as cs
-from chunkstore.kinds import audio_scanning
-from chunkstore.kinds.audio_decoding import ogg_checksum
+from chunkstore.kinds.media import audio_scanning
+from chunkstore.kinds.media.audio_decoding import ogg_checksum
 from tests.media.files import audio, ffmpeg_sound, samples_of, signal, sound
 
 ID3 = b"ID3\x03\0\0\0\0\x01\x00" + bytes(128)

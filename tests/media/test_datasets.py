@@ -173,7 +173,7 @@ def test_the_preview_draws_waveforms_and_strips_of_frames():
 
 @pytest.mark.parametrize(("kind", "module"), [("audio", "soundfile"), ("video", "av")])
 def test_a_missing_library_names_its_extra(kind, module, monkeypatch):
-    library = sys.modules[f"chunkstore.kinds.{kind}_decoding"].library
+    library = sys.modules[f"chunkstore.kinds.media.{kind}_decoding"].library
     store, data = (audio, sound("WAV")) if kind == "audio" else (video, movie())
     library.cache_clear()
     monkeypatch.setitem(sys.modules, module, None)

@@ -15,7 +15,8 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import chunkstore as cs
-from chunkstore.importers import base, csc
+from chunkstore.importers import base
+from chunkstore.importers.science import csc
 
 GENES = ["CD3E", "MS4A1", "Ångström", "LYZ", "NKG7", "GNLY", "PPBP"]
 

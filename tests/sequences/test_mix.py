@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import chunkstore as cs
-from chunkstore.views.draws import MixSchedule
+from chunkstore.views.sampling.draws import MixSchedule
 from tests.sequences.promises import check_loading_promises, chunks_read, stored
 
 

@@ -6,7 +6,7 @@ import pytest
 import zarr
 
 import chunkstore as cs
-from chunkstore.views import foreground
+from chunkstore.views.cutting import foreground
 from tests.sequences.promises import check_loading_promises, chunks_read, stored
 from tests.sequences.test_patches import numbered, volumes
 

@@ -144,7 +144,7 @@ def test_long_windows_are_not_all_built_at_once():
 
 
 def test_a_thin_sample_of_windows_is_read_as_it_is_needed(series, monkeypatch):
-    monkeypatch.setattr("chunkstore.views.windows._MOST_STAGED_BYTES", 1 << 20)
+    monkeypatch.setattr("chunkstore.views.cutting.windows._MOST_STAGED_BYTES", 1 << 20)
     sample = series.windows(50).take(slice(None, None, 60))
     with chunks_read() as seen:
         stage = sample.source.stage(np.arange(len(sample)), ["t"], ReadOptions())

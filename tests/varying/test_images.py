@@ -13,7 +13,7 @@ from hypothesis.extra import numpy as hnp
 from PIL import Image, ImageOps
 
 import chunkstore as cs
-from chunkstore.kinds import images
+from chunkstore.kinds.media import images
 from tests.varying.common import assert_same, assert_same_rows, by_pillow, difference, encoded, picture
 
 PHOTO = cs.Field((None, None, 3), "uint8", compress="jpeg")

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import chunkstore as cs
-from chunkstore.views import equality
+from chunkstore.views.curating import equality
 from tests.sequences.promises import check_loading_promises
 from tests.views.curated import check_refuses_state, each_kind, numbered, of_kind, plain, png, rows_of, wide
 

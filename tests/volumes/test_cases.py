@@ -3,7 +3,7 @@
 import pytest
 
 import chunkstore as cs
-from chunkstore.importers.volume_cases import cases_of
+from chunkstore.importers.science.volume_cases import cases_of
 
 #: For each layout, the files of each case by their component.
 LAYOUTS = {

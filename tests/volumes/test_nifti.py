@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import chunkstore as cs
-from chunkstore.importers import nifti
+from chunkstore.importers.science import nifti
 from tests.sequences.test_patches import numbered
 
 AFFINE = np.array([[0, -0.75, 0, 10], [0.5, 0, 0, -20], [0, 0, 2.5, 30], [0, 0, 0, 1]])

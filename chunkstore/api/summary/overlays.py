@@ -10,9 +10,9 @@ import numpy as np
 
 from chunkstore.api.summary.overview import Overview
 from chunkstore.arrays.types import Shape, Values
-from chunkstore.kinds import images
 from chunkstore.kinds.field import Field
-from chunkstore.views.resampling import nearest
+from chunkstore.kinds.media import images
+from chunkstore.views.imaging.resampling import nearest
 
 _MASK_NAME = re.compile(r"mask|(?<![a-z])seg", re.IGNORECASE)
 _MOST_BOXES = 500

@@ -9,8 +9,8 @@ import numpy as np
 from chunkstore.api.summary.overlays import Overlay, coloured
 from chunkstore.arrays.dtypes import is_bfloat16
 from chunkstore.arrays.types import Values
-from chunkstore.kinds import images
 from chunkstore.kinds.field import Field
+from chunkstore.kinds.media import images
 from chunkstore.kinds.timed import TimedKind
 from chunkstore.tables.source import Source
 

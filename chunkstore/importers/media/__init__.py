@@ -1,0 +1,1 @@
+"""Images, audio and video: in folders, in tar shards, and with COCO annotations."""

@@ -1,0 +1,1 @@
+"""Files of named arrays: HDF5, npy, npz and Zarr."""

@@ -1,0 +1,1 @@
+"""Avro and TFRecord as tables. `recordio/` reads their files."""

@@ -1,0 +1,1 @@
+"""Scientific arrays, through their own libraries: xarray, AnnData and volumes."""

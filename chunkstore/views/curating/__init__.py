@@ -1,0 +1,1 @@
+"""Views that sort, match, deduplicate and split rows by their values."""

@@ -1,0 +1,1 @@
+"""Views that change what a row is: patches, clips, windows and flattened streams."""

@@ -1,0 +1,1 @@
+"""Views that crop, resize and augment images."""

@@ -1,0 +1,1 @@
+"""Views that draw rows anew in each epoch: `mix` and `sample`."""
