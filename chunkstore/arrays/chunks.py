@@ -9,7 +9,6 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from chunkstore.arrays.ranges import JOINED_GAP
 from chunkstore.arrays.types import DType, Ints, Shape, Values
 from chunkstore.kernel.memory import memory_at
 from chunkstore.support.threads import REMOTE_THREADS, run_all, usable_cores
@@ -25,6 +24,8 @@ Spread: TypeAlias = Callable[[Sequence[Task]], Any]
 Use: TypeAlias = Callable[[Ints, "Located"], None]
 #: Decodes some checked chunks, picked by position, one after another into contiguous memory.
 Decode: TypeAlias = Callable[[Ints, Values], None]
+#: For each shard in the disk cache, which chunks a loader has asked for or fetched in this epoch. Those are no hits.
+MetChunks: TypeAlias = WeakKeyDictionary[Any, Values]
 
 
 class LocalTasks(list[Task]):
@@ -42,13 +43,12 @@ class Download(NamedTuple):
 class Fetching(NamedTuple):
     """How to plan downloads.
 
-    `met` marks the chunks of each cached shard that the caller has asked for or fetched before, which are no cache
-    hits. A request runs on over up to `gap` unwanted bytes, and ends after about `longest` at most.
+    A request runs on over up to `gap` unwanted bytes. The first one for each shard takes at most `first` bytes.
     """
 
-    met: "WeakKeyDictionary[Any, Values]"
-    gap: int = JOINED_GAP
-    longest: int = 32 << 20
+    met: MetChunks
+    gap: int
+    first: int | None
 
 
 class ShardDamageError(Exception):

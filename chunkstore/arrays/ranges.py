@@ -19,6 +19,17 @@ class Range(NamedTuple):
     members: Ints
 
 
+def cut(whole: Range, index: Ints, size: int) -> list[Range]:
+    """The lines of `index` that end within `size` bytes, and the others. A range with only one kind stays whole."""
+    starts, lengths = index[whole.members].T
+    stops = np.maximum.accumulate(starts + lengths)
+    count = int(stops.searchsorted(whole.start + size, "right"))
+    if count in (0, len(stops)):
+        return [whole]
+    first, rest = np.split(whole.members, [count])
+    return [Range(whole.start, int(stops[count - 1]), first), Range(int(starts[count]), whole.stop, rest)]
+
+
 def joined(spans: Ints, longest: int = sys.maxsize, gap: int = JOINED_GAP, taken: Ints | None = None) -> list[Range]:
     """Ranges that cover the lines of an index, but for the empty ones. `members` are the numbers of the lines inside.
 

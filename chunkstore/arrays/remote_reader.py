@@ -25,7 +25,7 @@ from chunkstore.arrays.chunks import (
 )
 from chunkstore.arrays.layout import Layout
 from chunkstore.arrays.open_shard import OpenShard
-from chunkstore.arrays.ranges import JOINED_GAP, Range
+from chunkstore.arrays.ranges import JOINED_GAP, Range, cut
 from chunkstore.arrays.shard_copy import ShardCopy, group_of
 from chunkstore.arrays.shard_file import ShardFile
 from chunkstore.arrays.shard_reader import ShardReader
@@ -37,9 +37,9 @@ from chunkstore.support.threads import Lock
 
 # A request costs the client and the server as much as a few megabytes, but one connection is slower than the link.
 _RANGES_WANTED = 32
-_LONG_RANGE = 8 << 20
+_RANGE_BYTES = (8 << 20, 32 << 20)
 # A file in the cache costs more than a request, so short ranges share one, as long as enough threads get work.
-_DOWNLOADS_WANTED = 128
+_DOWNLOADS_WANTED = 64
 _SHARED_PIECE = 4 << 20
 
 _openings: "weakref.WeakValueDictionary[tuple[ShardReader, Shape], Lock]" = weakref.WeakValueDictionary()
@@ -71,11 +71,11 @@ class RemoteShardReader(ShardReader):
     def plans(self, chunks: Ints, fetching: Fetching) -> list[DownloadPlanner]:
         if not self.storage.cache:
             return []
-        longest = min(fetching.longest, max(_LONG_RANGE, len(chunks) * self.layout.chunk_bytes // _RANGES_WANTED))
+        longest = int(np.clip(len(chunks) * self.layout.chunk_bytes // _RANGES_WANTED, *_RANGE_BYTES))
         shards = list(self._by_shard(chunks))
         plans: list[DownloadPlanner] = []
         for shard, _, entries in shards:
-            plan = partial(self._plan, shard, entries, fetching._replace(longest=longest), len(shards))
+            plan = partial(self._plan, shard, entries, fetching, longest, len(shards))
             if not self._current(shard):
                 plans.append(plan)
             elif downloads := plan():
@@ -172,7 +172,7 @@ class RemoteShardReader(ShardReader):
     def _stream(self, opened: OpenShard, start: int, stop: int, take: ByteSink) -> None:
         self.storage.stream(*opened.source(start, stop), take)
 
-    def _plan(self, shard: Shape, entries: Ints, fetching: Fetching, shards: int) -> list[Download]:
+    def _plan(self, shard: Shape, entries: Ints, fetching: Fetching, longest: int, shards: int) -> list[Download]:
         """The downloads for one of so many `shards`.
 
         Damage is passed over here: the read that needs the chunk meets it again, and can name the rows.
@@ -185,7 +185,9 @@ class RemoteShardReader(ShardReader):
                 copy.look()
                 copy.touch(entries)
                 _count_hits(copy, entries, fetching)
-                ranges, claimed = copy.missing(entries, fetching.longest, fetching.gap)
+                ranges, claimed = copy.missing(entries, longest, fetching.gap)
+                if ranges and fetching.first:
+                    ranges[:1] = cut(ranges[0], copy.index, fetching.first)
                 download = partial(self._download, opened, copy, fetching)
                 together = min(MOST_RANGES, len(ranges) * shards // _DOWNLOADS_WANTED)
                 return [

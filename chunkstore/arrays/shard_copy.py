@@ -1,6 +1,7 @@
 """The parts of one version of a remote shard that are in the disk cache, or on their way there."""
 
 import hashlib
+import random
 import time
 import weakref
 from collections.abc import Callable, Sequence
@@ -16,7 +17,8 @@ from chunkstore.arrays.ranges import JOINED_GAP, Range, joined
 from chunkstore.arrays.shard_format import EMPTY, check_mapped
 from chunkstore.arrays.types import Ints, Values
 from chunkstore.storage.base import ByteSink
-from chunkstore.storage.cache import DRAFT, PIECE, Cache, MappedPiece, PendingPiece
+from chunkstore.storage.cache import Cache, MappedPiece, PendingPiece
+from chunkstore.storage.eviction import DRAFT, PIECE
 from chunkstore.support.threads import Lock
 
 #: Gives the sink a shard's bytes from a start to a stop, in order.
@@ -47,6 +49,7 @@ class ShardCopy:
         self._reader = object()
         self._lock = Lock()
         self._pieces = self._claims = RangeListing()
+        self._abandoned: set[str] = set()  # drafts whose writers have died or stalled
         # For each chunk that has passed its check, the key of its piece and its address in that piece's map.
         self._checked_in = np.full(len(index), NO_FILE)
         self._addresses = np.zeros(len(index), np.int64)
@@ -57,7 +60,9 @@ class ShardCopy:
         with self._lock:
             files = self._files()
             pieces = {file for file in files if file.endswith(PIECE)}
-            claims = {file for file in files if self._is_claim(file)}
+            drafts = {file for file in files if file.endswith(DRAFT)}
+            claims = {file for file in drafts if self.cache.is_being_written(self._group, file)}
+            self._abandoned = drafts - claims
             if pieces != self._pieces.files:
                 self._pieces = RangeListing(pieces)
             if claims != self._claims.files:
@@ -89,10 +94,12 @@ class ShardCopy:
         Nothing is fetched that the cache cannot take.
         """
         while len(entries) and go_on():
+            known = self._pieces.files | self._abandoned
             ranges, claimed = self.missing(entries, self.cache.size, gap)
             if ranges:
                 spans = [(start, stop) for start, stop, _ in ranges[:MOST_RANGES]]
-                if (draft := self._claim(spans)) is None:
+                if (draft := self._claim(spans, known)) is None:
+                    time.sleep(random.SystemRandom().uniform(0, _FIRST_PAUSE))  # the rival may have given way too
                     self.look()
                     continue
                 if not draft.is_open:
@@ -142,28 +149,23 @@ class ShardCopy:
             return maps
 
     def _files(self) -> list[str]:
-        return [file for file in self.cache.files(self._group) if file.startswith(self._tag)]
+        files = self.cache.files(self._group)
+        return [file for file in files if file.startswith(self._tag) and file.endswith((PIECE, DRAFT))]
 
-    def _is_claim(self, file: str) -> bool:
-        return file.endswith(DRAFT) and self.cache.is_being_written(self._group, file)
+    def _claim(self, spans: Sequence[tuple[int, int]], known: frozenset[str]) -> PendingPiece | None:
+        """The draft for those ranges, or None if any part is in another file than the `known` ones.
 
-    def _claim(self, spans: Sequence[tuple[int, int]]) -> PendingPiece | None:
-        """The draft for those ranges, or None if any part has been claimed or stored since the last look."""
-        known, is_taken = self._pieces.files, False
-
-        def is_wanted() -> bool:
-            nonlocal is_taken
-            rivals = (file for file in self._files() if file not in known and overlaps(file, spans))
-            is_taken = any(file.endswith(PIECE) or self._is_claim(file) for file in rivals)
-            return not is_taken
-
-        size = sum(stop - start for start, stop in spans)
-        draft = self.cache.draft(self._group, size, name_of(self._tag, spans), is_wanted)
-        return None if is_taken else draft
+        It is made before the others are listed, so that of two rivals at least one sees the other.
+        """
+        draft = self.cache.draft(self._group, sum(stop - start for start, stop in spans), name_of(self._tag, spans))
+        if any(file not in known and file != draft.file_name and overlaps(file, spans) for file in self._files()):
+            draft.discard()
+            return None
+        return draft
 
     def _wait_for(self, claim: str, go_on: Callable[[], bool]) -> None:
         pause = _FIRST_PAUSE
-        while self._is_claim(claim) and go_on():
+        while self.cache.is_being_written(self._group, claim) and go_on():
             time.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE)
         self.look()

@@ -12,8 +12,9 @@ from chunkstore.support.threads import REMOTE_THREADS, usable_cores
 
 _BYTES_IN_FLIGHT = 128 << 20  # a few long ranges fill a link as well as many short ones
 _REQUESTS_FOR_A_CORE = 4  # a core takes in what about four connections to S3 give, and more only pile up in buffers
-_MOST_THREADS = 4 * REMOTE_THREADS
-_GRACE_SECONDS, _PACE_SECONDS = 0.5, 3.0
+_MOST_THREADS = 2 * REMOTE_THREADS  # each holds a socket and a file open
+_FIRST_BYTES_IN_FLIGHT = 32 << 20  # of downloads that may be given up, and then only hold up what replaces them
+_GRACE_SECONDS, _PACE_SECONDS, _CHECK_SECONDS = 0.4, 4.0, 0.05
 
 
 class _Progress:
@@ -21,16 +22,18 @@ class _Progress:
 
     def __init__(self, total: int) -> None:
         self.error: BaseException | None = None
-        self._total, self._due, self._lock = max(1, total), time.monotonic() + _GRACE_SECONDS, threading.Lock()
+        self.done = 0
+        self._total, self._start, self._lock = max(1, total), time.monotonic(), threading.Lock()
 
     def add(self, size: int) -> None:
         with self._lock:
-            self._due += _PACE_SECONDS * size / self._total
+            self.done += size
 
     @property
     def is_behind(self) -> bool:
-        """Whether, after a grace, the bytes come too slowly to be there in `_PACE_SECONDS`."""
-        return time.monotonic() >= self._due
+        """Whether, after a grace, the bytes will be there neither in `_PACE_SECONDS` nor in half that from now."""
+        taken, share = time.monotonic() - self._start, self.done / self._total
+        return taken - _GRACE_SECONDS >= share * _PACE_SECONDS and taken * (1 - share) >= share * _PACE_SECONDS / 2
 
 
 class Downloader:
@@ -52,20 +55,24 @@ class Downloader:
         progress, begun = _Progress(sum(download.size for download in downloads)), []
         for download in downloads:
             with self._ended:
-                self._ended.wait_for(partial(self._has_room, download.size))
+                while not (is_behind := only_if_quick and progress.is_behind):
+                    if self._has_room(download, progress, only_if_quick):
+                        break
+                    self._ended.wait(_CHECK_SECONDS if only_if_quick else None)
                 if self._stopped.is_set():
                     raise CancelledError
                 if progress.error:
                     raise progress.error
-                if only_if_quick and progress.is_behind:
+                if is_behind:
                     break
                 self._running, self._bytes = self._running + 1, self._bytes + download.size
             begun.append(self.pool.submit(contextvars.copy_context().run, self._run, download, progress))
             begun[-1].add_done_callback(partial(self._release, download.size))
         return begun
 
-    def _has_room(self, size: int) -> bool:
-        return self._running < (_MOST_THREADS if self._bytes + size <= _BYTES_IN_FLIGHT else self._least)
+    def _has_room(self, download: Download, progress: _Progress, is_trial: bool) -> bool:
+        most = min(_BYTES_IN_FLIGHT, _FIRST_BYTES_IN_FLIGHT + progress.done // 2) if is_trial else _BYTES_IN_FLIGHT
+        return self._running < (_MOST_THREADS if self._bytes + download.size <= most else self._least)
 
     def _release(self, size: int, _: Future[None]) -> None:
         with self._ended:

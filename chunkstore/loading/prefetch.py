@@ -13,7 +13,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from chunkstore.arrays.chunked import ChunkedArray
-from chunkstore.arrays.chunks import Download, Fetching, ShardDamageError
+from chunkstore.arrays.chunks import Download, DownloadPlanner, Fetching, MetChunks, ShardDamageError
+from chunkstore.arrays.ranges import JOINED_GAP
 from chunkstore.arrays.types import Ints
 from chunkstore.arrays.wanted import Wanted
 from chunkstore.errors import CorruptionError
@@ -31,9 +32,12 @@ T = TypeVar("T")
 _NOTING_THREADS = 2  # each holds the row numbers of a window
 _RANKS_ON_A_MACHINE = 16
 _SHARE_OF_CACHE = 0.4  # one stretch is read while the next arrives, and eviction clears a little more than it must
-_REQUEST_BYTES = 512 << 10  # a request takes about as much work as receiving this many bytes
-_GAP_AT_THE_START = 64 << 10  # the bytes in between are kept for later windows
-_TRIAL_RANGE = 8 << 20  # on a slow link, the first window waits for the ranges that have begun
+# Each request for the first batch also cuts a long range in two, and both together cost as much as this many bytes.
+_REQUEST_BYTES = 1536 << 10
+_WIDENING = 4  # each step takes a request for every block of a window, however wide it is
+# At the start, a request for short chunks runs on over long gaps, since later windows need what lies in them.
+_SHORT_CHUNK, _LONG_GAP, _MOST_IN_GAPS = 16 << 10, 256 << 10, 256 << 20
+_TRIAL_RANGE = 6 << 20  # such ranges come first, since on a slow link the first window waits for those that have begun
 
 
 class _Step(NamedTuple):
@@ -60,7 +64,7 @@ class Prefetcher:
         self._planner, self._downloader = ThreadPoolExecutor(1, thread_name), Downloader(thread_name, stopped)
         #: For the owner to shut down.
         self.pools = self._planner, self._downloader.pool
-        self._fetching = Fetching(WeakKeyDictionary())
+        self._met: MetChunks = WeakKeyDictionary()
         self._asked = 0  # the last window that was asked for
         self._fetched = 0  # windows before this one need no more fetching
         self._upcoming: tuple[Callable[[], _Step], Future[_Step]] | None = None
@@ -68,7 +72,7 @@ class Prefetcher:
     def windows(self, epoch: Epoch) -> Iterator[Window]:
         """The epoch's windows, each once it is in the cache. A first batch that had to be fetched is one of its own."""
         windows = epoch.windows(self._wait_for)
-        self._fetching, self._upcoming = Fetching(WeakKeyDictionary()), None
+        self._met, self._upcoming = WeakKeyDictionary(), None
         self._fetched = max(0, int(epoch.order.starts.searchsorted(epoch.position, "right")) - 1)
         if self._caches and _stretch(epoch, self._fetched, self._caches):
             if isinstance(epoch.order, BucketedOrder):  # whose first batch depends on the lengths in its whole window
@@ -86,7 +90,7 @@ class Prefetcher:
         batch = Window(window.rows[picks_at(window.picks, range(size))])
         fetched = self._fetch_first(epoch, batch.rows)
         if fetched and 2 * fetched > len(window.rows) * epoch.row_bytes:  # the rest of the window is quickly had
-            self._plan(partial(self._begin_window, epoch, first, None))
+            self._plan(partial(self._fetch_window, epoch, first, None))
         else:
             self._plan(partial(self._try_stretch, epoch, first))
         if fetched:
@@ -123,7 +127,7 @@ class Prefetcher:
         They are left to the long ranges if they are so scattered that fetching the whole source would cost less.
         """
         size, begun = 0, list[Future[None]]()
-        for downloads in self._downloads(epoch, [lambda: rows], begun, gap=_GAP_AT_THE_START):
+        for downloads in self._downloads(epoch, [lambda: rows], begun, is_start=True):
             requests = sum(download.requests for download in downloads)
             if requests > max(REMOTE_THREADS, len(epoch.source) * epoch.row_bytes / _REQUEST_BYTES):
                 return 0
@@ -139,35 +143,43 @@ class Prefetcher:
         blocks, so they come first. If they fall behind, the blocks that the window still lacks come singly.
         """
         stretch, begun = _stretch(epoch, first, self._caches), list[Future[None]]()
-        for downloads in self._downloads(epoch, _rows_in(epoch, stretch), begun, longest=_TRIAL_RANGE):
+        for downloads in self._downloads(epoch, _rows_in(epoch, stretch), begun, _TRIAL_RANGE):
+            downloads.sort(key=lambda download: not 0 < download.size <= _TRIAL_RANGE)
             begun += (more := self._downloader.begin(downloads, only_if_quick=len(stretch) > 1))
             if len(more) < len(downloads):
-                return self._begin_window(epoch, first, 2)
+                return self._fetch_window(epoch, first, _WIDENING)
         return _Step(begun, stretch.stop, RUN)
 
-    def _begin_window(self, epoch: Epoch, window: int, most: int | None) -> _Step:
-        return _Step(self._begin(epoch, range(window, window + 1), gap=_GAP_AT_THE_START), window + 1, most)
+    def _fetch_window(self, epoch: Epoch, window: int, most: int | None) -> _Step:
+        """Batches are waiting for it, so it has the link to itself until it ends."""
+        _finish(self._begin(epoch, range(window, window + 1), is_start=True))
+        return _Step([], window + 1, most)
 
     def _begin_stretch(self, epoch: Epoch, first: int, most: int) -> _Step:
         stretch = _stretch(epoch, first, self._caches, most)
-        return _Step(self._begin(epoch, stretch), stretch.stop, min(2 * most, RUN))
+        return _Step(self._begin(epoch, stretch, is_start=most < RUN), stretch.stop, min(_WIDENING * most, RUN))
 
-    def _begin(self, epoch: Epoch, windows: range, **how: int) -> list[Future[None]]:
+    def _begin(self, epoch: Epoch, windows: range, is_start: bool) -> list[Future[None]]:
         begun: list[Future[None]] = []
-        for downloads in self._downloads(epoch, _rows_in(epoch, windows), begun, **how):
+        for downloads in self._downloads(epoch, _rows_in(epoch, windows), begun, is_start=is_start):
             begun += self._downloader.begin(downloads)
         return begun
 
     def _downloads(
-        self, epoch: Epoch, parts: Sequence[Callable[[], Ints]], begun: list[Future[None]], **how: int
+        self,
+        epoch: Epoch,
+        parts: Sequence[Callable[[], Ints]],
+        begun: list[Future[None]],
+        first: int | None = None,
+        is_start: bool = False,
     ) -> Iterator[list[Download]]:
-        """The downloads for the rows that `parts` give, planned as `how` changes `Fetching`.
+        """The downloads for the rows that `parts` give. `first` limits each shard's first range.
 
         First come those that the rows alone tell of. The caller adds them to `begun`, and once they have ended, those
         for the values of varying rows follow.
         """
         wanted: dict[ChunkedArray, list[Ints]] = {}
-        fetching, has_values = Fetching(self._fetching.met, **how), False
+        has_values = False
 
         def note_rows(component: Component, rows: Ints) -> None:
             nonlocal has_values
@@ -187,10 +199,19 @@ class Prefetcher:
                 return
             _finish(begun)
             self._run([partial(_note, epoch, rows, ReadOptions(note=note)) for rows in parts], _NOTING_THREADS)
-            plans = [plan for array, found in wanted.items() for plan in array.plans(np.concatenate(found), fetching)]
+            plans = self._plans({array: np.concatenate(found) for array, found in wanted.items()}, first, is_start)
             wanted.clear()
             downloads = [download for downloads in self._run(plans) for download in downloads]
             yield sorted(downloads, key=lambda download: not download.requests)  # those that only wait come last
+
+    def _plans(self, chunks: dict[ChunkedArray, Ints], first: int | None, is_start: bool) -> list[DownloadPlanner]:
+        spare = min(_MOST_IN_GAPS, *(cache.size // 16 for cache in self._caches)) * is_start
+        long_gap = int(np.clip(spare // max(1, sum(map(len, chunks.values()))), JOINED_GAP, _LONG_GAP))
+        plans = []
+        for array, numbers in chunks.items():
+            gap = long_gap if math.prod(array.chunk) * array.dtype.itemsize <= _SHORT_CHUNK else JOINED_GAP
+            plans += array.plans(numbers, Fetching(self._met, gap, first))
+        return plans
 
     def _run(self, tasks: Sequence[Callable[[], T]], threads: int = 2 * REMOTE_THREADS) -> list[T]:
         return run_all(tasks, threads, self._thread_name, self._stopped)

@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from chunkstore.storage import disk
-from chunkstore.storage.eviction import cost_of, evict
+from chunkstore.storage.eviction import DRAFT, PIECE, cost_of, evict
 from chunkstore.storage.locks import try_lock, unlock_and_close, wait_for_lock
 from chunkstore.storage.mapping import map_file
 from chunkstore.storage.preallocation import preallocate
@@ -25,9 +25,6 @@ from chunkstore.support.arguments import byte_size
 from chunkstore.support.lru import LruCache
 from chunkstore.support.threads import Lock
 from chunkstore.support.warn import warn
-
-#: How the files of pieces end, and those of pieces that are still being written.
-PIECE, DRAFT = ".piece", ".partial"
 
 _LEDGER = struct.Struct("<qq")  # the bytes in use, and how many times pieces have been evicted
 _KEPT_BY_EVICTION = 0.9
@@ -105,9 +102,10 @@ class Cache:
             return False
         try:
             found = os.fstat(descriptor)
-            # A writer locks its draft before it gives it a size.
-            is_abandoned = found.st_size and try_lock(descriptor, shared=True)
-            return not is_abandoned and abs(time.time() - found.st_mtime) < _STALL_SECONDS
+            silence = abs(time.time() - found.st_mtime)
+            if not found.st_size:  # its writer is about to lock it and give it a size, unless it has died
+                return silence < _STALL_SECONDS / 10
+            return silence < _STALL_SECONDS and not try_lock(descriptor, shared=True)
         finally:
             unlock_and_close(descriptor)
 
@@ -137,17 +135,14 @@ class Cache:
         with suppress(OSError):
             os.unlink(self._path(group, name))
 
-    def draft(
-        self, group: str, size: int, name: str = "0", is_wanted: Callable[[], bool] = lambda: True
-    ) -> "PendingPiece":
+    def draft(self, group: str, size: int, name: str = "0") -> "PendingPiece":
         """Make room for a piece of up to `size` bytes. If there can be none, the draft drops what it is given.
 
-        The draft's file starts with `name`. It is made only if `is_wanted`, which is asked while no other thread or
-        process can begin or publish a piece.
+        Until it is kept, its file starts with `name`.
         """
-        draft = PendingPiece(f"{self.folder}/{group}", name, self._publish, self._note_write)
+        draft = PendingPiece(f"{self.folder}/{group}", name, self._note_write)
         if cost_of(size) <= self.size * _KEPT_BY_EVICTION:
-            draft.open(partial(self._reserve, size=size, is_wanted=is_wanted))
+            draft.open(partial(self._reserve, size=size))
         return draft
 
     @contextmanager
@@ -165,13 +160,9 @@ class Cache:
                     os.unlink(path)
                 unlock_and_close(descriptor)
 
-    def _publish(self, file: BinaryIO, old: str, new: str) -> None:
-        """Under the ledger's lock, since a listing of the folder would miss a file that is renamed meanwhile."""
-        with self._lock, self._ledger():
-            file.close()  # only now, as that ends its claim. Windows cannot rename an open file.
-            os.rename(old, new)
-
     def _note_write(self, error: OSError | None) -> None:
+        if self.writable and error is None:
+            return
         with self._lock:
             was_writable, self.writable = self.writable, error is None
         if error and was_writable:
@@ -192,11 +183,9 @@ class Cache:
             os.makedirs(os.path.dirname(path), exist_ok=True)
             return disk.open_file(path, os.O_RDWR | os.O_CREAT | flags)
 
-    def _reserve(self, path: str, size: int, is_wanted: Callable[[], bool]) -> int:
+    def _reserve(self, path: str, size: int) -> int:
         """Count a new file, then open it at its full size. A kill at any point can only leave the count too high."""
         with self._lock, self._ledger() as ledger:
-            if not is_wanted():
-                raise FileExistsError
             entry = disk.read_range(ledger, 0, _LEDGER.size)
             used, evictions = _LEDGER.unpack(entry) if len(entry) == _LEDGER.size else (-1, 0)
             if not 0 <= used <= self.size - cost_of(size):
@@ -221,8 +210,11 @@ class Cache:
     def _ledger(self) -> Iterator[int]:
         descriptor = self._open(f"{self.folder}/chunkstore.ledger")
         try:
-            wait_for_lock(descriptor, _LOCK_SECONDS * self.writable, 0.001)  # a stopped process is waited for once
+            wait_for_lock(descriptor, _LOCK_SECONDS * self.writable, 0.001)
             yield descriptor
+        except TimeoutError as error:
+            self._note_write(error)  # before the next thread has its turn, so that a stopped process is waited for once
+            raise
         finally:
             unlock_and_close(descriptor)
 
@@ -230,15 +222,10 @@ class Cache:
 class PendingPiece:
     """A piece that is being written. A fault of the disk loses it, and goes to `report` instead of being raised."""
 
-    def __init__(
-        self,
-        folder: str,
-        name: str,
-        publish: Callable[[BinaryIO, str, str], None],
-        report: Callable[[OSError | None], None],
-    ) -> None:
-        self._folder, self._publish, self._report = folder, publish, report
-        self._path = f"{folder}/{name}-{secrets.token_hex(5)}{DRAFT}"
+    def __init__(self, folder: str, name: str, report: Callable[[OSError | None], None]) -> None:
+        self._folder, self._report = folder, report
+        self.file_name = f"{name}-{secrets.token_hex(5)}{DRAFT}"
+        self._path = f"{folder}/{self.file_name}"
         self._file: BinaryIO | None = None
 
     @property
@@ -259,7 +246,10 @@ class PendingPiece:
         if self._file:
             with self._guarded():
                 self._file.truncate()
-                self._publish(self._file, self._path, f"{self._folder}/{name}{PIECE}")
+                if disk.fcntl is None:  # Windows cannot rename an open file. Elsewhere its lock must last until then.
+                    self._file.close()
+                os.rename(self._path, f"{self._folder}/{name}{PIECE}")
+                self._file.close()
                 self._report(None)
                 return True
         return False
@@ -278,7 +268,7 @@ class PendingPiece:
             yield
         except OSError as error:
             self.discard()
-            # It was evicted, or the folder was deleted, or another process has come first with the same bytes.
+            # It was evicted, or the folder was deleted, or on Windows another process has published the same piece.
             if not isinstance(error, FileNotFoundError | FileExistsError):
                 self._report(error)
 

@@ -1,5 +1,6 @@
 """The start of a remote epoch: the first batch's own chunks, then longer ranges, and no byte twice."""
 
+import itertools
 import threading
 from types import SimpleNamespace
 
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 
 import chunkstore as cs
+from chunkstore.loading import downloader
 from chunkstore.storage.urls import storage_at
 from tests.remote.data import asked_twice, chunk_requests, span_of
 
@@ -103,14 +105,14 @@ def test_on_a_slow_link_ranges_widen_step_by_step_and_those_under_way_are_finish
     stored, s3_proxy, tmp_path, monkeypatch
 ):
     url, local = stored
-    clock = iter([0] * 8)  # the link falls behind once a few of the long ranges have begun
-    monkeypatch.setattr("chunkstore.loading.downloader.time", SimpleNamespace(monotonic=lambda: next(clock, 1e9)))
-    monkeypatch.setattr("chunkstore.loading.downloader._GRACE_SECONDS", 1e-3)
+    asked = itertools.count()  # the link falls behind once two of the long ranges have begun
+    monkeypatch.setattr("chunkstore.loading.downloader._Progress.is_behind", property(lambda _: next(asked) >= 2))
     assert_same(loader(cs.open(url, cache=tmp_path), **OPTIONS), loader(local, **OPTIONS))
     requests = [request for request in chunk_requests(s3_proxy) if "/x/" in request.path]
     assert asked_twice(requests) == []
     assert sum(request.fetched for request in requests) == ROWS // 8 * CHUNK
     lengths = [len(chunks_under(request)) for request in requests]
+    assert max(lengths[4:8]) > 7  # those that had begun
     assert lengths[4:].count(1) >= 8  # the rest of the first window
     assert np.mean(lengths[-8:]) >= 3
 
@@ -144,3 +146,24 @@ def test_short_ranges_share_files_in_the_cache_which_serve_a_later_run(stored, s
     assert len(chunk_requests(s3_proxy)) > 2 * len(list(tmp_path.rglob("*.piece")))
     assert_same(loader(cs.open(url, cache=tmp_path), **OPTIONS), loader(local, **OPTIONS))
     assert chunk_requests(s3_proxy) == []
+
+
+@pytest.mark.parametrize(
+    ("seconds", "share", "is_behind"),
+    [(0.3, 0, False), (0.5, 0, True), (1, 0.1, True), (1, 0.3, False), (9, 0.9, False)],
+)
+def test_long_ranges_are_given_up_only_when_they_are_slow_and_far_from_done(monkeypatch, seconds, share, is_behind):
+    monkeypatch.setattr(downloader, "time", SimpleNamespace(monotonic=iter([0, seconds]).__next__))
+    progress = downloader._Progress(1000)
+    progress.add(1000 * share)
+    assert progress.is_behind == is_behind
+
+
+def test_a_cold_epoch_counts_what_it_fetches_and_a_cached_one_a_hit_for_each_chunk(stored, s3_proxy, tmp_path):
+    rows = cs.open(stored[0], cache=tmp_path).select("x")
+    assert rows.dtype
+    for hits in (0, ROWS // 8):
+        s3_proxy.take()
+        list(batches := loader(rows, **OPTIONS))
+        assert batches.stats()["cache_hits"] == hits
+        assert batches.stats()["bytes_fetched"] == sum(request.fetched for request in s3_proxy.take())

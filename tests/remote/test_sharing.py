@@ -1,16 +1,19 @@
 """Processes that share a cache download each range once between them."""
 
+import fcntl
 import multiprocessing
 import os
 import signal
 from collections import Counter
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import pytest
 import zarr
 
 import chunkstore as cs
+from chunkstore.storage import cache
 from chunkstore.storage.cache import PendingPiece
 from chunkstore.storage.urls import storage_at
 from tests.remote.data import ROWS, WIDTH, asked_twice, check, chunk_requests, columns, epoch, write
@@ -66,9 +69,9 @@ def test_ranks_download_another_writers_chunk_files_once(s3_url, s3_proxy, tmp_p
     assert list(bodies.values()) == [1] * 6
 
 
-def _halt_in_mid_download(url, cache, how):
+def _halt_in_mid_download(url, folder, how):
     PendingPiece.write = lambda *_: os.kill(os.getpid(), how)
-    cs.open(url, cache=cache)["x", :100]
+    cs.open(url, cache=folder)["x", :100]
 
 
 @pytest.mark.parametrize(("how", "patience"), [(signal.SIGKILL, 3600), (signal.SIGSTOP, 0.5)], ids=["dies", "stalls"])
@@ -91,3 +94,14 @@ def test_a_rank_that_halts_in_mid_download_does_not_hang_the_others(
         halted.join()
     check(found)
     assert sum(request.fetched for request in chunk_requests(s3_proxy)) < 1.01 * ROWS * WIDTH
+
+
+def test_a_rank_that_stalls_while_it_counts_the_cache_is_waited_for_once(s3_url, tmp_path, monkeypatch):
+    write(s3_url)
+    monkeypatch.setattr(cache, "_LOCK_SECONDS", 0.3)
+    monkeypatch.setattr(cache, "wait_for_lock", waits := mock.Mock(wraps=cache.wait_for_lock))
+    with open(tmp_path / "chunkstore.ledger", "a") as ledger:
+        fcntl.flock(ledger, fcntl.LOCK_EX)
+        with pytest.warns(cs.ChunkstoreWarning, match="another process keeps it locked"):
+            check(epoch(cs.open(s3_url, cache=tmp_path)))
+    assert [call.args[1] for call in waits.call_args_list if call.args[1]] == [0.3]
