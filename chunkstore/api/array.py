@@ -17,9 +17,10 @@ from chunkstore.errors import ReadOnlyError
 from chunkstore.kinds.field import Field
 from chunkstore.storage.base import Storage
 from chunkstore.support.extras import require
+from chunkstore.tables.component import ReadOptions
 from chunkstore.tables.folder import Folder
 from chunkstore.tables.row_index import split_key
-from chunkstore.tables.source import ReadOptions, Source
+from chunkstore.tables.source import Source
 from chunkstore.views.derived import Select
 from chunkstore.writing.assigner import Assigner
 from chunkstore.writing.store import Store, open_array

@@ -15,9 +15,9 @@ from chunkstore.columns.batches import Batch
 from chunkstore.columns.nulls import split_nulls
 from chunkstore.exporters.columns import ArrowColumn, has_unnamed_numbers, is_read_as_stored
 from chunkstore.kinds.field import Field
-from chunkstore.tables.component import FixedComponent
+from chunkstore.tables.component import FixedComponent, ReadOptions
 from chunkstore.tables.design import rows_in
-from chunkstore.tables.source import ReadOptions, Source
+from chunkstore.tables.source import Source
 from chunkstore.tables.table import Table
 from chunkstore.views.derived import Select
 

@@ -26,7 +26,8 @@ from chunkstore.loading.recycler import keep_freed_batches, recycler_for
 from chunkstore.loading.sizing import Sizing
 from chunkstore.support.tally import current_tally
 from chunkstore.support.threads import REMOTE_THREADS, run_on
-from chunkstore.tables.source import ReadOptions, Source, Stage
+from chunkstore.tables.component import ReadOptions
+from chunkstore.tables.source import Source, Stage
 
 T = TypeVar("T")
 

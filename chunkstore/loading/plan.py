@@ -16,7 +16,8 @@ from chunkstore.loading.order import LEAST_ROW_BYTES, BucketedOrder, Order, Stor
 from chunkstore.loading.state import Constants, Place
 from chunkstore.loading.steps import Share, Steps
 from chunkstore.support.tally import Tally
-from chunkstore.tables.source import ReadOptions, Source, Stage
+from chunkstore.tables.component import ReadOptions
+from chunkstore.tables.source import Source, Stage
 
 #: Blocks until that window of the epoch can be read. It may be called twice for one window.
 Wait: TypeAlias = Callable[["Epoch", int], None]

@@ -23,8 +23,8 @@ from chunkstore.loading.order import RUN, BucketedOrder, Window, WindowedOrder, 
 from chunkstore.loading.plan import Epoch
 from chunkstore.storage.cache import Cache
 from chunkstore.support.threads import REMOTE_THREADS, run_all
-from chunkstore.tables.component import Component
-from chunkstore.tables.source import NotReadError, ReadOptions, Source
+from chunkstore.tables.component import Component, ReadOptions
+from chunkstore.tables.source import NotReadError, Source
 from chunkstore.tables.varying import VaryingComponent
 
 T = TypeVar("T")

@@ -8,7 +8,7 @@ from chunkstore.columns.batches import Batch
 from chunkstore.loading.order import picks_at
 from chunkstore.loading.plan import Plan
 from chunkstore.loading.steps import Share, Steps
-from chunkstore.tables.source import ReadOptions
+from chunkstore.tables.component import ReadOptions
 
 
 @dataclass(frozen=True)

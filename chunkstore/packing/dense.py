@@ -14,7 +14,8 @@ from chunkstore.packing.histories import Names, id_dtype, read_ids, read_lists
 from chunkstore.packing.lines import PackedLines, lines_for
 from chunkstore.packing.shapes import OWNERS, Shapes, filler
 from chunkstore.support.warn import warn
-from chunkstore.tables.source import ReadOptions, Source, Stage
+from chunkstore.tables.component import ReadOptions
+from chunkstore.tables.source import Source, Stage
 from chunkstore.views.cutting.pieces import changed_length, sequence_lengths
 from chunkstore.views.derived import digest
 from chunkstore.views.regrouped import Regrouped, StageOf

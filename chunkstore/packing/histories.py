@@ -7,7 +7,8 @@ import numpy as np
 from chunkstore.arrays.dtypes import cast_exactly
 from chunkstore.arrays.types import DType, Ints, Values
 from chunkstore.columns.nulls import split_nulls
-from chunkstore.tables.source import ReadOptions, Source
+from chunkstore.tables.component import ReadOptions
+from chunkstore.tables.source import Source
 from chunkstore.views.cutting.pieces import Pieces, read_pieces
 
 

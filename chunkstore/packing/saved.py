@@ -9,7 +9,8 @@ from chunkstore.arrays.types import Ints, Values
 from chunkstore.columns.batches import Batch
 from chunkstore.packing.shapes import OWNERS, Shapes, filler
 from chunkstore.packing.transposing import Pairs
-from chunkstore.tables.source import ReadOptions, Source, Stage
+from chunkstore.tables.component import ReadOptions
+from chunkstore.tables.source import Source, Stage
 from chunkstore.views.derived import digest
 from chunkstore.views.regrouped import Regrouped, StageOf
 

@@ -16,8 +16,9 @@ from chunkstore.columns.batches import Batch
 from chunkstore.kinds.field import Field
 from chunkstore.support.arguments import whole_number
 from chunkstore.tables.blocks import Blocks, ListedBlocks
+from chunkstore.tables.component import ReadOptions
 from chunkstore.tables.design import BLOCK_BYTES, rows_in
-from chunkstore.tables.source import BlockRows, ReadOptions, Source, Stage
+from chunkstore.tables.source import BlockRows, Source, Stage
 from chunkstore.views.cutting.flattened import Flatten
 from chunkstore.views.derived import digest
 from chunkstore.views.regrouped import Regrouped, StageOf

@@ -21,7 +21,8 @@ from chunkstore.packing.histories import Names, id_dtype, read_ids, read_lists
 from chunkstore.packing.temporary import temporary_dataset
 from chunkstore.storage.urls import Url, storage_at
 from chunkstore.support.arguments import buffer_bytes
-from chunkstore.tables.source import ReadOptions, Source
+from chunkstore.tables.component import ReadOptions
+from chunkstore.tables.source import Source
 from chunkstore.views.derived import digest
 from chunkstore.writing.creation import write_table
 

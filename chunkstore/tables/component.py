@@ -1,23 +1,50 @@
-"""One named column of a dataset, and the kind whose rows all have one shape."""
+"""One named column of a dataset, and the options with which it is read."""
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
 from chunkstore.arrays.chunked import ChunkedArray
-from chunkstore.arrays.chunks import Decode, ShardDamageError
+from chunkstore.arrays.chunks import Decode, ShardDamageError, Spread
 from chunkstore.arrays.documents import Document
 from chunkstore.arrays.types import Allocate, DType, Ints, Shape, Values
 from chunkstore.arrays.wanted import Wanted
+from chunkstore.columns.batches import Column
 from chunkstore.errors import CorruptionError
 from chunkstore.kinds.field import Field
 from chunkstore.tables.description import OWN
-from chunkstore.tables.source import Gather, ReadOptions
+
+#: Copies some of one component's staged rows into a column that is the caller's own.
+Gather: TypeAlias = Callable[[Ints, Allocate | None], Column]
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """How to read: the threads and the memory to use, and the encoded components to give as a Ragged of bytes."""
+
+    spread: Spread | None = None
+    allocate: Allocate = np.empty
+    encoded: frozenset[str] = frozenset()
+    #: Ragged components that will only be sliced and padded, so that their values need not be copied before that.
+    padded: frozenset[str] = frozenset()
+    #: Whether the rows are for a loader, which fills in nulls. Masks may then be read-only, and columns must match
+    #: their Fields exactly: a map may not return a null that its trial rows never showed.
+    typed: bool = False
+    #: If given, this is a dry run: tables pass it the rows that they would read, and their stages cannot be gathered.
+    note: Callable[["Component", Ints], None] | None = None
+
+    def with_encoded(self, names: Sequence[str] | frozenset[str]) -> "ReadOptions":
+        return dataclasses.replace(self, encoded=frozenset(names))
+
+    def decoded(self) -> "ReadOptions":
+        """These options with nothing left encoded or unread, for rows that a user's function will see."""
+        return dataclasses.replace(self, encoded=frozenset(), padded=frozenset(), typed=False)
 
 
 @dataclass(eq=False)

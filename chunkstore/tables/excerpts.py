@@ -10,7 +10,7 @@ import numpy as np
 from chunkstore.arrays.runs import bounds_of_equal, offsets_of
 from chunkstore.arrays.types import Ints, Shape, Values
 from chunkstore.kinds.timed import CHECKED_BYTES, Runs, TimedKind, fill, room_for, undecodable
-from chunkstore.tables.source import ReadOptions
+from chunkstore.tables.component import ReadOptions
 from chunkstore.tables.varying import VaryingComponent
 
 #: Given a place among the rows that were asked for, and that row's length, the items to read of it. They rise.

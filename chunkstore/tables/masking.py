@@ -13,7 +13,7 @@ from chunkstore.arrays.types import Allocate, Ints, Values
 from chunkstore.columns.batches import Column
 from chunkstore.columns.nulls import with_nulls
 from chunkstore.kinds.field import Field
-from chunkstore.tables.source import Gather, ReadOptions
+from chunkstore.tables.component import Gather, ReadOptions
 
 
 def masked_gather(field: Field, flags: Gather, values: Gather, reading: ReadOptions, name: str) -> Gather:

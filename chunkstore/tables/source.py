@@ -1,31 +1,24 @@
 """The protocol that tables and views share. Loaders use nothing else."""
 
-import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from chunkstore.arrays.chunks import Spread
 from chunkstore.arrays.documents import Document
 from chunkstore.arrays.types import Allocate, Ints
-from chunkstore.columns.batches import Batch, Column, Row, lengths_of, rows_of
+from chunkstore.columns.batches import Batch, Row, lengths_of, rows_of
 from chunkstore.kinds.field import Field
 from chunkstore.tables.blocks import Blocks
+from chunkstore.tables.component import ReadOptions
+from chunkstore.tables.constants import Constant
 from chunkstore.tables.description import dims_of
 from chunkstore.tables.row_index import index_rows
+from chunkstore.tables.snapshot import Snapshot, check_names
 
-if TYPE_CHECKING:
-    from chunkstore.tables.component import Component
-    from chunkstore.tables.constants import Constant
-    from chunkstore.tables.table import Table
-
-#: Copies some of one component's staged rows into a column that is the caller's own.
-Gather: TypeAlias = Callable[[Ints, Allocate | None], Column]
 #: The rows in a block of each table.
-BlockRows: TypeAlias = Callable[["Table"], int]
+BlockRows: TypeAlias = Callable[[Snapshot], int]
 
 _SCAN_BYTES = 8 << 20
 _SCAN_ROWS = 1 << 16
@@ -33,29 +26,6 @@ _SCAN_ROWS = 1 << 16
 
 class NotReadError(Exception):
     """Raised by a dry run, which records the rows to read without reading them."""
-
-
-@dataclass(frozen=True)
-class ReadOptions:
-    """How to read: the threads and the memory to use, and the encoded components to give as a Ragged of bytes."""
-
-    spread: Spread | None = None
-    allocate: Allocate = np.empty
-    encoded: frozenset[str] = frozenset()
-    #: Ragged components that will only be sliced and padded, so that their values need not be copied before that.
-    padded: frozenset[str] = frozenset()
-    #: Whether the rows are for a loader, which fills in nulls. Masks may then be read-only, and columns must match
-    #: their Fields exactly: a map may not return a null that its trial rows never showed.
-    typed: bool = False
-    #: If given, this is a dry run: tables pass it the rows that they would read, and their stages cannot be gathered.
-    note: Callable[["Component", Ints], None] | None = None
-
-    def with_encoded(self, names: Sequence[str] | frozenset[str]) -> "ReadOptions":
-        return dataclasses.replace(self, encoded=frozenset(names))
-
-    def decoded(self) -> "ReadOptions":
-        """These options with nothing left encoded or unread, for rows that a user's function will see."""
-        return dataclasses.replace(self, encoded=frozenset(), padded=frozenset(), typed=False)
 
 
 class Stage(ABC):
@@ -87,7 +57,7 @@ class Source(ABC):
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def tables(self) -> list["Table"]:
+    def tables(self) -> list[Snapshot]:
         """The tables underneath, in order."""
 
     @property
@@ -124,7 +94,7 @@ class Source(ABC):
     def attrs_of(self, name: str | None) -> Document:
         """The user's attributes that still hold for a component, or with None those of the whole."""
 
-    def constants(self) -> "dict[str, Constant]":
+    def constants(self) -> dict[str, Constant]:
         """The arrays without the row axis that still hold for these rows."""
         return {}
 
@@ -133,13 +103,13 @@ class Source(ABC):
         named = ((self.dims_of(name) or (), self.fields[name].shape) for name in names or self.names)
         return {(dim, n) for dims, shape in named for dim, n in zip(dims[1:], shape, strict=False) if dim}
 
-    def constants_along(self, axes: Callable[[], set[tuple[str, int | None]]]) -> "dict[str, Constant]":
+    def constants_along(self, axes: Callable[[], set[tuple[str, int | None]]]) -> dict[str, Constant]:
         """Its constants, less those along any of its axes that `axes()` no longer has."""
         constants = self.constants()
         lost = {dim for dim, _ in self.axis_lengths()} - {dim for dim, _ in axes()} if constants else set()
         return {name: one for name, one in constants.items() if lost.isdisjoint(one.dims)}
 
-    def fitting(self, constants: "Mapping[str, Constant]") -> "dict[str, Constant]":
+    def fitting(self, constants: Mapping[str, Constant]) -> dict[str, Constant]:
         """Those constants whose names are no component's, and whose axes have no other length in any component."""
         axes = self.axis_lengths() if constants else set()
         return {
@@ -210,7 +180,4 @@ class Source(ABC):
                 yield from stage.rows(np.arange(start, min(start + step, len(rows))))
 
     def check_names(self, names: Sequence[str]) -> None:
-        known = set(self.names)
-        for name in names:
-            if not isinstance(name, str) or name not in known:
-                raise KeyError(f"There is no component {name!r:.80}. The components are {self.names}.")
+        check_names(self.names, names)

@@ -1,8 +1,8 @@
 """A dataset's rows as of one commit."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import partial
 from operator import methodcaller
 from typing import Any
 
@@ -15,19 +15,16 @@ from chunkstore.arrays.types import Allocate, Ints, Values
 from chunkstore.arrays.wanted import Wanted
 from chunkstore.columns.batches import Batch
 from chunkstore.errors import CorruptionError, FormatError
-from chunkstore.kinds.field import Field
-from chunkstore.tables import design
 from chunkstore.tables.blocks import Blocks, EvenBlocks
 from chunkstore.tables.catalog import Catalog
-from chunkstore.tables.companions import LENGTH, SEEK, VALID, without_companions
-from chunkstore.tables.component import Component, FixedComponent
+from chunkstore.tables.companions import LENGTH, SEEK, VALID
+from chunkstore.tables.component import Component, FixedComponent, Gather, ReadOptions
 from chunkstore.tables.constants import Constant, constants_in, stored_bytes
 from chunkstore.tables.excerpts import ChooseItems, StagedExcerpts, index_by_time, starts_with_time
-from chunkstore.tables.history.viewpoints import Pinned
-from chunkstore.tables.info import Info
 from chunkstore.tables.masking import flags_at, masked_gather
 from chunkstore.tables.row_index import masked_part, split_key
-from chunkstore.tables.source import BlockRows, Gather, NotReadError, ReadOptions, Source, Stage
+from chunkstore.tables.snapshot import Snapshot
+from chunkstore.tables.source import BlockRows, NotReadError, Source, Stage
 from chunkstore.tables.varying import VaryingComponent
 
 
@@ -44,30 +41,11 @@ class _NotedStage(Stage):
         raise NotReadError
 
 
-class Table(Source):
+class Table(Snapshot, Source):
     """Its length and components are fixed; unless it is pinned, its values are what is stored when they are read."""
-
-    def __init__(self, catalog: Catalog, info: Info) -> None:
-        self.catalog, self.info, self.folder = catalog, info, catalog.folder
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Table, (self.catalog, self.info)
-
-    @property
-    def names(self) -> list[str]:
-        return list(self._names)
-
-    @cached_property
-    def _names(self) -> list[str]:
-        return without_companions(self.info.paths, self.info.needs)
-
-    @cached_property
-    def fields(self) -> Mapping[str, Field]:
-        return {name: component.field for name, component in self.components().items()}
-
-    def components(self, names: Sequence[str] | None = None) -> dict[str, Component]:
-        self.check_names(names or ())
-        return self.catalog.components(self.info, self.names if names is None else names)
 
     def _stored(self, names: Sequence[str]) -> dict[str, Component]:
         """Those components, after the null flags of any that have them."""
@@ -101,28 +79,6 @@ class Table(Source):
     def dims_of(self, name: str) -> tuple[str | None, ...] | None:
         return self.component(name).dims
 
-    def component(self, name: str) -> Component:
-        if name not in self.info.paths:
-            self.check_names([name])
-        return self.catalog.component(self.info, name)
-
-    def shape_of(self, name: str) -> tuple[int | None, ...]:
-        return self.component(name).shape(self.info.rows[name])
-
-    def __len__(self) -> int:
-        return self._length
-
-    @cached_property
-    def _length(self) -> int:
-        if self.catalog.is_foreign:
-            lengths = {name: next(iter(self.shape_of(name)), None) for name in self.names}
-            if len(set(lengths.values())) > 1 or None in lengths.values():
-                raise ValueError(
-                    f"The components of {self.folder.url} differ in length, so it has no rows as a whole: {lengths}. "
-                    "Read them by name, or select() some of one length."
-                )
-        return self.info.length
-
     def aligned_with(self, names: Sequence[str]) -> "Table":
         """The table of the components that are as long as these."""
         if not self.catalog.is_foreign:
@@ -147,44 +103,14 @@ class Table(Source):
         bounds = {str(self.attrs_of(name).get("bounds")) for name in found}
         return [name for name in others if name in found or (name in bounds and dims[name] and all(dims[name]))]
 
-    def tables(self) -> list["Table"]:
+    def tables(self) -> list[Snapshot]:
         return [self]
-
-    @cached_property
-    def _widths(self) -> list[tuple[float, int | None]]:
-        rows, values = self.info.rows, self.info.values
-        stored = self.catalog.components(self.info)
-        return [component.width(rows[name], values.get(name, 0)) for name, component in stored.items()]
-
-    @property
-    def row_bytes(self) -> float:
-        return sum(size for size, _ in self._widths)
-
-    @property
-    def ideal_block_rows(self) -> int:
-        return design.block_for(self._widths)
-
-    @property
-    def block_rows(self) -> int:
-        return self.info.block or self.ideal_block_rows
 
     def blocks(self, block_rows: BlockRows) -> Blocks:
         return EvenBlocks(len(self), block_rows(self))
 
-    @property
-    def pinned_version(self) -> int | None:
-        is_pinned = isinstance(self.catalog.viewpoint, Pinned)
-        return self.info.history.version if is_pinned and self.info.history else None
-
     def fingerprint(self, rows: int) -> str:
         return self.info.id
-
-    def check_current(self) -> None:
-        """Raise ConflictError if the dataset has been shrunk or overwritten since this commit, or it has expired."""
-        if viewpoint := self.catalog.viewpoint:
-            viewpoint.check(self.folder)
-        elif not self.catalog.is_foreign and self.folder.current().id != self.info.id:
-            raise self.folder.changed()
 
     def stage(self, rows: Ints, names: Sequence[str], reading: ReadOptions) -> Stage:
         if reading.note:

@@ -11,7 +11,7 @@ from chunkstore.arrays.types import Allocate, Ints, Shape, Values
 from chunkstore.arrays.wanted import Wanted
 from chunkstore.columns.batches import Column
 from chunkstore.columns.ragged import Ragged
-from chunkstore.tables.source import Gather, ReadOptions
+from chunkstore.tables.component import Gather, ReadOptions
 from chunkstore.tables.varying import VaryingComponent, blamed_on
 
 

@@ -22,8 +22,7 @@ from chunkstore.errors import CorruptionError
 from chunkstore.kernel.table import ChunkTable
 from chunkstore.kinds.base import Packed
 from chunkstore.kinds.encoded import EncodedKind
-from chunkstore.tables.component import Component
-from chunkstore.tables.source import Gather, ReadOptions
+from chunkstore.tables.component import Component, Gather, ReadOptions
 
 _INDEX_SCAN = 1 << 20
 

@@ -17,10 +17,11 @@ from chunkstore.kinds.nulls import flags_for
 from chunkstore.kinds.numbers import common_shape
 from chunkstore.tables import cf
 from chunkstore.tables.blocks import Blocks, JoinedBlocks, by_part
+from chunkstore.tables.component import ReadOptions
 from chunkstore.tables.constants import Constant
 from chunkstore.tables.row_index import one_row
-from chunkstore.tables.source import BlockRows, ReadOptions, Source, Stage
-from chunkstore.tables.table import Table
+from chunkstore.tables.snapshot import Snapshot
+from chunkstore.tables.source import BlockRows, Source, Stage
 from chunkstore.tables.xarray_metadata import common_metadata
 from chunkstore.views.derived import Select, Take, digest
 from chunkstore.views.joined_stage import joined_stage
@@ -77,11 +78,11 @@ class Concat(Source):
     def __len__(self) -> int:
         return self._length
 
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[Snapshot]:
         return list(self._tables)
 
     @cached_property
-    def _tables(self) -> list[Table]:
+    def _tables(self) -> list[Snapshot]:
         return [table for part in self.sources for table in part.tables()]
 
     @cached_property

@@ -15,8 +15,9 @@ from chunkstore.columns.ragged import Ragged
 from chunkstore.kinds.field import Field
 from chunkstore.support.extras import require
 from chunkstore.tables import cf
+from chunkstore.tables.component import ReadOptions
 from chunkstore.tables.constants import Constant
-from chunkstore.tables.source import ReadOptions, Source, Stage
+from chunkstore.tables.source import Source, Stage
 from chunkstore.tables.xarray_metadata import AXES, attrs_for_xarray, encoding_for_xarray, stored_form
 from chunkstore.views.cutting.boxes import ReadsBoxes, boxes_by_index, read_boxes
 from chunkstore.views.derived import Derived, digest

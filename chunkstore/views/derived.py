@@ -13,10 +13,11 @@ from chunkstore.arrays.types import Allocate, Ints
 from chunkstore.columns.batches import Batch
 from chunkstore.kinds.field import Field
 from chunkstore.tables.blocks import Blocks
+from chunkstore.tables.component import ReadOptions
 from chunkstore.tables.constants import Constant
 from chunkstore.tables.row_index import one_row
-from chunkstore.tables.source import BlockRows, ReadOptions, Source, Stage
-from chunkstore.tables.table import Table
+from chunkstore.tables.snapshot import Snapshot
+from chunkstore.tables.source import BlockRows, Source, Stage
 
 
 def digest(*parts: object) -> str:
@@ -41,7 +42,7 @@ class Derived(Source):
     def __len__(self) -> int:
         return len(self.parent)
 
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[Snapshot]:
         return self.parent.tables()
 
     @property

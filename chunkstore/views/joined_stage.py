@@ -9,7 +9,8 @@ from chunkstore.columns.batches import Batch, join_columns
 from chunkstore.columns.nulls import ragged_of
 from chunkstore.kernel.table import ChunkTable
 from chunkstore.tables.blocks import by_part
-from chunkstore.tables.source import Gather, Stage
+from chunkstore.tables.component import Gather
+from chunkstore.tables.source import Stage
 from chunkstore.tables.table import TableStage
 
 

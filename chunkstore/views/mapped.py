@@ -17,8 +17,9 @@ from chunkstore.columns.sparse import Sparse
 from chunkstore.kinds.field import Field
 from chunkstore.kinds.nulls import flags_for, is_null
 from chunkstore.kinds.numbers import is_sparse
+from chunkstore.tables.component import ReadOptions
 from chunkstore.tables.packed import length_of, stored_column
-from chunkstore.tables.source import ReadOptions, Source, Stage
+from chunkstore.tables.source import Source, Stage
 from chunkstore.views.concat import Concat
 from chunkstore.views.derived import Derived
 from chunkstore.views.results import Results, Trial, is_untyped, passed_on

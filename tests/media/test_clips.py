@@ -10,7 +10,7 @@ import zarr
 import chunkstore as cs
 from chunkstore.kinds.audio import AudioKind
 from chunkstore.kinds.video import VideoKind
-from chunkstore.tables.source import ReadOptions
+from chunkstore.tables.component import ReadOptions
 from tests.media.files import audio, frames_of, movie, pictures, samples_of, signal, sound, video
 from tests.sequences.promises import check_loading_promises, steps_of
 from tests.servers.proxy import Proxy

@@ -3,7 +3,7 @@ import pytest
 
 import chunkstore as cs
 from chunkstore.packing import Config, build_datasets, dense_batches, pack_sequences
-from chunkstore.tables.source import ReadOptions
+from chunkstore.tables.component import ReadOptions
 from tests.sequences.promises import steps_of
 
 SIZES = {"batch_size": 64, "seq_len": 8, "num_rows_per_batch": 32}

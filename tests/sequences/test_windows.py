@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from numpy.lib.stride_tricks import sliding_window_view
 
 import chunkstore as cs
-from chunkstore.tables.source import ReadOptions
+from chunkstore.tables.component import ReadOptions
 from tests.sequences.promises import check_loading_promises, chunks_read, ragged, stored
 
 

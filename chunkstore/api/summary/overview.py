@@ -13,8 +13,9 @@ from chunkstore.arrays.dtypes import dtype_name
 from chunkstore.arrays.types import Ints
 from chunkstore.columns.nulls import each_row
 from chunkstore.kinds.field import Field
+from chunkstore.tables.component import ReadOptions
 from chunkstore.tables.constants import Constant
-from chunkstore.tables.source import ReadOptions, Source
+from chunkstore.tables.source import Source
 from chunkstore.tables.table import Table
 
 

@@ -14,7 +14,7 @@ from chunkstore.api.summary.sampling import LARGEST_ROW, sample, spread_rows
 from chunkstore.api.summary.text import attrs_text, class_name, counted, printable
 from chunkstore.api.summary.thumbnails import may_hold_images, sketch, thumbnail
 from chunkstore.arrays.types import Ints
-from chunkstore.tables.source import ReadOptions
+from chunkstore.tables.component import ReadOptions
 
 _THUMBNAILS, _SKETCHES = 24, 12
 _GALLERIES = 4

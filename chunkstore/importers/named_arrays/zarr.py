@@ -22,13 +22,13 @@ from chunkstore.importers.named_arrays.attributes import Attributes
 from chunkstore.importers.named_arrays.ndarrays import source_of
 from chunkstore.kinds.field import Field
 from chunkstore.storage.base import join
+from chunkstore.tables.component import ReadOptions
 from chunkstore.tables.constants import Constant
 from chunkstore.tables.design import rows_in
 from chunkstore.tables.folder import METADATA, Folder
 from chunkstore.tables.foreign_nodes import ZarrNodes, is_array
 from chunkstore.tables.history.pinning import pinned
 from chunkstore.tables.info import INFO
-from chunkstore.tables.source import ReadOptions
 from chunkstore.tables.table import Table
 from chunkstore.tables.xarray_metadata import common_metadata
 from chunkstore.writing.store import Store

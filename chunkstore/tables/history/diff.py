@@ -18,11 +18,10 @@ from chunkstore.arrays.types import Ints, Shape, Values
 from chunkstore.arrays.wanted import Wanted
 from chunkstore.support.threads import run_all
 from chunkstore.tables.companions import VALID
-from chunkstore.tables.component import Component
+from chunkstore.tables.component import Component, ReadOptions
 from chunkstore.tables.history.files import history_of, threads_for
 from chunkstore.tables.history.layers import layers_of
 from chunkstore.tables.info import FLAT_PARTS
-from chunkstore.tables.source import ReadOptions
 from chunkstore.tables.table import Table
 from chunkstore.tables.varying import VaryingComponent
 

@@ -12,10 +12,11 @@ from chunkstore.columns.nulls import is_masked, split_nulls, with_nulls
 from chunkstore.columns.ragged import Ragged
 from chunkstore.columns.sparse import Sparse
 from chunkstore.kinds.field import Field
+from chunkstore.tables.component import ReadOptions
 from chunkstore.tables.constants import Constant
 from chunkstore.tables.row_index import one_row
-from chunkstore.tables.source import ReadOptions, Source, Stage
-from chunkstore.tables.table import Table
+from chunkstore.tables.snapshot import Snapshot
+from chunkstore.tables.source import Source, Stage
 from chunkstore.views.curating.keys import key_names
 from chunkstore.views.curating.matching import matching_rows
 from chunkstore.views.derived import Derived, digest
@@ -48,7 +49,7 @@ class Join(Derived):
     def fields(self) -> Mapping[str, Field]:
         return self._fields
 
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[Snapshot]:
         return self.parent.tables() + self._other.tables()
 
     @property

@@ -9,7 +9,8 @@ from chunkstore.arrays.types import Ints, Values
 from chunkstore.columns.batches import object_array
 from chunkstore.columns.nulls import split_nulls, with_nulls
 from chunkstore.kinds.field import Field
-from chunkstore.tables.source import ReadOptions, Source, Stage
+from chunkstore.tables.component import ReadOptions
+from chunkstore.tables.source import Source, Stage
 from chunkstore.views.concat import Concat
 from chunkstore.views.curating.equality import are_first, equal_in_both, first_equals
 from chunkstore.views.curating.keys import has_one_value, is_float

@@ -14,7 +14,8 @@ from chunkstore.columns.nulls import is_masked, masked_in, split_nulls
 from chunkstore.columns.ragged import Ragged
 from chunkstore.columns.sparse import Sparse
 from chunkstore.kinds.field import Field
-from chunkstore.tables.source import ReadOptions, Source
+from chunkstore.tables.component import ReadOptions
+from chunkstore.tables.source import Source
 from chunkstore.views.curating.keys import has_one_value, is_float
 
 #: Turns a flat array of numbers into another of the same length.

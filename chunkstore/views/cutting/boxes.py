@@ -12,8 +12,8 @@ from chunkstore.arrays.types import Ints, Shape, Values
 from chunkstore.columns.nulls import split_nulls
 from chunkstore.support.threads import run_all, usable_cores
 from chunkstore.tables.companions import VALID
-from chunkstore.tables.component import FixedComponent
-from chunkstore.tables.source import ReadOptions, Source
+from chunkstore.tables.component import FixedComponent, ReadOptions
+from chunkstore.tables.source import Source
 from chunkstore.tables.table import Table
 from chunkstore.tables.tiled import TiledComponent
 from chunkstore.tables.varying import VaryingComponent

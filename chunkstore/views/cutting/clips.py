@@ -19,7 +19,8 @@ from chunkstore.kinds.timed import MAX_DECODED_BYTES, Runs, TimedKind
 from chunkstore.support.arguments import whole_number
 from chunkstore.tables.blocks import Blocks, EvenBlocks, by_part
 from chunkstore.tables.companions import SEEK, VALID
-from chunkstore.tables.source import BlockRows, ReadOptions, Source, Stage
+from chunkstore.tables.component import ReadOptions
+from chunkstore.tables.source import BlockRows, Source, Stage
 from chunkstore.tables.table import Table
 from chunkstore.views.concat import Concat
 from chunkstore.views.curating.join import Join
@@ -74,7 +75,9 @@ class Clips(Seeded):
     def _stored_bytes(self) -> float:
         """The size of the clipped component in a staged row of the parent."""
         tables = [table for table in self.tables() if self._name in table.names]
-        return self.parent.row_bytes * min((_share_of(table, self._name) for table in tables), default=0)
+        return self.parent.row_bytes * min(
+            (table.share_of([self._name, self._name + SEEK]) for table in tables), default=0
+        )
 
     @property
     def row_bytes(self) -> float:
@@ -276,10 +279,3 @@ def _valid(source: Source, name: str, rows: Ints) -> list[bool]:
     if isinstance(source, Table):
         return list(source.index(name + VALID, rows))
     return [row is not None for row in each_row(source.read(rows, [name])[name])]
-
-
-def _share_of(table: Table, name: str) -> float:
-    """How much of a table's bytes a component and its seek tables hold."""
-    info, names = table.info, [one for one in (name, name + SEEK) if one in table.info.paths]
-    size = sum(table.component(one).width(info.rows[one], info.values.get(one, 0))[0] for one in names)
-    return size / max(table.row_bytes, 1)

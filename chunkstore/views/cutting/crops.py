@@ -12,7 +12,8 @@ from chunkstore.columns.ragged import Ragged
 from chunkstore.kinds.field import Field
 from chunkstore.kinds.numbers import cast_values
 from chunkstore.support.arguments import whole_number
-from chunkstore.tables.source import ReadOptions, Source
+from chunkstore.tables.component import ReadOptions
+from chunkstore.tables.source import Source
 from chunkstore.views.cutting.boxes import read_boxes
 
 

@@ -6,8 +6,9 @@ import numpy as np
 
 from chunkstore.arrays.runs import bounds_of_equal, expand, offsets_of
 from chunkstore.arrays.types import Ints, Values
+from chunkstore.tables.component import ReadOptions
 from chunkstore.tables.design import VALUES_CHUNK_BYTES, rows_in
-from chunkstore.tables.source import ReadOptions, Source, Stage
+from chunkstore.tables.source import Source, Stage
 from chunkstore.views.cutting.pieces import changed_length, item_field, read_pieces, sequence_lengths
 from chunkstore.views.derived import digest
 from chunkstore.views.regrouped import Regrouped, StageOf

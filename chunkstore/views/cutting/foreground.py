@@ -9,8 +9,9 @@ import numpy as np
 from chunkstore.arrays.noise import noise_below
 from chunkstore.arrays.types import Ints, Shape, Values
 from chunkstore.support.lru import LruCache
+from chunkstore.tables.component import ReadOptions
 from chunkstore.tables.design import rows_in
-from chunkstore.tables.source import ReadOptions, Source
+from chunkstore.tables.source import Source
 from chunkstore.views.cutting.boxes import holders, read_boxes
 
 # Frozen, since they set the corners.

@@ -16,9 +16,9 @@ from chunkstore.errors import ConflictError
 from chunkstore.kinds.field import Field
 from chunkstore.support.arguments import whole_number
 from chunkstore.tables.blocks import Blocks, EvenBlocks
+from chunkstore.tables.component import ReadOptions
 from chunkstore.tables.design import rows_in
-from chunkstore.tables.source import BlockRows, ReadOptions, Source, Stage
-from chunkstore.tables.table import Table
+from chunkstore.tables.source import BlockRows, Source, Stage
 from chunkstore.views.cutting.boxes import run_tasks, shapes_of
 from chunkstore.views.cutting.crops import Crop, shapes_in
 from chunkstore.views.cutting.foreground import StoredForeground, foreground
@@ -111,7 +111,7 @@ class Patches(Seeded):
     @cached_property
     def _other_bytes(self) -> float:
         """The size of what is not cropped in a staged row of the parent."""
-        return self.parent.row_bytes * max(1 - _share_of(table, list(self._crops)) for table in self.tables())
+        return self.parent.row_bytes * max(1 - table.share_of(list(self._crops)) for table in self.tables())
 
     @property
     def row_bytes(self) -> float:
@@ -300,10 +300,3 @@ def _is_tiled(field: Field) -> bool:
     """Whether part of a stored row can be read without the rest."""
     chunk: Shape = field.chunks or ()
     return field.varies or any(size < whole for size, whole in zip(chunk[1:], field.least_shape, strict=False))
-
-
-def _share_of(table: Table, names: Sequence[str]) -> float:
-    """How much of a table's bytes those components hold."""
-    info, components = table.info, table.components([name for name in names if name in table.names])
-    size = sum(one.width(info.rows[name], info.values.get(name, 0))[0] for name, one in components.items())
-    return size / max(table.row_bytes, 1)

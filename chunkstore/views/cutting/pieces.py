@@ -13,7 +13,8 @@ from chunkstore.columns.ragged import Ragged
 from chunkstore.errors import ConflictError
 from chunkstore.kinds.field import Field
 from chunkstore.kinds.nulls import filled
-from chunkstore.tables.source import ReadOptions, Source
+from chunkstore.tables.component import ReadOptions
+from chunkstore.tables.source import Source
 from chunkstore.tables.table import Table
 from chunkstore.tables.varying import VaryingComponent
 from chunkstore.views.regrouped import origins

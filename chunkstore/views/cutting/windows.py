@@ -13,9 +13,10 @@ from chunkstore.kinds.field import Field
 from chunkstore.support.arguments import whole_number
 from chunkstore.support.warn import warn
 from chunkstore.tables.blocks import Blocks, EvenBlocks
+from chunkstore.tables.component import ReadOptions
 from chunkstore.tables.description import ROW
 from chunkstore.tables.design import rows_in
-from chunkstore.tables.source import BlockRows, ReadOptions, Source, Stage
+from chunkstore.tables.source import BlockRows, Source, Stage
 from chunkstore.views.concat import Concat
 from chunkstore.views.cutting.boxes import ReadsBoxes, boxes_across_rows, boxes_by_index, is_one_array, read_boxes
 from chunkstore.views.cutting.flattened import Flatten

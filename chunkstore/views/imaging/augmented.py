@@ -14,7 +14,8 @@ from chunkstore.columns.nulls import split_nulls, with_nulls
 from chunkstore.kinds.field import Field
 from chunkstore.kinds.media import images
 from chunkstore.kinds.media.image_regions import DecodedImage, UndecodedJpeg, opened_row
-from chunkstore.tables.source import ReadOptions, Source, Stage
+from chunkstore.tables.component import ReadOptions
+from chunkstore.tables.source import Source, Stage
 from chunkstore.views.imaging.annotations import Boxes, Framing, Masks
 from chunkstore.views.imaging.jitter import Jitter
 from chunkstore.views.imaging.resampling import CROP_DRAWS, checked_size, resample

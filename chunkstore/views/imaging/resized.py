@@ -12,7 +12,8 @@ from chunkstore.columns.batches import Batch
 from chunkstore.columns.nulls import split_nulls, with_nulls
 from chunkstore.kinds.field import Field
 from chunkstore.kinds.image import decode_row
-from chunkstore.tables.source import ReadOptions, Source, Stage
+from chunkstore.tables.component import ReadOptions
+from chunkstore.tables.source import Source, Stage
 from chunkstore.views.imaging.resampling import CROP_DRAWS, LEAST_SIDE, checked_size, crop_region, resample
 from chunkstore.views.mapped import Seeded
 

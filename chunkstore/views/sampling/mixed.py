@@ -14,7 +14,8 @@ from chunkstore.columns.batches import Batch
 from chunkstore.support.arguments import whole_number
 from chunkstore.support.warn import warn
 from chunkstore.tables.blocks import Blocks, JoinedBlocks, by_part
-from chunkstore.tables.source import BlockRows, ReadOptions, Source, Stage
+from chunkstore.tables.component import ReadOptions
+from chunkstore.tables.source import BlockRows, Source, Stage
 from chunkstore.views.concat import Concat
 from chunkstore.views.derived import Derived, digest
 from chunkstore.views.sampling.draws import Draws, MixSchedule

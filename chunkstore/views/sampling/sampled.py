@@ -12,7 +12,8 @@ from chunkstore.arrays.types import Ints, Values
 from chunkstore.columns.nulls import is_masked
 from chunkstore.support.arguments import whole_number
 from chunkstore.tables.blocks import Blocks, EvenBlocks, places_in
-from chunkstore.tables.source import BlockRows, ReadOptions, Source, Stage
+from chunkstore.tables.component import ReadOptions
+from chunkstore.tables.source import BlockRows, Source, Stage
 from chunkstore.views.curating.equality import are_first, first_equals
 from chunkstore.views.curating.keys import check_one_value, is_float, single_values, stable_order
 from chunkstore.views.derived import Derived, digest
