@@ -9,14 +9,14 @@ from chunkstore.api.dataset import Dataset, dataset_of
 from chunkstore.api.saving import overlap
 from chunkstore.errors import ConflictError
 from chunkstore.importers.base import Batch, Contents, Request, WrongGuessError
-from chunkstore.importers.files import Locations, StorageOptions, storage_for
+from chunkstore.importers.files import Locations, storage_for
 from chunkstore.importers.fitting import Storing, fitted
 from chunkstore.importers.formats import Input
 from chunkstore.importers.limits import Limits
 from chunkstore.importers.media.shrinking import with_max_side
 from chunkstore.kinds.field import Field
 from chunkstore.storage.base import Storage
-from chunkstore.storage.urls import Url
+from chunkstore.storage.urls import StorageOptions, Url
 from chunkstore.support.arguments import flag, whole_number
 from chunkstore.support.progress import Progress
 from chunkstore.support.warn import warn

@@ -14,7 +14,7 @@ from chunkstore.api.rows import Rows
 from chunkstore.api.saving import batches_to_save, check_apart, saved_fields
 from chunkstore.kinds.field import Field
 from chunkstore.storage.base import CacheOption
-from chunkstore.storage.urls import Url, storage_at
+from chunkstore.storage.urls import StorageOptions, Url, storage_at
 from chunkstore.support.arguments import whole_number
 from chunkstore.support.extras import require
 from chunkstore.support.progress import Progress
@@ -27,8 +27,6 @@ from chunkstore.views.sampling.mixed import Mix
 from chunkstore.writing.appender import common_length
 from chunkstore.writing.creation import delete_table, write_table
 from chunkstore.writing.widening import Widening, is_blank, with_late_nulls
-
-StorageOptions = Mapping[str, Any] | None
 
 
 def open(

@@ -38,7 +38,7 @@ class GivenRows:
         self._known = known
         features = getattr(rows, "features", None) if hasattr(rows, "cast_column") else None
         self._features = _flattened(features or {}, {})
-        self._batches = _Batches(known)
+        self._batches = _RowBatcher(known)
         self._later = self._batches.of(rows)
         self.first: Columns = next(self._later, {})
 
@@ -68,7 +68,7 @@ class GivenRows:
         for name, feature in pictures.items():
             rows = rows.cast_column(name, type(feature)(decode=False))
         files = (row | {name: _file_of(row[name], pictures[name]) for name in pictures} for row in rows)
-        yield from _Batches(self._known).of(files)
+        yield from _RowBatcher(self._known).of(files)
 
 
 def _file_of(stored: Mapping[str, Any] | None, feature: Any) -> Any:
@@ -78,7 +78,7 @@ def _file_of(stored: Mapping[str, Any] | None, feature: Any) -> Any:
     return path.read_bytes() if path.is_file() else feature.decode_example(stored)
 
 
-class _Batches:
+class _RowBatcher:
     """Each batch has every name so far, with None where a row lacks it."""
 
     def __init__(self, known: Mapping[str, Field]) -> None:

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
-Values: TypeAlias = NDArray[Any]
-Ints: TypeAlias = NDArray[np.int64]
+from chunkstore.kernel.memory import Ints as Ints
+from chunkstore.kernel.memory import Values as Values
+
 Shape: TypeAlias = tuple[int, ...]
 DType: TypeAlias = np.dtype[Any]
 

@@ -8,7 +8,7 @@ import typer
 
 from chunkstore.api.summary.sampling import bytes_in
 from chunkstore.api.summary.text import counted, size_text
-from chunkstore.cli.options import AsJson, AtVersion, Location, Select, StorageOptions, open_dataset
+from chunkstore.cli.options import AsJson, AtVersion, Location, SelectFlag, StorageFlags, open_dataset
 from chunkstore.cli.output import print_json, print_table, table_of
 from chunkstore.kernel import choice
 
@@ -23,10 +23,10 @@ def bench(
     resize: Annotated[
         int | None, typer.Option(min=1, metavar="SIDE", help="Crop and resize images to a square.")
     ] = None,
-    select: Select = None,
+    select: SelectFlag = None,
     as_json: AsJson = False,
     version: AtVersion = None,
-    storage_options: StorageOptions = None,
+    storage_options: StorageFlags = None,
 ) -> None:
     """Measure how fast a dataset loads on this machine."""
     dataset = open_dataset(location, storage_options, version)

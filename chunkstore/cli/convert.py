@@ -8,7 +8,7 @@ import typer
 
 import chunkstore
 from chunkstore.api.summary.overview import Overview
-from chunkstore.cli.options import AtVersion, Select, StorageOptions, keywords, version_of
+from chunkstore.cli.options import AtVersion, SelectFlag, StorageFlags, keywords, version_of
 from chunkstore.cli.output import say
 
 
@@ -30,7 +30,7 @@ def convert(
     exact: Annotated[
         bool, typer.Option("--exact", help="Keep nulls, nested values, classes and images as they are.")
     ] = False,
-    select: Select = None,
+    select: SelectFlag = None,
     compress: Annotated[
         list[str] | None, _repeated("--compress", "[NAME=]CODEC", "none, lz4, zstd, gzip, zlib, jpeg or png.")
     ] = None,
@@ -55,7 +55,7 @@ def convert(
     max_record_bytes: Annotated[str | None, _limit("SIZE", "a line or a record")] = None,
     max_row_bytes: Annotated[str | None, _limit("SIZE", "a row of an array")] = None,
     max_depth: Annotated[int | None, _limit("N", "nesting")] = None,
-    storage_options: StorageOptions = None,
+    storage_options: StorageFlags = None,
 ) -> None:
     """Make a dataset from files, or recompress and rechunk one.
 

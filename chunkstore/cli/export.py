@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from chunkstore.api.summary.text import counted
-from chunkstore.cli.options import AtVersion, Location, Select, StorageOptions, keywords, open_dataset
+from chunkstore.cli.options import AtVersion, Location, SelectFlag, StorageFlags, keywords, open_dataset
 from chunkstore.cli.output import say
 
 
@@ -15,10 +15,10 @@ def export(
     format: Annotated[
         str | None, typer.Option("--format", metavar="NAME", help="Where the file's name does not show it.")
     ] = None,
-    select: Select = None,
+    select: SelectFlag = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a file that is there.")] = False,
     version: AtVersion = None,
-    storage_options: StorageOptions = None,
+    storage_options: StorageFlags = None,
 ) -> None:
     """Write a dataset's rows as a Parquet, Arrow or JSON Lines file."""
     options = keywords("--storage-option", storage_options)

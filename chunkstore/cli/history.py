@@ -7,7 +7,7 @@ import typer
 from chunkstore.api.summary.text import counted
 from chunkstore.arrays.types import Ints
 from chunkstore.cli.jsonable import jsonable
-from chunkstore.cli.options import AsJson, Location, StorageOptions, open_dataset, version_of
+from chunkstore.cli.options import AsJson, Location, StorageFlags, open_dataset, version_of
 from chunkstore.cli.output import print_json, print_table, say, table_of
 
 _ROWS_SHOWN = 10
@@ -18,7 +18,7 @@ def _version(name: str, text: str) -> Any:
     return typer.Argument(metavar=name, help=f"{text}: a number or a tag.")
 
 
-def keep_history(location: Location, storage_options: StorageOptions = None) -> None:
+def keep_history(location: Location, storage_options: StorageFlags = None) -> None:
     """Start to keep a dataset's versions. Other writers must be stopped."""
     dataset = open_dataset(location, storage_options, mode="r+")
     dataset.keep_history()
@@ -29,7 +29,7 @@ def log(
     location: Location,
     count: Annotated[int | None, typer.Option("--count", "-n", min=1, help="Only this many of the newest.")] = None,
     as_json: AsJson = False,
-    storage_options: StorageOptions = None,
+    storage_options: StorageFlags = None,
 ) -> None:
     """List a dataset's versions, the newest first."""
     versions = open_dataset(location, storage_options).versions()[::-1][:count]
@@ -50,7 +50,7 @@ def tag(
         str | None, typer.Option("--version", metavar="VERSION", help="The version to name; by default the newest.")
     ] = None,
     delete: Annotated[bool, typer.Option("--delete", "-d", help="Remove the tag.")] = False,
-    storage_options: StorageOptions = None,
+    storage_options: StorageFlags = None,
 ) -> None:
     """Name a version, which keeps it from expiring."""
     if delete and version is not None:
@@ -69,7 +69,7 @@ def diff(
     first: Annotated[str, _version("A", "The version to compare from")],
     second: Annotated[str | None, _version("[B]", "The version to compare to, by default the newest")] = None,
     as_json: AsJson = False,
-    storage_options: StorageOptions = None,
+    storage_options: StorageFlags = None,
 ) -> None:
     """Show what differs between two versions."""
     found = open_dataset(location, storage_options).diff(version_of(first), version_of(second))
@@ -91,7 +91,7 @@ def diff(
 def restore(
     location: Location,
     version: Annotated[str, _version("VERSION", "The version")],
-    storage_options: StorageOptions = None,
+    storage_options: StorageFlags = None,
 ) -> None:
     """Make a new version that equals an earlier one."""
     dataset = open_dataset(location, storage_options, mode="r+")
@@ -102,7 +102,7 @@ def restore(
 def expire(
     location: Location,
     before: Annotated[str, _version("BEFORE", "The oldest version to keep")],
-    storage_options: StorageOptions = None,
+    storage_options: StorageFlags = None,
 ) -> None:
     """Free the untagged versions below one. They cannot be brought back."""
     freed = open_dataset(location, storage_options, mode="r+").expire(version_of(before))

@@ -9,13 +9,13 @@ from chunkstore.api.summary.overview import Overview
 from chunkstore.api.summary.page import page
 from chunkstore.api.summary.text import attrs_text, counted
 from chunkstore.cli.jsonable import jsonable
-from chunkstore.cli.options import AsJson, AtVersion, Location, Select, StorageOptions, open_dataset
+from chunkstore.cli.options import AsJson, AtVersion, Location, SelectFlag, StorageFlags, open_dataset
 from chunkstore.cli.output import fits, print_json, print_table, say, table_of
 from chunkstore.errors import CorruptionError, FormatError
 
 
 def info(
-    location: Location, as_json: AsJson = False, version: AtVersion = None, storage_options: StorageOptions = None
+    location: Location, as_json: AsJson = False, version: AtVersion = None, storage_options: StorageFlags = None
 ) -> None:
     """Show a dataset's components and attributes."""
     dataset = open_dataset(location, storage_options, version)
@@ -42,10 +42,10 @@ def info(
 def head(
     location: Location,
     rows: Annotated[int, typer.Option("--rows", "-n", min=0, help="How many rows.")] = 5,
-    select: Select = None,
+    select: SelectFlag = None,
     as_json: AsJson = False,
     version: AtVersion = None,
-    storage_options: StorageOptions = None,
+    storage_options: StorageFlags = None,
 ) -> None:
     """Show a dataset's first rows."""
     overview = Overview.of(open_dataset(location, storage_options, version).source, select)
@@ -63,7 +63,7 @@ def head(
 
 
 def verify(
-    location: Location, as_json: AsJson = False, version: AtVersion = None, storage_options: StorageOptions = None
+    location: Location, as_json: AsJson = False, version: AtVersion = None, storage_options: StorageFlags = None
 ) -> None:
     """Read and check every chunk. Exits with 1 on damage."""
     try:
@@ -85,9 +85,9 @@ def preview(
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The page to write.")] = Path(
         "preview.html"
     ),
-    select: Select = None,
+    select: SelectFlag = None,
     version: AtVersion = None,
-    storage_options: StorageOptions = None,
+    storage_options: StorageFlags = None,
 ) -> None:
     """Write a page with the schema, thumbnails and histograms."""
     output.write_text(

@@ -11,13 +11,13 @@ import chunkstore
 
 Location = Annotated[str, typer.Argument(metavar="DATASET", help="The path or URL of a dataset or a Zarr store.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Select = Annotated[
+SelectFlag = Annotated[
     list[str] | None, typer.Option("--select", "-s", metavar="NAME", help="Only this component. Repeat it for more.")
 ]
 AtVersion = Annotated[
     str | None, typer.Option("--version", metavar="VERSION", help="Read this version: a number or a tag.")
 ]
-StorageOptions = Annotated[
+StorageFlags = Annotated[
     list[str] | None,
     typer.Option("--storage-option", metavar="KEY=VALUE", help="An option of the storage, such as endpoint_url=..."),
 ]

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from chunkstore.importers.files import Locations, StorageOptions, as_list, find_files
+from chunkstore.importers.files import Locations, as_list, find_files
 from chunkstore.storage.base import Storage
-from chunkstore.storage.urls import Url
+from chunkstore.storage.urls import StorageOptions, Url
 
 _RANGE = r"(?P<first>[0-9]{1,18})\.\.(?P<last>[0-9]{1,18})"
 _CHOICE = r"(?:[^{},]|\{[^{}]*\})*"  # which may have braces of its own

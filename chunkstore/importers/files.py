@@ -13,10 +13,9 @@ from typing import Any, BinaryIO, NamedTuple, TypeAlias
 from chunkstore.errors import ChunkstoreError, ConflictError, FormatError
 from chunkstore.storage.base import Storage, VersionMismatchError, join
 from chunkstore.storage.local import LocalStorage
-from chunkstore.storage.urls import Url, is_zip, key_in, storage_at
+from chunkstore.storage.urls import StorageOptions, Url, is_zip, key_in, storage_at
 
 Locations: TypeAlias = Url | Iterable[Url]
-StorageOptions: TypeAlias = Mapping[str, Any] | None
 
 _REMOTE_BUFFER = 4 << 20
 _CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "_success", "_metadata", "_common_metadata", "__pycache__"}
@@ -101,13 +100,13 @@ def storage_for(location: Url, options: StorageOptions) -> Storage:
 
 def folder_above(storage: Storage, options: StorageOptions) -> Storage | None:
     """The folder that holds a storage's root, unless that is a whole bucket, host or disk."""
-    path = _Path.of(storage.url().rstrip("/"))
+    path = _SplitLocation.of(storage.url().rstrip("/"))
     return storage_for(path.folder_before(len(path.parts) - 1), options) if len(path.parts) > 1 else None
 
 
 def named_file(location: Url, options: StorageOptions) -> File | None:
     """The file at `location`, unless that is a folder, a zip archive, a glob or nothing."""
-    path = _Path.of(location)
+    path = _SplitLocation.of(location)
     if len(path.parts) <= path.first or path.parts[-1] in ("", ".", "..") or path.is_archive:
         return None
     storage = storage_for(path.folder_before(len(path.parts) - 1), options)
@@ -115,7 +114,7 @@ def named_file(location: Url, options: StorageOptions) -> File | None:
     return file if file.storage.exists(file.key) else None
 
 
-class _Path(NamedTuple):
+class _SplitLocation(NamedTuple):
     """A location cut at its slashes, between its scheme and what follows: a query, or the archive that holds it."""
 
     before: str
@@ -123,7 +122,7 @@ class _Path(NamedTuple):
     after: str
 
     @classmethod
-    def of(cls, location: Url) -> "_Path":
+    def of(cls, location: Url) -> "_SplitLocation":
         text = "" if isinstance(location, Storage) else os.fspath(location)
         text = text if "://" in text else text.replace(os.sep, "/")
         url = re.fullmatch(r"(https?://)([^?]*)(.*)|(zip://)(.*?)(::.*)|(\w+://)(.*)()", text, re.DOTALL)
@@ -147,7 +146,7 @@ class _Path(NamedTuple):
 
 
 def _expand(location: Url, options: StorageOptions) -> list[File]:
-    whole, path = storage_for(location, options), _Path.of(location)
+    whole, path = storage_for(location, options), _SplitLocation.of(location)
     if file := named_file(location, options):
         return [file]
     wild = next((at for at, part in enumerate(path.parts) if at >= path.first and re.search(r"[*?[]", part)), None)

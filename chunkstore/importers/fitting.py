@@ -143,10 +143,12 @@ def _with_metadata(field: Field, found: Field) -> Field:
     return field.replace(metadata=found.metadata) if found.metadata and is_alike and not field.metadata else field
 
 
-Change = Callable[[Any], Any] | None
+ColumnConversion = Callable[[Any], Any] | None
 
 
-def _batches(read: Callable[[], Iterator[Batch]], changes: dict[str, Change], decodes: bool) -> Iterator[Batch]:
+def _batches(
+    read: Callable[[], Iterator[Batch]], changes: dict[str, ColumnConversion], decodes: bool
+) -> Iterator[Batch]:
     for whole in read():
         for batch in _in_pieces({name: whole[name] for name in changes}) if decodes else [whole]:
             yield {name: change(batch[name]) if change else batch[name] for name, change in changes.items()}
@@ -178,7 +180,7 @@ def _is_decoded(old: Field, new: Field) -> bool:
     return (old.handler.is_media or _takes_images(old, new)) and not new.handler.is_encoded
 
 
-def _image_change(name: str, source: Contents, new: Field, storing: Storing, exact: bool) -> Change:
+def _image_change(name: str, source: Contents, new: Field, storing: Storing, exact: bool) -> ColumnConversion:
     old = source.fields[name]
     is_recoded = new.compress != old.compress or storing.sets_level_of(name, new)
     recode = old.handler.is_media and new.handler.is_media and is_recoded
@@ -201,7 +203,7 @@ def _files_or_text(name: str, field: Field, fit: Callable[[list[Any]], Any], col
     return fit(items) if are_files(items) else _from_text(name, field, items)
 
 
-def _change(name: str, old: Field, new: Field) -> Change:
+def _change(name: str, old: Field, new: Field) -> ColumnConversion:
     """The conversion that a column needs, beyond the writer's own: exact casts, shape checks and class lookups."""
     if old.dtype == object:
         return None if (old.handler, old.options) == (new.handler, new.options) else partial(_values, name, old)

@@ -9,12 +9,13 @@ from typing import Any
 from chunkstore.errors import FormatError
 from chunkstore.importers.base import Contents, Request, listed
 from chunkstore.importers.braces import with_braces_expanded
-from chunkstore.importers.files import File, Locations, StorageOptions, find_files, named_file, storage_for
+from chunkstore.importers.files import File, Locations, find_files, named_file, storage_for
 from chunkstore.importers.named_arrays.zarr import is_store, stores_holding
 from chunkstore.importers.recordio import detect_format
 from chunkstore.importers.registry import ALIASES, IMPORTERS, check_options, ending_of, format_names
 from chunkstore.importers.tabular.saved_datasets import saved_files
 from chunkstore.importers.unread import refuse_by_content, refuse_by_ending, refuse_logged_tables
+from chunkstore.storage.urls import StorageOptions
 from chunkstore.support.warn import warn
 
 

@@ -6,8 +6,9 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from chunkstore.errors import FormatError
-from chunkstore.importers.files import File, StorageOptions, storage_for
+from chunkstore.importers.files import File, storage_for
 from chunkstore.storage.base import Storage, join
+from chunkstore.storage.urls import StorageOptions
 
 
 class Unread(NamedTuple):

@@ -17,7 +17,7 @@ _FIRST_BYTES_IN_FLIGHT = 32 << 20  # of downloads that may be given up, and then
 _GRACE_SECONDS, _PACE_SECONDS, _CHECK_SECONDS = 0.4, 4.0, 0.05
 
 
-class _Progress:
+class _BytesReceived:
     """Of some downloads, of `total` bytes together."""
 
     def __init__(self, total: int) -> None:
@@ -52,7 +52,7 @@ class Downloader:
 
         With `only_if_quick`, no more are begun once it shows that they would take more than a few seconds in all.
         """
-        progress, begun = _Progress(sum(download.size for download in downloads)), []
+        progress, begun = _BytesReceived(sum(download.size for download in downloads)), []
         for download in downloads:
             with self._ended:
                 while not (is_behind := only_if_quick and progress.is_behind):
@@ -70,7 +70,7 @@ class Downloader:
             begun[-1].add_done_callback(partial(self._release, download.size))
         return begun
 
-    def _has_room(self, download: Download, progress: _Progress, is_trial: bool) -> bool:
+    def _has_room(self, download: Download, progress: _BytesReceived, is_trial: bool) -> bool:
         most = min(_BYTES_IN_FLIGHT, _FIRST_BYTES_IN_FLIGHT + progress.done // 2) if is_trial else _BYTES_IN_FLIGHT
         return self._running < (_MOST_THREADS if self._bytes + download.size <= most else self._least)
 
@@ -79,7 +79,7 @@ class Downloader:
             self._running, self._bytes = self._running - 1, self._bytes - size
             self._ended.notify()
 
-    def _run(self, download: Download, progress: _Progress) -> None:
+    def _run(self, download: Download, progress: _BytesReceived) -> None:
         left = download.size
 
         def on_bytes(size: int) -> bool:

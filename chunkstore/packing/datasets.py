@@ -5,7 +5,7 @@ from typing import NamedTuple
 from chunkstore.api.convert import convert
 from chunkstore.api.dataset import Dataset, View
 from chunkstore.api.rows import Rows
-from chunkstore.importers.files import StorageOptions, as_list, find_files, named_file, storage_for
+from chunkstore.importers.files import as_list, find_files, named_file, storage_for
 from chunkstore.packing.config import Config, Files, shapes_of
 from chunkstore.packing.dense import DenseBatches
 from chunkstore.packing.histories import Names
@@ -13,6 +13,7 @@ from chunkstore.packing.saved import SavedBatches
 from chunkstore.packing.shapes import Shapes
 from chunkstore.packing.temporary import temporary_dataset
 from chunkstore.packing.transposing import pairs_of, transposed
+from chunkstore.storage.urls import StorageOptions
 from chunkstore.tables.info import INFO
 from chunkstore.tables.source import Source
 from chunkstore.views.derived import digest

@@ -101,7 +101,7 @@ def transposed(pairs: Pairs, names: Names, buffer: int = BUFFER) -> Dataset:
 def _write(pairs: Pairs, names: Names, buffer: int, url: Url, overwrite: bool = False) -> Dataset:
     def batches() -> Generator[Batch, None, None]:
         with tempfile.TemporaryFile() as file:
-            runs = _Runs(file, pairs, max(1, buffer // _BYTES_FOR_A_PAIR))
+            runs = _SortedRuns(file, pairs, max(1, buffer // _BYTES_FOR_A_PAIR))
             for owners, items in runs.merged():
                 bounds = bounds_of_equal(items)
                 yield {names.row_id: items[bounds[:-1]], names.history: Ragged(owners, bounds)}
@@ -111,7 +111,7 @@ def _write(pairs: Pairs, names: Names, buffer: int, url: Url, overwrite: bool = 
         return dataset_of(write_table(storage_at(url), fields, rows, overwrite=overwrite))
 
 
-class _Runs:
+class _SortedRuns:
     """All the pairs in a file, as runs of at most `size` that are each sorted by item."""
 
     def __init__(self, file: IO[bytes], pairs: Pairs, size: int) -> None:

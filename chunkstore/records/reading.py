@@ -7,12 +7,13 @@ import numpy as np
 
 from chunkstore.errors import FormatError
 from chunkstore.importers.base import unused_name
-from chunkstore.importers.files import File, Locations, StorageOptions, find_files
+from chunkstore.importers.files import File, Locations, find_files
 from chunkstore.importers.limits import Limits
 from chunkstore.importers.recordio import AvroFile, Example, detect_format, load_schema, read_examples
 from chunkstore.importers.tabular.table_files import table_files
 from chunkstore.records.interleave import InterleaveOptions, RecordLists, interleave
 from chunkstore.records.lists import in_lists
+from chunkstore.storage.urls import StorageOptions
 from chunkstore.support.arguments import byte_size
 from chunkstore.support.warn import warn
 

@@ -16,6 +16,7 @@ from chunkstore.storage.services.by_scheme import SCHEMES, service_at
 from chunkstore.support.registry import Registry
 
 Url: TypeAlias = str | os.PathLike[str] | Storage
+StorageOptions: TypeAlias = Mapping[str, Any] | None
 
 _in_memory: dict[str, MemoryStorage] = {}
 
@@ -55,7 +56,7 @@ class FsspecStorage(RemoteStorage):
         return self._service.key_of(name)
 
 
-def storage_at(url: Url, options: Mapping[str, Any] | None = None) -> Storage:
+def storage_at(url: Url, options: StorageOptions = None) -> Storage:
     """Return a storage rooted at `url`, with `options` passed to its constructor. Makes no request."""
     if isinstance(url, Storage):
         return url

@@ -14,7 +14,7 @@ from chunkstore_torch.dataset import NO_RESIDENT_WORKERS, TorchDataset
 from chunkstore_torch.devices import in_pinned_memory
 from chunkstore_torch.hugging_face import LeftWholeByAccelerate
 from chunkstore_torch.position import PassTracker
-from chunkstore_torch.reading import Steps, moved
+from chunkstore_torch.reading import StepStream, moved
 from chunkstore_torch.workers import Workers
 
 _WORKER_SETTINGS = (
@@ -196,7 +196,7 @@ class DataLoader(LeftWholeByAccelerate, torch.utils.data.DataLoader[Any]):
         if self.num_workers and self._batches._reader.resident is not None:
             raise ValueError(NO_RESIDENT_WORKERS)
 
-    def _read(self, progress: PassTracker) -> Steps:
+    def _read(self, progress: PassTracker) -> StepStream:
         reader, device, plan = self._batches._reader, self._batches._device, progress.plan
         if self.num_workers:
             # Trainers change these attributes after the loader is built.

@@ -21,7 +21,7 @@ from chunkstore_torch.devices import moved_now
 from chunkstore_torch.links import existing
 from chunkstore_torch.position import PassTracker, Position
 from chunkstore_torch.ranks import Ranks
-from chunkstore_torch.reading import Reader, Steps, reseed_worker
+from chunkstore_torch.reading import Reader, StepStream, reseed_worker
 
 NO_RESIDENT_WORKERS = "resident=True gathers on the device, which leaves nothing for workers to do. Pass num_workers=0."
 
@@ -229,13 +229,13 @@ class TorchDataset(IterableDataset[Any]):
         reseed_worker(progress.plan, worker.id)
         return _chained(self._rows_by_step(progress)) if self._yields_rows else self._counted_batches(progress)
 
-    def _counted_batches(self, progress: PassTracker) -> Steps:
+    def _counted_batches(self, progress: PassTracker) -> StepStream:
         with closing(self._reader.batches(progress.plan, progress.stride)) as batches:
             for batch in batches:
                 progress.steps += 1
                 yield batch
 
-    def _rows_by_step(self, progress: PassTracker) -> Steps:
+    def _rows_by_step(self, progress: PassTracker) -> StepStream:
         device = None if self._device is None else existing(self._device)
 
         def counted(count: int, rows: Iterator[Any]) -> Iterator[Any]:
@@ -279,7 +279,7 @@ def _rows_an_epoch(plan: Plan) -> int:
     return steps.full * steps.batch_size + sum(Share(last, Order.lanes, plan.rank).batch_sizes())
 
 
-def _chained(steps: Steps) -> Steps:
+def _chained(steps: StepStream) -> StepStream:
     with closing(steps):
         for rows in steps:
             yield from rows

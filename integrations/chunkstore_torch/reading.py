@@ -39,7 +39,7 @@ from chunkstore_torch.tensors import (
 )
 from chunkstore_torch.transfers import Cargo, GroupSender
 
-Steps = Generator[Any, None, None]
+StepStream = Generator[Any, None, None]
 
 
 class Reader:
@@ -77,7 +77,7 @@ class Reader:
         used |= {name for name in self._filling.nullable if f"{name}_valid" in used}
         return Select(source, [name for name in source.names if name in used])
 
-    def batches(self, plan: Plan, stride: int = 1, device: torch.device | None = None) -> Steps:
+    def batches(self, plan: Plan, stride: int = 1, device: torch.device | None = None) -> StepStream:
         if self.resident is not None:
             return self._resident_batches(self.resident, plan, existing(device or torch.device("cpu")))
         if self._transform or self._collate_fn:
@@ -116,7 +116,7 @@ class Reader:
         }
         return forms | {name: _decoding(decode) for name, decode in nested_decoders(self.source).items()}
 
-    def _stored_batches(self, plan: Plan, stride: int) -> Steps:
+    def _stored_batches(self, plan: Plan, stride: int) -> StepStream:
         padding, arranged = self._padding, self._arranged
         converters = {name: host_converter(form, padding.fields[name].dtype) for name, form in self._forms().items()}
 
@@ -135,7 +135,7 @@ class Reader:
         finish = (lambda group: list(tensors(group))) if padding.values else tensors
         return _flattened(plan, stride, finish, encoded=list(nested_decoders(self.source)))
 
-    def _sent_batches(self, plan: Plan, stride: int, link: Link) -> Steps:
+    def _sent_batches(self, plan: Plan, stride: int, link: Link) -> StepStream:
         """The threads send each group to the device. Its batches are put together as they are asked for."""
         forms, encoded = self._forms(), list(nested_decoders(self.source))
         fields = Filling(self.source.fields).fields
@@ -170,11 +170,11 @@ class Reader:
 
         return _flattened(plan, stride, send, sender.allocate, encoded)
 
-    def _resident_batches(self, rows: ResidentRows[Tensors], plan: Plan, device: torch.device) -> Steps:
+    def _resident_batches(self, rows: ResidentRows[Tensors], plan: Plan, device: torch.device) -> StepStream:
         with closing(resident_batches(rows, plan, device)) as batches:
             yield from batches if self._arranged.names is None else map(self._arranged, batches)
 
-    def _collated_batches(self, plan: Plan, stride: int) -> Steps:
+    def _collated_batches(self, plan: Plan, stride: int) -> StepStream:
         """Users' functions run in the caller's thread, as under any DataLoader, so seeding them works as usual."""
         with closing(self._numpy_batches(plan, stride)) as batches:
             for batch in batches:
@@ -184,7 +184,7 @@ class Reader:
                     results = list(map(self._filled, self._transform(batch)))
                     yield self._arranged(self._collator(results, self._transform.numbers(batch)))
 
-    def _numpy_batches(self, plan: Plan, stride: int) -> Steps:
+    def _numpy_batches(self, plan: Plan, stride: int) -> StepStream:
         return _flattened(plan, stride, Group.batches)
 
 
@@ -194,7 +194,7 @@ def _flattened(
     finish: Callable[[Group], Iterable[Any]],
     allocate: Allocate | None = None,
     encoded: Sequence[str] = (),
-) -> Steps:
+) -> StepStream:
     with closing(read_groups(plan, finish, workers=stride, allocate=allocate, encoded=encoded)) as groups:
         for group in groups:
             yield from group
@@ -211,7 +211,7 @@ def _row_values(column: Any) -> Any:
     return [converted(row) for row in column]
 
 
-def moved(steps: Steps, device: torch.device) -> Steps:
+def moved(steps: StepStream, device: torch.device) -> StepStream:
     with closing(steps):
         yield from on_device(steps, existing(device))
 

@@ -10,7 +10,7 @@ import torch.utils.data
 from chunkstore.loading.plan import Plan
 from chunkstore.loading.state import Place
 from chunkstore.support.tally import Tally
-from chunkstore_torch.reading import Reader, Steps, reseed_worker
+from chunkstore_torch.reading import Reader, StepStream, reseed_worker
 
 
 class _Ticket(NamedTuple):
@@ -37,7 +37,7 @@ class _StepMaker(torch.utils.data.Dataset[Any]):
     def __init__(self, reader: Reader) -> None:
         self._reader, self._tally = reader, Tally()
         self._expected: _Ticket | None = None
-        self._run: tuple[Steps, int | None] | None = None
+        self._run: tuple[StepStream, int | None] | None = None
 
     def __getitem__(self, ticket: _Ticket) -> Any:
         """The batch, and what this worker has read since its last."""
@@ -73,7 +73,7 @@ class Workers:
             _StepMaker(reader), batch_size=None, sampler=self._tickets, collate_fn=_unchanged, **settings
         )
 
-    def batches(self, plan: Plan) -> Steps:
+    def batches(self, plan: Plan) -> StepStream:
         if plan.steps == 0:
             return
         self._tickets.plan = plan

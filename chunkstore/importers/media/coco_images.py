@@ -11,12 +11,12 @@ import numpy as np
 from chunkstore.arrays.types import Values
 from chunkstore.errors import FormatError
 from chunkstore.importers.base import listed
-from chunkstore.importers.files import File, StorageOptions, folder_above, storage_for
+from chunkstore.importers.files import File, folder_above, storage_for
 from chunkstore.importers.media.coco_annotations import CocoFile
 from chunkstore.kinds.media import images
 from chunkstore.kinds.media.image_headers import header_of
 from chunkstore.storage.base import Storage, join
-from chunkstore.storage.urls import Url
+from chunkstore.storage.urls import StorageOptions, Url
 
 _PROBES = 8
 _LEAVES = re.compile(r"/|\.\.?(/|$)|[A-Za-z]:|\w+:/|.*\0", re.DOTALL)

@@ -42,24 +42,24 @@ def reader_for(extension: str, request: Request) -> FileReader:
     """In `left.jpg` or `json.gz`, the last part but `gz` tells the type."""
     given, ending = request.fields.get(extension), f".{extension}".removesuffix(".gz").rpartition(".")[2]
     if given and given.dtype == BYTES:
-        return _Bytes(extension, request)
+        return _BytesReader(extension, request)
     if ending in _TEXTS or ending in _NUMBERS or (given and given.dtype == STR):
         return (_Number if ending in _NUMBERS else _Text)(extension, request)
     if ending in ("json", "jsn"):
         return _Json(extension, request)
     if ending == "npy":
-        return _Array(extension, request)
+        return _ArrayReader(extension, request)
     if ending in endings_of("images"):
         return ImageReader(ImageTarget(codec_for([f".{ending}"]), extension, f"{extension}.palette"), request)
     for format, reader in (("audio", AudioReader), ("video", VideoReader)):
         if ending in endings_of(format):
             return reader(extension, request)
-    return _Pickle(extension, request) if ending in _PICKLES else _Bytes(extension, request)
+    return _Pickle(extension, request) if ending in _PICKLES else _BytesReader(extension, request)
 
 
 def unzipped(file: Loaded, reader: FileReader) -> Loaded:
     """A member called `.gz` is decompressed, unless it is kept as bytes. Raises a ValueError if it is damaged."""
-    if not reader.name.endswith(".gz") or isinstance(reader, _Bytes):
+    if not reader.name.endswith(".gz") or isinstance(reader, _BytesReader):
         return file
     limits = reader.request.limits
     try:
@@ -112,7 +112,7 @@ class _ValueReader(FileReader):
         yield {self.name: value}
 
 
-class _Bytes(_ValueReader):
+class _BytesReader(_ValueReader):
     def _value(self, file: Loaded) -> bytes:
         return file.data
 
@@ -120,7 +120,7 @@ class _Bytes(_ValueReader):
         return BINARY
 
 
-class _Pickle(_Bytes):
+class _Pickle(_BytesReader):
     def settle(self, sample: Iterable[Loaded]) -> list[str]:
         super().settle(sample)
         return [f"{self.name!r} holds pickles, and loading one can run any code, so they are stored as their bytes."]
@@ -193,7 +193,7 @@ class _Json(_Text):
         return {self.name: AsStored(_masked(stored, list(map(bool, texts))))}
 
 
-class _Array(_ValueReader):
+class _ArrayReader(_ValueReader):
     def _value(self, file: Loaded) -> Any:
         stream = io.BytesIO(file.data)
         try:

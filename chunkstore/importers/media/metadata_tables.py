@@ -103,7 +103,7 @@ class MetadataTable:
 
         Names are only compared with those of the files that were found, so none is ever opened as a path.
         """
-        folders = _Folders()
+        folders = _RootUrls()
         places = {_comparable(folders.path_of(entry.file)): place for place, entry in enumerate(entries)}
         lines_of, strays = defaultdict(list), []
         for line, (table, name) in enumerate(self.names):
@@ -142,7 +142,7 @@ class MetadataTable:
         return facts
 
 
-class _Folders(dict[int, str]):
+class _RootUrls(dict[int, str]):
     """The URL of each storage's root, which is slow to ask for once for every file."""
 
     def path_of(self, file: File) -> str:

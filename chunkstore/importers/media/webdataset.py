@@ -36,7 +36,7 @@ def open_source(found: Sequence[File], request: Request, *, skip_damaged: bool =
     files = table_files(files, notes)
     notes += source_doubts([file for file in files if not file.is_named])
     shards = list(map(_Shard, files, paths_of(files)))
-    survey = _Survey(request, flag("skip_damaged", skip_damaged))
+    survey = _SampleSurvey(request, flag("skip_damaged", skip_damaged))
     survey.scan(shards)
     if not survey.counts:
         raise FormatError(
@@ -73,7 +73,7 @@ class _Shard:
         return Loaded(f"{name!r} in {self.file.url}", f"{self.path}/{name}", sample.members[extension] or b"")
 
 
-class _Survey:
+class _SampleSurvey:
     """What the first samples hold or, where a guess from those has failed or damage is to be skipped, all of them."""
 
     def __init__(self, request: Request, skip_damaged: bool) -> None:

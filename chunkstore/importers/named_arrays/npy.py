@@ -135,7 +135,7 @@ def read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]
     return shape, is_fortran, dtype
 
 
-class _Entry(NamedTuple):
+class _NpyFile(NamedTuple):
     """A file of one array, by itself or in an archive."""
 
     file: File
@@ -146,7 +146,7 @@ class _Entry(NamedTuple):
 class _Arrays:
     """Opens arrays by name, and keeps them open as long as `stack`."""
 
-    def __init__(self, members: dict[str, _Entry], stack: ExitStack) -> None:
+    def __init__(self, members: dict[str, _NpyFile], stack: ExitStack) -> None:
         self.members, self._stack = members, stack
         self.others: list[str] = []
         self.repeated: list[str] = []
@@ -160,7 +160,7 @@ class _Arrays:
 def _opened_files(files: dict[str, File]) -> Iterator[_Arrays]:
     with ExitStack() as stack:
         yield _Arrays(
-            {name: _Entry(file, partial(file.open, 1 << 16), file.size) for name, file in files.items()}, stack
+            {name: _NpyFile(file, partial(file.open, 1 << 16), file.size) for name, file in files.items()}, stack
         )
 
 
@@ -171,7 +171,7 @@ def _opened_archive(file: File) -> Iterator[_Arrays]:
         # macOS's Finder adds a folder of metadata to what it zips, with an entry for each file.
         infos = [info for info in archive.infolist() if not info.is_dir() and not info.filename.startswith("__MACOSX/")]
         entries = {
-            info.filename[:-4]: _Entry(file, partial(_open_member, archive, info, file), partial(int, info.file_size))
+            info.filename[:-4]: _NpyFile(file, partial(_open_member, archive, info, file), partial(int, info.file_size))
             for info in infos
             if info.filename.endswith(".npy")
         }

@@ -20,7 +20,7 @@ from chunkstore.support.extras import require
 MAGIC = b"Obj\x01"
 SYNC_BYTES = 16
 
-Check = Callable[[int], None]
+SizeCheck = Callable[[int], None]
 
 
 class AvroContainer:
@@ -87,7 +87,7 @@ class AvroContainer:
         return damaged(self._name, self._records, cause)
 
 
-def _streamed(start: Callable[[], Any], stored: bytes, check: Check, most: int) -> bytes:
+def _streamed(start: Callable[[], Any], stored: bytes, check: SizeCheck, most: int) -> bytes:
     """Decompress all the streams in `stored`, stopping as soon as the output passes the limit."""
     pieces, size = [], 0
     while stored:
@@ -100,13 +100,13 @@ def _streamed(start: Callable[[], Any], stored: bytes, check: Check, most: int) 
     return b"".join(pieces)
 
 
-def _deflate(stored: bytes, check: Check, most: int) -> bytes:
+def _deflate(stored: bytes, check: SizeCheck, most: int) -> bytes:
     """Some writers leave the stream open, and others leave a part of zlib's checksum after it."""
     check(len(data := zlib.decompressobj(-zlib.MAX_WBITS).decompress(stored, most + 1)))
     return data
 
 
-def _snappy(stored: bytes, check: Check, most: int) -> bytes:
+def _snappy(stored: bytes, check: SizeCheck, most: int) -> bytes:
     snappy = require("cramjam", "avro").snappy
     check(snappy.decompress_raw_len(stored))
     data = bytes(snappy.decompress_raw(stored[:-4]))
@@ -115,7 +115,7 @@ def _snappy(stored: bytes, check: Check, most: int) -> bytes:
     return data
 
 
-def _lz4(stored: bytes, check: Check, most: int) -> bytes:
+def _lz4(stored: bytes, check: SizeCheck, most: int) -> bytes:
     """fastavro's own codec, which starts with the size."""
     check(size := int.from_bytes(stored[:4], "little"))
     return bytes(require("cramjam", "avro").lz4.decompress_block(stored[4:], output_len=size))
@@ -125,7 +125,7 @@ def _zstd_stream() -> Any:
     return require("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd", "avro").ZstdDecompressor()
 
 
-_CODECS: dict[str, Callable[[bytes, Check, int], bytes]] = {
+_CODECS: dict[str, Callable[[bytes, SizeCheck, int], bytes]] = {
     "null": lambda stored, check, most: stored,
     "deflate": _deflate,
     "snappy": _snappy,

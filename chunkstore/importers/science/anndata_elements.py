@@ -73,7 +73,7 @@ def elements_in(root: Any, path: str, request: Request, notes: list[str]) -> dic
         if request.wants(name) or (name == f"{CELLS}_names" and request.wants(CELLS)):
             try:
                 found[name] = _element(root, inner)
-            except _UnsupportedError as error:
+            except _UnsupportedElementError as error:
                 notes.append(f"{name!r} is left out: {str(error).rstrip('.')}.")
     return found
 
@@ -92,7 +92,7 @@ def read_whole(node: Any) -> Any:
         return require("anndata.io", "anndata").read_elem(node)
 
 
-class _UnsupportedError(Exception):
+class _UnsupportedElementError(Exception):
     """An element that cannot be a component."""
 
 
@@ -127,7 +127,7 @@ def _element(root: Any, path: str) -> Element:
         field = _field(path, (), values.dtype, nullable=any(part.any() for part in _slabs(node["mask"])))
         return Element(f"{path}/values", field, values.shape[0], field.row_bytes or _TEXT_BYTES, mask=f"{path}/mask")
     if is_group(node) or not node.shape:
-        raise _UnsupportedError(f"a dataset cannot hold its form, {encoding!r}")
+        raise _UnsupportedElementError(f"a dataset cannot hold its form, {encoding!r}")
     if "categories" in node.attrs:  # as version 0.7 wrote them
         categories = root[path.rpartition("/")[0]][node.attrs["categories"]]
         return _categorical(path, node, categories, categories.attrs.get("ordered"))
@@ -147,11 +147,11 @@ def _field(path: str, shape: tuple[int, ...], dtype: Any, **options: Any) -> Fie
     genes = "raw/var" if path == "raw/X" else "var" if path == "X" or path.startswith("layers/") else None
     inner = [genes] if genes and len(shape) == 1 else [f"{path}_dim{axis + 1}" for axis in range(len(shape))]
     if dtype.kind in "OSUT" and shape:
-        raise _UnsupportedError("it has several texts or objects for each cell")
+        raise _UnsupportedElementError("it has several texts or objects for each cell")
     try:
         return Field(shape, str if dtype.kind in "OSUT" else dtype, dims=(CELLS, *inner), **options)
     except ValueError as error:
-        raise _UnsupportedError(error) from None
+        raise _UnsupportedElementError(error) from None
 
 
 def _slabs(array: Any) -> Iterator[Values]:

@@ -17,7 +17,7 @@ _SEPARATORS = "-_. "
 _WAY_OUT = "Rename or leave out such files, or pass pair=False to make each file a row of its own."
 
 
-class Member(NamedTuple):
+class CaseFile(NamedTuple):
     """One file of a case, by its place among the paths."""
 
     place: int
@@ -33,7 +33,7 @@ class _Name(NamedTuple):
     word: str
 
 
-def cases_of(paths: Sequence[str]) -> dict[str, dict[str, Member]]:
+def cases_of(paths: Sequence[str]) -> dict[str, dict[str, CaseFile]]:
     """By the name of each case, its files by the name of their component. `paths` have no endings."""
     names = _names(paths)
     if all(name.is_mask for name in names):
@@ -49,7 +49,7 @@ def cases_of(paths: Sequence[str]) -> dict[str, dict[str, Member]]:
         clashes = [places for places in cases.values() if len({components[place] for place in places}) < len(places)]
         if not clashes:
             return {
-                case or paths[places[0]]: {components[place]: Member(place, names[place].is_mask) for place in places}
+                case or paths[places[0]]: {components[place]: CaseFile(place, names[place].is_mask) for place in places}
                 for case, places in cases.items()
             }
     raise FormatError(

@@ -25,7 +25,7 @@ from chunkstore.importers.base import (
 from chunkstore.importers.tabular import arrow_arrays as arrays
 from chunkstore.importers.tabular import arrow_exact as exact
 from chunkstore.importers.tabular.arrow_arrays import pa
-from chunkstore.importers.tabular.arrow_traits import Path as Path
+from chunkstore.importers.tabular.arrow_traits import ColumnPath as ColumnPath
 from chunkstore.importers.tabular.arrow_traits import Trait as Trait
 from chunkstore.importers.tabular.arrow_traits import Traits as Traits
 from chunkstore.importers.tabular.arrow_traits import columns_of, is_record, traits_in
@@ -47,7 +47,7 @@ def _class_label_note(schema: Any, request: Request) -> list[str]:
 
 
 @dataclass
-class _Column:
+class _ColumnPlan:
     name: str
     #: None for a record, which has at most a mask of its own.
     field: Field | None
@@ -99,15 +99,15 @@ class BatchConverter:
     def __init__(self, schema: Any, traits: Traits, request: Request) -> None:
         self.fields: dict[str, Field] = {}
         self.notes: list[str] = []
-        self._whole: set[Path] = set()
+        self._whole: set[ColumnPath] = set()
         found = list(self._members((), schema, request))
         names = distinct_names([".".join(path) for path, _ in found], self.notes)
         self._taken = set(names)
         features = hugging_face.features_of(schema)
-        by_path: dict[Path, set[Any]] = {}
+        by_path: dict[ColumnPath, set[Any]] = {}
         for path, trait in traits:
             by_path.setdefault(path, set()).add(trait)
-        self._columns: list[_Column | exact.ExactColumn | None] = []
+        self._columns: list[_ColumnPlan | exact.ExactColumn | None] = []
         for name, (path, member) in zip(names, found, strict=True):
             own, feature = by_path.get(path, set()), features.get(path[0]) if len(path) == 1 else None
             if path in self._whole and request.may_want(name):
@@ -116,7 +116,7 @@ class BatchConverter:
                 self._columns.append(self._plan(name, arrays.plain_type(member.type), own, request))
             else:
                 self._columns.append(None)
-        kept = [column for column in self._columns if isinstance(column, _Column)]
+        kept = [column for column in self._columns if isinstance(column, _ColumnPlan)]
         self.notes += json_note(
             [column.name for column in kept if column.as_json and column.name not in request.fields]
         )
@@ -141,7 +141,7 @@ class BatchConverter:
                 raise FormatError(f"Row {first_row + place} of {name!r} in {what} holds {fault}.") from None
             first_row += len(batch)
 
-    def _members(self, above: Path, members: Any, request: Request) -> Iterator[tuple[Path, Any]]:
+    def _members(self, above: ColumnPath, members: Any, request: Request) -> Iterator[tuple[ColumnPath, Any]]:
         """Each Arrow field in the order of `columns_of`. Those that are kept as they are go in `_whole`."""
         for member in members:
             path, kind = (*above, member.name), arrays.plain_type(member.type)
@@ -156,7 +156,7 @@ class BatchConverter:
 
     def _plan_exactly(
         self, name: str, member: Any, feature: Any, traits: set[Any], request: Request
-    ) -> "_Column | exact.ExactColumn":
+    ) -> "_ColumnPlan | exact.ExactColumn":
         given = request.fields.get(name)
         if (special := exact.special_column(name, member, feature, traits, given, self._taken)) is not None:
             self.fields |= special.fields
@@ -172,7 +172,7 @@ class BatchConverter:
         self.fields[name] = column.field
         return column
 
-    def _plan(self, name: str, kind: Any, traits: set[Any], request: Request, keeps_nulls: bool = False) -> _Column:
+    def _plan(self, name: str, kind: Any, traits: set[Any], request: Request, keeps_nulls: bool = False) -> _ColumnPlan:
         given = request.fields.get(name)
         column = self._stored_as(name, kind, traits, given, keeps_nulls)
         field, final = column.field, given or column.field
@@ -194,19 +194,19 @@ class BatchConverter:
         self._add_masks(column, masked & traits, request)
         return column
 
-    def _stored_as(self, name: str, kind: Any, traits: set[Trait], given: Field | None, is_exact: bool) -> _Column:
+    def _stored_as(self, name: str, kind: Any, traits: set[Trait], given: Field | None, is_exact: bool) -> _ColumnPlan:
         if is_record(kind):
-            return _Column(name, None)
+            return _ColumnPlan(name, None)
         if arrays.is_text(kind) or arrays.is_binary(kind):
-            return _Column(name, TEXT if arrays.is_text(kind) else BINARY, blank="")
+            return _ColumnPlan(name, TEXT if arrays.is_text(kind) else BINARY, blank="")
         shape, item = arrays.row_shape(kind)
         dtype, wants_text = arrays.number_dtype(item), given is not None and given.dtype == STR
         if (wants_text and not shape and (dtype or pa.types.is_decimal(kind))) or (given and pa.types.is_null(kind)):
-            return _Column(name, TEXT, (pa.string(),), blank="")
+            return _ColumnPlan(name, TEXT, (pa.string(),), blank="")
         if pa.types.is_decimal(kind):
             return self._decimals(name, kind, traits)
         if dtype is None or wants_text:
-            return _Column(name, TEXT, as_json=True)
+            return _ColumnPlan(name, TEXT, as_json=True)
         if not is_exact and getattr(item, "tz", None) not in (None, "UTC", "+00:00"):
             self.notes.append(f"The times of {name!r} are stored in UTC, without their zone, {item.tz!r}.")
         if (order := getattr(kind, "permutation", None)) and order != sorted(order):
@@ -214,19 +214,19 @@ class BatchConverter:
         if Trait.LEAST_TIME in traits:
             self.notes.append(f"{name!r} holds the least time of its type, which reads as NaT. exact=True keeps it.")
         unexpected = frozenset({Trait.LEAST_TIME} - traits if dtype.kind in "mM" else ())
-        return _Column(name, Field(shape, dtype), unexpected=unexpected)
+        return _ColumnPlan(name, Field(shape, dtype), unexpected=unexpected)
 
-    def _decimals(self, name: str, kind: Any, traits: set[Trait]) -> _Column:
+    def _decimals(self, name: str, kind: Any, traits: set[Trait]) -> _ColumnPlan:
         if kind.scale == 0 and kind.precision <= 18:
-            return _Column(name, Field((), "int64"), (pa.int64(),))
+            return _ColumnPlan(name, Field((), "int64"), (pa.int64(),))
         if Trait.LONG_DECIMALS in traits:
             self.notes.append(f"The decimals of {name!r} have more digits than float64, so they are stored as text.")
-            return _Column(name, TEXT, (pa.string(),), blank="")
+            return _ColumnPlan(name, TEXT, (pa.string(),), blank="")
         self.notes.append(f"The decimals of {name!r} are stored as float64. For text, give it Field((), str).")
         through_text = (pa.string(), pa.float64())  # the direct cast does not always give the nearest float
-        return _Column(name, Field((), "float64"), through_text, unexpected=frozenset({Trait.LONG_DECIMALS}))
+        return _ColumnPlan(name, Field((), "float64"), through_text, unexpected=frozenset({Trait.LONG_DECIMALS}))
 
-    def _add_masks(self, column: _Column, needed: set[Trait], request: Request) -> None:
+    def _add_masks(self, column: _ColumnPlan, needed: set[Trait], request: Request) -> None:
         """Add the `_valid` masks.
 
         One that `fields` names is added even with no nulls, so that two files can share a schema.

@@ -10,7 +10,7 @@ from chunkstore.arrow.buffers import is_time, pa, pc
 from chunkstore.arrow.texts import json_texts
 from chunkstore.importers.tabular import arrow_arrays as arrays
 
-Path: TypeAlias = tuple[str, ...]
+ColumnPath: TypeAlias = tuple[str, ...]
 
 MOST_CATEGORIES = 1 << 16
 
@@ -34,13 +34,13 @@ class Categories(NamedTuple):
     texts: tuple[str, ...]
 
 
-Traits: TypeAlias = Set[tuple[Path, Trait | Categories]]
+Traits: TypeAlias = Set[tuple[ColumnPath, Trait | Categories]]
 
 
-def traits_of(batches: Iterable[Any]) -> set[tuple[Path, Trait | Categories]]:
-    traits: set[tuple[Path, Trait | Categories]] = set()
-    categories: dict[Path, dict[str, None]] = {}
-    last: dict[Path, Any] = {}
+def traits_of(batches: Iterable[Any]) -> set[tuple[ColumnPath, Trait | Categories]]:
+    traits: set[tuple[ColumnPath, Trait | Categories]] = set()
+    categories: dict[ColumnPath, dict[str, None]] = {}
+    last: dict[ColumnPath, Any] = {}
     for batch in batches:
         for path, array in columns_of(batch):
             traits |= {(path, trait) for trait in traits_in(arrays.plain(array))}
@@ -89,14 +89,14 @@ def is_file_record(kind: Any) -> bool:
     return arrays.is_binary(kind["bytes"].type) and arrays.is_text(kind["path"].type)
 
 
-def columns_of(batch: Any, whole: Container[Path] = ()) -> Iterator[tuple[Path, Any]]:
+def columns_of(batch: Any, whole: Container[ColumnPath] = ()) -> Iterator[tuple[ColumnPath, Any]]:
     """Each column, and after a record that is not kept `whole`, its members, which are null wherever it is."""
     return _flattened((), batch.schema.names, batch.columns, whole)
 
 
 def _flattened(
-    above: Path, names: Sequence[str], columns: Sequence[Any], whole: Container[Path]
-) -> Iterator[tuple[Path, Any]]:
+    above: ColumnPath, names: Sequence[str], columns: Sequence[Any], whole: Container[ColumnPath]
+) -> Iterator[tuple[ColumnPath, Any]]:
     for name, column in zip(names, columns, strict=True):
         yield (path := (*above, name)), column
         if path not in whole and is_record(arrays.plain_type(column.type)):

@@ -19,7 +19,7 @@ from chunkstore.importers.tabular.arrow_traits import Traits, traits_of
 from chunkstore.importers.tabular.declared_text import with_meanings
 from chunkstore.importers.tabular.jsontext import json_note, to_json
 
-Writer = Callable[[Any], str | bytes]
+ValueToText = Callable[[Any], str | bytes]
 
 # Two Arrow text types, used as markers for values that must be turned into text before Arrow can take them.
 AS_JSON = pa.large_string()
@@ -45,7 +45,7 @@ class _Builder(ABC):
 
 
 class _Scalars(_Builder):
-    def __init__(self, kind: Any, write_json: Writer) -> None:
+    def __init__(self, kind: Any, write_json: ValueToText) -> None:
         self._kind, self._code = kind, _PACKING_CODES.get(kind)
         self._write = write_json if kind == AS_JSON else str if kind == AS_STR else None
         self._pending: list[Any] = []
@@ -103,7 +103,7 @@ class _Nulls:
 
 
 class _Lists(_Builder):
-    def __init__(self, kind: Any, write_json: Writer) -> None:
+    def __init__(self, kind: Any, write_json: ValueToText) -> None:
         self._items, self._nulls = _builder(kind.value_type, write_json), _Nulls()
         self._lengths: list[int] = []
 
@@ -118,7 +118,7 @@ class _Lists(_Builder):
 
 
 class _Maps(_Builder):
-    def __init__(self, kind: Any, write_json: Writer) -> None:
+    def __init__(self, kind: Any, write_json: ValueToText) -> None:
         self._entries = _Lists(pa.list_(pa.struct({"key": kind.key_type, "value": kind.item_type})), write_json)
 
     def add(self, values: Sequence[Any]) -> None:
@@ -132,7 +132,7 @@ class _Maps(_Builder):
 class Records(_Builder):
     """The members that the struct type `kind` names. Those that a record lacks are null."""
 
-    def __init__(self, kind: Any, write_json: Writer = to_json) -> None:
+    def __init__(self, kind: Any, write_json: ValueToText = to_json) -> None:
         self._members, self._nulls = list(kind), _Nulls()
         self._names = [member.name for member in kind]
         self._builders = [_builder(member.type, write_json) for member in kind]
@@ -156,7 +156,7 @@ def columns_of(records: Sequence[dict[str, Any]], names: Collection[str]) -> Ite
     return ([record.get(name) for record in records] for name in names)
 
 
-def _builder(kind: Any, write_json: Writer) -> _Builder:
+def _builder(kind: Any, write_json: ValueToText) -> _Builder:
     if pa.types.is_map(kind):
         return _Maps(kind, write_json)
     return (Records if pa.types.is_struct(kind) else _Lists if pa.types.is_list(kind) else _Scalars)(kind, write_json)

@@ -45,7 +45,7 @@ class EmptyFileError(FormatError):
 
 
 @dataclass(frozen=True)
-class _Row:
+class _SampleRow:
     cells: list[str]
     #: The number of its last line, from 1.
     line: int
@@ -112,11 +112,11 @@ def find_dialect(
     return Dialect(delimiter, quoted, spaced, [cell.strip() for cell in first.cells], first.line)
 
 
-def _rows(lines: list[str], dialect: Dialect) -> list[_Row]:
+def _rows(lines: list[str], dialect: Dialect) -> list[_SampleRow]:
     reader, rows = dialect.reader(filter(None, lines), strict=False), []
     for cells in reader:
         if any(map(str.strip, cells)) and not is_fence(cells):
-            rows.append(_Row(cells, reader.line_num))
+            rows.append(_SampleRow(cells, reader.line_num))
         if len(rows) == _SAMPLE_ROWS:
             break
     return rows
@@ -154,7 +154,7 @@ def _is_well_quoted(lines: list[str], delimiter: str) -> bool:
     return True
 
 
-def _header_place(rows: list[_Row]) -> int:
+def _header_place(rows: list[_SampleRow]) -> int:
     """Find the header row. Titles, export details and group names above it all fill fewer cells."""
     width = Counter(len(row.cells) for row in rows[-_SAMPLE_ROWS // 2 :][::-1]).most_common(1)[0][0]
     counts = Counter(at for row in rows for at in row.filled if at < width)
@@ -173,7 +173,7 @@ def _header_place(rows: list[_Row]) -> int:
     return next((at for at, row in enumerate(rows[:_MOST_TITLE_ROWS]) if len(row.filled) * 2 > len(used)), 0)
 
 
-def _looks_like_data(first: _Row) -> bool:
+def _looks_like_data(first: _SampleRow) -> bool:
     """Whether a first row is data, not a header. Numbers can be names: years, or 0, 1, 2 as pandas writes them."""
     numbers = [cell.strip() for cell in first.cells if _NUMBER.fullmatch(cell)]
     starts = (0, 1) if len(numbers) < len(first.filled) else (0,)

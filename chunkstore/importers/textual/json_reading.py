@@ -17,7 +17,7 @@ from chunkstore.importers.textual import floats, json_parsers
 from chunkstore.importers.textual.json_nesting import Nesting
 from chunkstore.importers.textual.text import TextFile, count_lines
 
-Record = dict[str, Any]
+JsonObject = dict[str, Any]
 
 _BLOCK = 1 << 20
 _PEEK = 1 << 12
@@ -86,11 +86,11 @@ class JsonFile:
             self._limits.check_record(nesting.size, what, "Write each row as an object of its own")
         return "".join(pieces)
 
-    def _parsed(self, block: str, is_plain: bool, is_last: bool) -> tuple[list[Record], int]:
+    def _parsed(self, block: str, is_plain: bool, is_last: bool) -> tuple[list[JsonObject], int]:
         """The whole records in `block`, and where the text of an unfinished one starts."""
         decoder = json.JSONDecoder(object_pairs_hook=self._object, parse_float=None if is_plain else self._number)
         decode, skip, deepest = decoder.raw_decode, _BETWEEN.match, self._limits.max_depth
-        records: list[Record] = []
+        records: list[JsonObject] = []
         at = 0
         try:
             while (at := skip(block, at).end()) < len(block):  # type: ignore[union-attr]
@@ -135,7 +135,7 @@ class JsonFile:
     def _object_at(self, lines_on: int) -> str:
         return f"The object at line {self._line + lines_on} of {self._text.file.url}"
 
-    def _object(self, pairs: list[tuple[str, Any]]) -> Record:
+    def _object(self, pairs: list[tuple[str, Any]]) -> JsonObject:
         if len(record := dict(pairs)) < len(pairs) and "key" not in self._losses.notes:
             ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
             self._losses.notes["key"] = (
@@ -152,5 +152,5 @@ class JsonFile:
         return float(text)
 
 
-def _numbered(values: list[Any]) -> Record:
+def _numbered(values: list[Any]) -> JsonObject:
     return {f"column_{place}": value for place, value in enumerate(values, 1)}

@@ -8,7 +8,7 @@ from typing import Any
 from chunkstore.importers.base import distinct_names, unused_name
 from chunkstore.importers.tabular.arrow_arrays import pa
 from chunkstore.importers.tabular.jsontext import to_json
-from chunkstore.importers.textual.json_reading import Record
+from chunkstore.importers.textual.json_reading import JsonObject
 
 ORIENTS = ("records", "columns", "index", "split", "table", "list")
 
@@ -19,7 +19,7 @@ _LABEL = re.compile(rf"{_INTEGER.pattern}|\d{{4}}-\d\d-\d\d.*")
 
 @dataclass
 class Unpacked:
-    rows: list[Record]
+    rows: list[JsonObject]
     #: The key under which each row has its label, if it has one.
     index: str | None = None
     #: The entries of a Table Schema, by column.
@@ -31,7 +31,7 @@ class Unpacked:
         return self.index is not None and any(row.get(self.index) != at for at, row in enumerate(self.rows))
 
 
-def orient_of(whole: Record) -> tuple[str, bool]:
+def orient_of(whole: JsonObject) -> tuple[str, bool]:
     """Guess the pandas orient, where "records" means that the object is one row.
 
     Also return whether the guess is sure.
@@ -54,7 +54,7 @@ def orient_of(whole: Record) -> tuple[str, bool]:
     return ("index" if is_index else "columns"), False
 
 
-def fits(whole: Record, orient: str) -> bool:
+def fits(whole: JsonObject, orient: str) -> bool:
     values, data = list(whole.values()), whole.get("data")
     match orient:
         case "split" if whole.keys() <= _SPLIT_KEYS and isinstance(data, list):
@@ -71,7 +71,7 @@ def fits(whole: Record, orient: str) -> bool:
     return orient == "index"
 
 
-def unpacked(whole: Record, orient: str) -> Unpacked:
+def unpacked(whole: JsonObject, orient: str) -> Unpacked:
     """The rows of an object that `fits` the layout."""
     if orient == "table":
         schema = whole["schema"]

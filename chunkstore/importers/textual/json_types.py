@@ -8,7 +8,7 @@ from typing import Any
 
 from chunkstore.importers.base import Request
 from chunkstore.importers.tabular.arrow_arrays import pa, pc
-from chunkstore.importers.tabular.arrow_layout import Path, Trait
+from chunkstore.importers.tabular.arrow_layout import ColumnPath, Trait
 from chunkstore.importers.tabular.objects import AS_JSON, columns_of
 
 _MOST_MEMBERS = 256  # an inner object with more keys is a map
@@ -117,7 +117,7 @@ class Seen:
             return pa.float64()
         return pa.string() if types == {str} else pa.bool_() if types == {bool} else AS_JSON if types else pa.null()
 
-    def traits(self, path: Path, rows: int) -> Iterator[tuple[Path, Trait]]:
+    def traits(self, path: ColumnPath, rows: int) -> Iterator[tuple[ColumnPath, Trait]]:
         if self.count < rows:
             yield path, Trait.NULL_ROWS
         if self.items and self.items.types[_NULL]:

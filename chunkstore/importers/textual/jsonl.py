@@ -21,7 +21,7 @@ from chunkstore.importers.tabular.jsontext import to_json
 from chunkstore.importers.tabular.objects import AS_JSON, Records, json_members_note, layout_of, members_of
 from chunkstore.importers.tabular.table_files import of_table_files
 from chunkstore.importers.textual.json_parsers import PlainRecords, plain_json
-from chunkstore.importers.textual.json_reading import JsonFile, Losses, Record
+from chunkstore.importers.textual.json_reading import JsonFile, JsonObject, Losses
 from chunkstore.importers.textual.json_tables import ORIENTS, fits, meanings_in, orient_of, unpacked
 from chunkstore.importers.textual.json_types import Keeping, Seen
 from chunkstore.importers.textual.text import TextFile
@@ -75,7 +75,7 @@ class _Survey:
             self.kind = self.seen.arrow_type()
             yield block
 
-    def _kept(self, records: list[Record], rows: _RowStructure) -> list[Record]:
+    def _kept(self, records: list[JsonObject], rows: _RowStructure) -> list[JsonObject]:
         self.has_keys |= any(records)
         if self._combine:
             name, apart = self._combine.name, self._combine.apart
@@ -166,7 +166,7 @@ def _rows_of(text: TextFile, orient: str | None, request: Request, is_alone: boo
     return _RowStructure(text, orient, table.has_own_labels, meanings_in(table))
 
 
-def _only_object(text: TextFile, request: Request) -> Record | None:
+def _only_object(text: TextFile, request: Request) -> JsonObject | None:
     file = JsonFile(text, request, Losses())
     with closing(file.blocks(peek=True)) as blocks:
         first = list(itertools.islice(itertools.chain.from_iterable(blocks), 2))

@@ -49,7 +49,7 @@ class VideoTable(SeekTable):
     sizes: list[int]
 
 
-class _Stretch(NamedTuple):
+class _PacketRun(NamedTuple):
     """Consecutive packets from a key frame on, and where each lies in the bytes of an excerpt."""
 
     first: int
@@ -104,12 +104,12 @@ def check_frame(track: Track, frame: Any) -> None:
 
 def frames_at(table: VideoTable, numbers: range) -> Excerpt:
     """How to read those frames. Decoding goes on from one to the next, unless it can skip to a later key frame."""
-    stretches: list[_Stretch] = []
+    stretches: list[_PacketRun] = []
     ends: list[int] = []
     for place, number in enumerate(numbers):
         key, packet = table.keys[bisect_right(table.key_frames, number) - 1], table.frames[number]
         if not ends or (key > ends[-1] and table.offsets):
-            stretches.append(_Stretch(key, [], {}))
+            stretches.append(_PacketRun(key, [], {}))
             ends.append(0)
         stretches[-1].places[packet], ends[-1] = place, max(ends[-1], packet + 1)
     if not table.offsets:
@@ -124,7 +124,7 @@ def frames_at(table: VideoTable, numbers: range) -> Excerpt:
     return Excerpt(ranges, partial(_pixels, table.track, stretches))
 
 
-def _pixels(track: Track, stretches: list[_Stretch], data: memoryview) -> Runs:
+def _pixels(track: Track, stretches: list[_PacketRun], data: memoryview) -> Runs:
     av, (swaps, flips_lines, flips_columns) = library("av"), track.turn
     converter = av.video.reformatter.VideoReformatter()  # each frame would otherwise set up one of its own
     for stretch in stretches:
@@ -140,7 +140,7 @@ def _pixels(track: Track, stretches: list[_Stretch], data: memoryview) -> Runs:
             raise damaged(f"packet {min(left):,} gives no frame")
 
 
-def _packets(track: Track, stretch: _Stretch, data: memoryview) -> Iterator[Any]:
+def _packets(track: Track, stretch: _PacketRun, data: memoryview) -> Iterator[Any]:
     if stretch.spans:
         yield from (packet_of(library("av"), data[start:stop]) for start, stop in stretch.spans)
         return

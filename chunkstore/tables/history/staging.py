@@ -22,7 +22,7 @@ from chunkstore.tables.history.state import History
 from chunkstore.tables.history.viewpoints import Uncommitted
 
 #: A function from a shard's current files to the chunks to stage: each one's buffers, by index entry.
-Change: TypeAlias = Callable[[list[ShardFile]], Mapping[int, Sequence[Bytes]]]
+ChunksToStage: TypeAlias = Callable[[list[ShardFile]], Mapping[int, Sequence[Bytes]]]
 
 
 class StagingWriter(ShardWriter):
@@ -66,12 +66,12 @@ class StagingWriter(ShardWriter):
 
         self.stage(shard, change, guard, rows.start)
 
-    def stage(self, shard: Shape, change: Change, guard: Task, rows: int | None = None) -> None:
+    def stage(self, shard: Shape, change: ChunksToStage, guard: Task, rows: int | None = None) -> None:
         """Add to the shard's staged file. `rows` is the array's new length, if that changes."""
         self._draft.edits += 1
         self._put_staged(shard, change, guard, rows)
 
-    def _put_staged(self, shard: Shape, change: Change, guard: Task, rows: int | None) -> None:
+    def _put_staged(self, shard: Shape, change: ChunksToStage, guard: Task, rows: int | None) -> None:
         key, end = self._key(shard), (shard[0] + 1) * self._layout.shard[0]
         retries = PutRetries(self._storage, key)
         self._draft.staged.add(key)

@@ -20,7 +20,7 @@ from chunkstore.tables.varying import VaryingComponent
 from chunkstore.views.regrouped import origins
 
 #: A start and a count along the first axis of each row, or None for whole rows.
-Cuts: TypeAlias = tuple[Ints, Ints] | None
+ItemRanges: TypeAlias = tuple[Ints, Ints] | None
 
 _LONG_ROW_BYTES = 1 << 20
 
@@ -61,7 +61,7 @@ def _valid(source: Source, name: str, rows: Ints) -> Values:
     return filled(source.fields[name], source.read(rows, [name])[name])[1]
 
 
-def read_pieces(source: Source, name: str, rows: Ints, reading: ReadOptions, cuts: Cuts = None) -> Pieces:
+def read_pieces(source: Source, name: str, rows: Ints, reading: ReadOptions, cuts: ItemRanges = None) -> Pieces:
     """Whole rows, or the `cuts` of them. Of a long stored row, only the chunks under the cut are read."""
     field = source.fields[name]
     found = [
@@ -88,16 +88,16 @@ def changed_length(name: str, row: int) -> ConflictError:
     )
 
 
-def _counts(lengths: Ints, cuts: Cuts) -> Ints:
+def _counts(lengths: Ints, cuts: ItemRanges) -> Ints:
     return lengths if cuts is None else np.clip(lengths - cuts[0], 0, cuts[1])
 
 
-def _among(cuts: Cuts, places: Ints) -> Cuts:
+def _among(cuts: ItemRanges, places: Ints) -> ItemRanges:
     return cuts and (cuts[0][places], cuts[1][places])
 
 
 def _from_origin(
-    source: Source, name: str, rows: Ints, reading: ReadOptions, cuts: Cuts
+    source: Source, name: str, rows: Ints, reading: ReadOptions, cuts: ItemRanges
 ) -> Iterator[tuple[Ints, Pieces]]:
     """The pieces, in one or several lots, each with its places in `rows`."""
     field, everything = source.fields[name], np.arange(len(rows))

@@ -8,12 +8,13 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from chunkstore.importers.files import File, StorageOptions
+from chunkstore.importers.files import File
 from chunkstore.importers.limits import Limits
 from chunkstore.importers.recordio import AvroFile, load_schema
 from chunkstore.records.interleave import AUTOTUNE, InterleaveOptions
 from chunkstore.records.lists import in_lists
 from chunkstore.records.reading import record_files
+from chunkstore.storage.urls import StorageOptions
 from chunkstore.support.arguments import byte_size
 from chunkstore_tensorflow.avro.parse import Parser, constant
 from chunkstore_tensorflow.graph import FromOp
