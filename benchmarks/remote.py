@@ -27,8 +27,8 @@ import numpy as np
 import chunkstore as cs
 from benchmarks.harness import MIB, Figure, added_memory, drain, in_fresh_process, median_seconds, per_second, seconds
 from benchmarks.workloads import CLASSES, SMALL, TABLE, WORKLOADS, Workload
-from chunkstore.arrays import shard_format
-from chunkstore.arrays.shard_file import ShardFile
+from chunkstore.arrays.shards import shard_format
+from chunkstore.arrays.shards.shard_file import ShardFile
 from chunkstore.storage.urls import storage_at
 from chunkstore.support.threads import run_all
 from tests.servers import processes

@@ -14,7 +14,7 @@ import numpy as np
 
 from chunkstore.arrays.chunked import ChunkedArray
 from chunkstore.arrays.chunks import Download, DownloadPlanner, Fetching, MetChunks, ShardDamageError
-from chunkstore.arrays.ranges import JOINED_GAP
+from chunkstore.arrays.shards.ranges import JOINED_GAP
 from chunkstore.arrays.types import Ints
 from chunkstore.arrays.wanted import Wanted
 from chunkstore.errors import CorruptionError

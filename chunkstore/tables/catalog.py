@@ -7,8 +7,8 @@ from functools import partial
 from chunkstore.arrays.chunked import ChunkedArray
 from chunkstore.arrays.documents import Document, read_document
 from chunkstore.arrays.layout import Layout, fill_from_zarr
-from chunkstore.arrays.remote_reader import reader_for
-from chunkstore.arrays.shard_writer import ShardWriter
+from chunkstore.arrays.shards.remote_reader import reader_for
+from chunkstore.arrays.shards.shard_writer import ShardWriter
 from chunkstore.errors import ChunkstoreError, CorruptionError, FormatError
 from chunkstore.support.threads import REMOTE_THREADS, Lock, run_all
 from chunkstore.tables.companions import companions_of

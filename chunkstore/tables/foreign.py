@@ -11,7 +11,7 @@ from chunkstore.arrays.chunked import ChunkedArray
 from chunkstore.arrays.chunks import ChunkReader, ChunkWriter, Patch, Task
 from chunkstore.arrays.codecs import Compressor
 from chunkstore.arrays.layout import Layout
-from chunkstore.arrays.remote_reader import reader_for
+from chunkstore.arrays.shards.remote_reader import reader_for
 from chunkstore.arrays.types import Shape
 from chunkstore.arrays.zarr_codecs import check_codecs, codec_names, in_long_form
 from chunkstore.errors import FormatError, ReadOnlyError

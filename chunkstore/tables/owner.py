@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from chunkstore.arrays.layout import Layout
-from chunkstore.arrays.stamp import ShardOwner, Stamp, digest
+from chunkstore.arrays.shards.shard_owner import ShardOwner
+from chunkstore.arrays.shards.stamp import Stamp, digest
 from chunkstore.arrays.types import Shape
 from chunkstore.tables.folder import Folder
 from chunkstore.tables.info import FLAT_PARTS, Info

@@ -175,9 +175,9 @@ class Table(Snapshot, Source):
         return None if is_null else self._index_values(component, key)
 
     def _index_values(self, component: Component, key: Any) -> Any:
-        """Null flags are heeded only where whole rows are staged."""
+        """Index a component's values. Null flags are applied only where whole rows are staged."""
         name, length = component.name, self.info.rows[component.name]
-        try:  # not `explained`, which would take a fifth of the time of reading one row
+        try:  # not the `explained` context manager, which would add a fifth to the time of reading one row
             if type(component) is FixedComponent:
                 row = key[0] if type(key) is tuple and len(key) == 1 else key
                 if type(row) in (int, np.int64) and 0 <= row < length:
@@ -197,7 +197,7 @@ class Table(Snapshot, Source):
                 elif is_single and inside:
                     try:
                         return component.read_inside(int(rows[0]), inside)
-                    finally:  # another row in its place may be too short for the index
+                    finally:  # if the dataset was replaced, that is the real cause of an index error
                         self._check_still_there(rows)
         except ShardDamageError as damage:
             raise component.explain(damage, length, self.check_current) from None

@@ -54,7 +54,7 @@ class Concat(Source):
 
     @cached_property
     def sources(self) -> list[Source]:
-        """Listed on first use, which spares a loop from copying the list in each turn."""
+        """The parts, flattened on first use so that concatenating in a loop does not copy the list each time."""
         found, waiting = [], self._parts[::-1]
         while waiting:
             part = waiting.pop()
@@ -69,7 +69,8 @@ class Concat(Source):
         return offsets_of(np.array([len(part) for part in self.sources]))
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_parts": self.sources}  # pickle would recurse through each turn of a loop
+        # flattened, or pickle would recurse once for each concat in a loop
+        return vars(self) | {"_parts": self.sources}
 
     @property
     def fields(self) -> Mapping[str, Field]:
@@ -158,7 +159,7 @@ class Concat(Source):
         return _FlaggedStage(stage, nullable) if nullable else stage
 
     def _picked(self, rows: Ints) -> Iterator[tuple[Source, Ints, Ints]]:
-        """For each part, the source under its picks, the places in `rows` that it serves, and its numbers for them."""
+        """For each part: the source beneath any `take`, the positions in `rows` that it serves, and its rows."""
         for part, places, own in by_part(self.offsets, rows):
             origin = self.sources[part]
             while isinstance(origin, Take | Select):

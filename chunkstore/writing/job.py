@@ -18,10 +18,10 @@ import numpy as np
 
 from chunkstore.arrays.chunked import ChunkedArray
 from chunkstore.arrays.chunks import ShardDamageError
-from chunkstore.arrays.remote_reader import reader_for
 from chunkstore.arrays.selection import Selection
-from chunkstore.arrays.shard_reader import ShardReader
-from chunkstore.arrays.shard_writer import ShardWriter
+from chunkstore.arrays.shards.remote_reader import reader_for
+from chunkstore.arrays.shards.shard_reader import ShardReader
+from chunkstore.arrays.shards.shard_writer import ShardWriter
 from chunkstore.arrays.tail import Tail, Uploads
 from chunkstore.arrays.types import Values
 from chunkstore.errors import ConflictError, CorruptionError

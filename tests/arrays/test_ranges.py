@@ -4,8 +4,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from chunkstore.arrays.ranges import JOINED_GAP, joined
-from chunkstore.arrays.shard_format import EMPTY
+from chunkstore.arrays.shards.ranges import JOINED_GAP, joined
+from chunkstore.arrays.shards.shard_format import EMPTY
 
 SPANS = st.lists(st.tuples(st.integers(0, 99_000), st.integers(1, 20_000)) | st.just((EMPTY, EMPTY)), max_size=12)
 

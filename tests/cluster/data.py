@@ -5,8 +5,8 @@ import json
 import numpy as np
 
 import chunkstore as cs
-from chunkstore.arrays.shard_format import RANDOM_BYTES
-from chunkstore.arrays.stamp import STAMP_BYTES, Stamp
+from chunkstore.arrays.shards.shard_format import RANDOM_BYTES
+from chunkstore.arrays.shards.stamp import STAMP_BYTES, Stamp
 from chunkstore.storage.urls import storage_at
 
 

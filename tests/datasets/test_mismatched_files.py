@@ -8,8 +8,8 @@ import pytest
 import zarr
 
 import chunkstore as cs
-from chunkstore.arrays import shard_format
-from chunkstore.arrays.stamp import STAMP_BYTES
+from chunkstore.arrays.shards import shard_format
+from chunkstore.arrays.shards.stamp import STAMP_BYTES
 from chunkstore.storage.cache import Cache
 from chunkstore.tables.info import Info, new_id
 from tests.durability.stores import Bucket

@@ -140,7 +140,7 @@ def test_ragged_and_compressed_rows_start_with_their_own_chunks_too(s3_url, s3_p
 
 def test_short_ranges_share_files_in_the_cache_which_serve_a_later_run(stored, s3_proxy, tmp_path, monkeypatch):
     url, local = stored
-    monkeypatch.setattr("chunkstore.arrays.remote_reader._DOWNLOADS_WANTED", 1)
+    monkeypatch.setattr("chunkstore.arrays.shards.remote_reader._DOWNLOADS_WANTED", 1)
     options = OPTIONS | {"batch_size": 32, "buffer": "64MiB"}
     assert_same(loader(cs.open(url, cache=tmp_path), **options), loader(local, **options))
     assert len(chunk_requests(s3_proxy)) > 2 * len(list(tmp_path.rglob("*.piece")))

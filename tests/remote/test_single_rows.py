@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import chunkstore as cs
-from chunkstore.arrays import recent_chunks, shard_reader
+from chunkstore.arrays.shards import recent_chunks, shard_reader
 from tests.remote.data import WIDTH, asked_twice, chunk_requests, columns, write
 
 

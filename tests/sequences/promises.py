@@ -10,7 +10,7 @@ from unittest import mock
 import numpy as np
 
 import chunkstore as cs
-from chunkstore.arrays.shard_reader import ShardReader
+from chunkstore.arrays.shards.shard_reader import ShardReader
 from chunkstore.loading.filling import Filling
 
 

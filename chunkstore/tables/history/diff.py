@@ -13,7 +13,7 @@ from chunkstore.arrays.chunked import ChunkedArray
 from chunkstore.arrays.documents import Document
 from chunkstore.arrays.dtypes import raw_bytes
 from chunkstore.arrays.runs import offsets_of
-from chunkstore.arrays.stamp import FOREVER
+from chunkstore.arrays.shards.stamp import FOREVER
 from chunkstore.arrays.types import Ints, Shape, Values
 from chunkstore.arrays.wanted import Wanted
 from chunkstore.support.threads import run_all

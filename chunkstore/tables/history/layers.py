@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from chunkstore.arrays.chunked import ChunkedArray
-from chunkstore.arrays.shard_file import ShardFile
-from chunkstore.arrays.shard_reader import ShardReader
-from chunkstore.arrays.stamp import FOREVER, digest
+from chunkstore.arrays.shards.shard_file import ShardFile
+from chunkstore.arrays.shards.shard_reader import ShardReader
+from chunkstore.arrays.shards.stamp import FOREVER, digest
 from chunkstore.arrays.types import Shape
 from chunkstore.errors import ChunkstoreError
 from chunkstore.storage.base import join

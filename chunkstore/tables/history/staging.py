@@ -7,12 +7,12 @@ from typing import TypeAlias
 
 import numpy as np
 
-from chunkstore.arrays import shard_format
 from chunkstore.arrays.chunks import Patch, Task
-from chunkstore.arrays.shard_file import BLANK, ShardFile, overlaid, overlaid_chunks
-from chunkstore.arrays.shard_reader import ShardReader
-from chunkstore.arrays.shard_writer import ShardWriter
-from chunkstore.arrays.stamp import Stamp, digest
+from chunkstore.arrays.shards import shard_format
+from chunkstore.arrays.shards.shard_file import BLANK, ShardFile, overlaid, overlaid_chunks
+from chunkstore.arrays.shards.shard_reader import ShardReader
+from chunkstore.arrays.shards.shard_writer import ShardWriter
+from chunkstore.arrays.shards.stamp import Stamp, digest
 from chunkstore.arrays.types import Shape, Values
 from chunkstore.storage.base import Bytes, Expect, VersionMismatchError
 from chunkstore.storage.retries import PutRetries

@@ -9,7 +9,7 @@ import numpy as np
 from chunkstore.arrays.chunked import ChunkedArray
 from chunkstore.arrays.runs import bounds_of_equal
 from chunkstore.arrays.selection import Selection
-from chunkstore.arrays.shard_file import ShardFile, overlaid, overlaid_chunks
+from chunkstore.arrays.shards.shard_file import ShardFile, overlaid, overlaid_chunks
 from chunkstore.arrays.types import Ints, Shape, Values
 from chunkstore.arrays.wanted import Wanted
 from chunkstore.errors import ConflictError

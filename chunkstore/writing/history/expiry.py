@@ -3,7 +3,7 @@
 from collections import defaultdict
 from functools import partial
 
-from chunkstore.arrays.shard_file import ShardFile, overlaid_chunks, shard_bytes
+from chunkstore.arrays.shards.shard_file import ShardFile, overlaid_chunks, shard_bytes
 from chunkstore.arrays.types import Shape
 from chunkstore.storage.base import VersionMismatchError
 from chunkstore.storage.retries import PutRetries

@@ -5,8 +5,8 @@ from contextlib import suppress
 from functools import partial
 
 from chunkstore.arrays.layout import Layout
-from chunkstore.arrays.shard_file import BLANK, ShardFile, shard_bytes
-from chunkstore.arrays.stamp import Stamp, digest
+from chunkstore.arrays.shards.shard_file import BLANK, ShardFile, shard_bytes
+from chunkstore.arrays.shards.stamp import Stamp, digest
 from chunkstore.arrays.types import Shape
 from chunkstore.errors import CorruptionError
 from chunkstore.storage.base import Bytes, Expect, Storage, VersionMismatchError, join

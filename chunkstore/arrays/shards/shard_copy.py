@@ -10,11 +10,11 @@ from typing import TypeAlias
 import google_crc32c
 import numpy as np
 
-from chunkstore.arrays.cached_ranges import MOST_RANGES, NO_FILE, RangeListing, name_of, overlaps, ranges_in
 from chunkstore.arrays.chunks import Located, StoredChunks
 from chunkstore.arrays.layout import Layout
-from chunkstore.arrays.ranges import JOINED_GAP, Range, joined
-from chunkstore.arrays.shard_format import EMPTY, check_mapped
+from chunkstore.arrays.shards.cached_ranges import MOST_RANGES, NO_FILE, RangeListing, name_of, overlaps, ranges_in
+from chunkstore.arrays.shards.ranges import JOINED_GAP, Range, joined
+from chunkstore.arrays.shards.shard_format import EMPTY, check_mapped
 from chunkstore.arrays.types import Ints, Values
 from chunkstore.storage.base import ByteSink
 from chunkstore.storage.cache import Cache, MappedPiece, PendingPiece
@@ -69,7 +69,7 @@ class ShardCopy:
                 self._claims = RangeListing(claims)
 
     def lacks(self, entries: Ints) -> Values:
-        """For each entry, whether it has bytes that were not here at the last look."""
+        """For each index entry, whether some of its bytes were missing from the cache at the last listing."""
         spans = self.index[entries]
         return np.asarray((self._pieces.holders(spans) < 0) & (spans[:, 0] != EMPTY))
 
@@ -114,7 +114,7 @@ class ShardCopy:
         self._receive(self.cache.draft(self._group, len(data)), [(0, len(data))], lambda start, stop, take: take(data))
 
     def touch(self, entries: Ints) -> None:
-        """Keep from eviction what is here of these entries."""
+        """Mark the cached ranges that hold these entries as recently used, to keep them from eviction."""
         pieces = self._pieces
         for file in pieces.files_of(pieces.holders(self.index[entries])):
             self.cache.touch(self._group, file.removesuffix(PIECE))
@@ -127,7 +127,7 @@ class ShardCopy:
         return Located(addresses, owners) if len(owners) == len(maps) else None
 
     def find(self, entries: Ints) -> list[StoredChunks]:
-        """The checked bytes of those entries of which there is a sound copy."""
+        """Return the checked bytes of those entries that have an undamaged copy in the cache."""
         with self._lock:
             maps, keys = self.check(entries), self._checked_in[entries]
             spans = np.column_stack([self._addresses[entries], self.index[entries, 1]])

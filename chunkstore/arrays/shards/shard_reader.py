@@ -9,12 +9,12 @@ import numpy as np
 
 from chunkstore.arrays.chunks import Decode, Into, Located, Spread, StoredChunks, Task, Use
 from chunkstore.arrays.dtypes import raw_bytes
-from chunkstore.arrays.open_shard import OpenShard
-from chunkstore.arrays.ranges import joined
-from chunkstore.arrays.recent_chunks import LARGEST_CHUNK, LONGEST_READ, RecentChunk, keep_chunk, recent_chunk
 from chunkstore.arrays.runs import bounds_of_equal
-from chunkstore.arrays.shard_format import EMPTY, check_mapped
-from chunkstore.arrays.shard_opener import ShardOpener
+from chunkstore.arrays.shards.open_shard import OpenShard
+from chunkstore.arrays.shards.ranges import joined
+from chunkstore.arrays.shards.recent_chunks import LARGEST_CHUNK, LONGEST_READ, RecentChunk, keep_chunk, recent_chunk
+from chunkstore.arrays.shards.shard_format import EMPTY, check_mapped
+from chunkstore.arrays.shards.shard_opener import ShardOpener
 from chunkstore.arrays.types import Ints, Shape, Values
 from chunkstore.errors import ConflictError
 from chunkstore.kernel.checking import check_and_decode

@@ -13,10 +13,10 @@ from chunkstore.arrays.chunks import (
     ShardDamageError,
 )
 from chunkstore.arrays.layout import Layout
-from chunkstore.arrays.open_shard import OpenShard
 from chunkstore.arrays.runs import bounds_of_equal
-from chunkstore.arrays.shard_file import ShardFile
-from chunkstore.arrays.stamp import ShardOwner
+from chunkstore.arrays.shards.open_shard import OpenShard
+from chunkstore.arrays.shards.shard_file import ShardFile
+from chunkstore.arrays.shards.shard_owner import ShardOwner
 from chunkstore.arrays.types import Ints, Shape
 from chunkstore.errors import ChunkstoreError
 from chunkstore.storage.base import Storage, join

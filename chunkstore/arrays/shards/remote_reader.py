@@ -7,8 +7,6 @@ from functools import partial
 
 import numpy as np
 
-from chunkstore.arrays import shard_format
-from chunkstore.arrays.cached_ranges import MOST_RANGES
 from chunkstore.arrays.chunks import (
     Download,
     DownloadPlanner,
@@ -24,18 +22,20 @@ from chunkstore.arrays.chunks import (
     Use,
 )
 from chunkstore.arrays.layout import Layout
-from chunkstore.arrays.open_shard import OpenShard
-from chunkstore.arrays.ranges import JOINED_GAP, Range, cut
-from chunkstore.arrays.shard_copy import ShardCopy, group_of
-from chunkstore.arrays.shard_file import ShardFile
-from chunkstore.arrays.shard_reader import ShardReader
-from chunkstore.arrays.stamp import ShardOwner
+from chunkstore.arrays.shards import shard_format
+from chunkstore.arrays.shards.cached_ranges import MOST_RANGES
+from chunkstore.arrays.shards.open_shard import OpenShard
+from chunkstore.arrays.shards.ranges import JOINED_GAP, Range, cut
+from chunkstore.arrays.shards.shard_copy import ShardCopy, group_of
+from chunkstore.arrays.shards.shard_file import ShardFile
+from chunkstore.arrays.shards.shard_owner import ShardOwner
+from chunkstore.arrays.shards.shard_reader import ShardReader
 from chunkstore.arrays.types import Ints, Shape, Values
 from chunkstore.storage.base import Blob, ByteSink, Storage, VersionMismatchError
 from chunkstore.support import tally
 from chunkstore.support.threads import Lock
 
-# A request costs the client and the server as much as a few megabytes, but one connection is slower than the link.
+# A request costs as much CPU as a few megabytes of data, but one connection cannot fill the link.
 _RANGES_WANTED = 32
 _RANGE_BYTES = (8 << 20, 32 << 20)
 # A file in the cache costs more than a request, so short ranges share one, as long as enough threads get work.
@@ -113,7 +113,7 @@ class RemoteShardReader(ShardReader):
         return all(self._holds(shard, entries) for shard, _, entries in self._by_shard(chunks))
 
     def _stretches(self, shard: Shape, entries: Ints) -> list[int]:
-        """Each range is a task of its own, so that their delays overlap."""
+        """Split the entries by byte range, so that each request is a task of its own and their latencies overlap."""
         if self._holds(shard, entries):
             return [0, len(entries)]
         apart = (np.diff(entries) - 1) * self.layout.chunk_bytes > JOINED_GAP
@@ -136,7 +136,7 @@ class RemoteShardReader(ShardReader):
         return opened, [self._checked(shard, np.arange(len(entries)), data, np.array([[0, len(data)]] * len(entries)))]
 
     def _is_new_chunk_file(self, shard: Shape) -> bool:
-        """A file of one chunk that is in no cache is fetched at once, with no request for its version first."""
+        """Whether this is an uncached file of one chunk, which is fetched without first asking for its version."""
         if self.layout.indexed or self._known(shard):
             return False
         return not (self.storage.cache and self.storage.cache.names(group_of(self.storage.url(self.key(shard)))))

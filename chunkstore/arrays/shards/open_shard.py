@@ -7,10 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
-from chunkstore.arrays.shard_copy import ShardCopy
-from chunkstore.arrays.shard_file import ShardFile, overlaid
-from chunkstore.arrays.shard_format import EMPTY
-from chunkstore.arrays.stamp import Stamp
+from chunkstore.arrays.shards.shard_copy import ShardCopy
+from chunkstore.arrays.shards.shard_file import ShardFile, overlaid
+from chunkstore.arrays.shards.shard_format import EMPTY
+from chunkstore.arrays.shards.stamp import Stamp
 from chunkstore.arrays.types import Ints, Values
 from chunkstore.kernel.memory import address_of, memory_at
 from chunkstore.storage.base import Storage

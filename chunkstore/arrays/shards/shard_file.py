@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from chunkstore.arrays import shard_format
 from chunkstore.arrays.layout import Layout
-from chunkstore.arrays.ranges import joined
-from chunkstore.arrays.shard_format import EMPTY
-from chunkstore.arrays.stamp import Stamp
+from chunkstore.arrays.shards import shard_format
+from chunkstore.arrays.shards.ranges import joined
+from chunkstore.arrays.shards.shard_format import EMPTY
+from chunkstore.arrays.shards.stamp import Stamp
 from chunkstore.arrays.types import Ints, Values
 from chunkstore.storage import mapping
 from chunkstore.storage.base import Blob, Bytes, Storage

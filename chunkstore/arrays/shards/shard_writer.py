@@ -4,11 +4,12 @@ import itertools
 import math
 from functools import partial
 
-from chunkstore.arrays import shard_format
 from chunkstore.arrays.chunks import ChunkWriter, Patch, Task
-from chunkstore.arrays.shard_file import ShardFile
-from chunkstore.arrays.shard_reader import ShardReader
-from chunkstore.arrays.stamp import ShardOwner, Stamp
+from chunkstore.arrays.shards import shard_format
+from chunkstore.arrays.shards.shard_file import ShardFile
+from chunkstore.arrays.shards.shard_owner import ShardOwner
+from chunkstore.arrays.shards.shard_reader import ShardReader
+from chunkstore.arrays.shards.stamp import Stamp
 from chunkstore.arrays.types import Shape, Values
 from chunkstore.storage.base import Bytes, Expect, VersionMismatchError
 from chunkstore.storage.retries import PutRetries

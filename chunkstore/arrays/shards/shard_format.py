@@ -9,7 +9,7 @@ import numpy as np
 
 from chunkstore.arrays.dtypes import raw_bytes
 from chunkstore.arrays.layout import Layout
-from chunkstore.arrays.stamp import STAMP_BYTES, Stamp
+from chunkstore.arrays.shards.stamp import STAMP_BYTES, Stamp
 from chunkstore.arrays.types import Ints, Values
 from chunkstore.kernel.checking import CHECKSUM_BYTES, check_and_decode
 from chunkstore.storage import mapping

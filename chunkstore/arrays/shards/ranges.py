@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chunkstore.arrays.shard_format import EMPTY
+from chunkstore.arrays.shards.shard_format import EMPTY
 from chunkstore.arrays.types import Ints
 
 #: Up to this many unwanted bytes between two chunks cost less than another request.

@@ -1,51 +1,11 @@
-"""The stamp in each shard: which dataset, component and commit it belongs to. Zarr readers never see it."""
+"""What an array's shards need from the dataset that they belong to."""
 
-import hashlib
-import struct
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
-import google_crc32c
-
+from chunkstore.arrays.shards.shard_file import ShardFile
+from chunkstore.arrays.shards.stamp import Stamp
 from chunkstore.arrays.types import Shape
-
-if TYPE_CHECKING:
-    from chunkstore.arrays.shard_file import ShardFile
-
-#: The `until` of a shard that has not been replaced.
-FOREVER = 2**63 - 1
-
-_TAG = b"cst1"
-_FIELDS = struct.Struct("<4s8s8s8s4q")
-STAMP_BYTES = _FIELDS.size + 4
-
-
-class Stamp(NamedTuple):
-    """docs/format.md explains each field. The first three are digests."""
-
-    dataset: bytes
-    component: bytes
-    place: bytes
-    commit: int
-    rows: int
-    since: int = 0
-    until: int = FOREVER
-
-    def to_bytes(self) -> bytes:
-        data = _FIELDS.pack(_TAG, *self)
-        return data + int(google_crc32c.value(data)).to_bytes(4, "little")
-
-    @classmethod
-    def from_bytes(cls, data: bytes) -> "Stamp":
-        """Damage is a ValueError."""
-        stamp = cls(*_FIELDS.unpack_from(data)[1:])
-        if stamp.to_bytes() != data:
-            raise ValueError("its stamp fails its checksum")
-        return stamp
-
-
-def digest(text: str) -> bytes:
-    return hashlib.sha256(text.encode(errors="surrogatepass")).digest()[:8]
 
 
 class ShardOwner(ABC):
@@ -62,7 +22,7 @@ class ShardOwner(ABC):
         """A key that changes whenever `layers` would give other chunks. It is empty if shards have no overlays."""
         return ""
 
-    def layers(self, shard: Shape, commit: Any) -> list["ShardFile"]:
+    def layers(self, shard: Shape, commit: Any) -> list[ShardFile]:
         """The checked files that make up a shard. Chunks in later ones replace those in earlier ones."""
         raise NotImplementedError
 

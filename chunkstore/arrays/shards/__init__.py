@@ -1,0 +1,1 @@
+"""Shard files: their format, and reading, caching and replacing them."""
