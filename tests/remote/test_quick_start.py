@@ -106,7 +106,7 @@ def test_on_a_slow_link_ranges_widen_step_by_step_and_those_under_way_are_finish
 ):
     url, local = stored
     asked = itertools.count()  # the link falls behind once two of the long ranges have begun
-    monkeypatch.setattr("chunkstore.loading.downloader._Progress.is_behind", property(lambda _: next(asked) >= 2))
+    monkeypatch.setattr("chunkstore.loading.downloader._BytesReceived.is_behind", property(lambda _: next(asked) >= 2))
     assert_same(loader(cs.open(url, cache=tmp_path), **OPTIONS), loader(local, **OPTIONS))
     requests = [request for request in chunk_requests(s3_proxy) if "/x/" in request.path]
     assert asked_twice(requests) == []
@@ -154,7 +154,7 @@ def test_short_ranges_share_files_in_the_cache_which_serve_a_later_run(stored, s
 )
 def test_long_ranges_are_given_up_only_when_they_are_slow_and_far_from_done(monkeypatch, seconds, share, is_behind):
     monkeypatch.setattr(downloader, "time", SimpleNamespace(monotonic=iter([0, seconds]).__next__))
-    progress = downloader._Progress(1000)
+    progress = downloader._BytesReceived(1000)
     progress.add(1000 * share)
     assert progress.is_behind == is_behind
 
