@@ -9,7 +9,7 @@ import pytest
 import chunkstore as cs
 from chunkstore.kinds import timed
 from chunkstore.kinds.timed import ProbedFile
-from tests.media.files import audio, ffmpeg_sound, movie, pictures, signal, sound, video
+from tests.media.files import audio, ffmpeg_sound, movie, pictures, samples_of, signal, sound, video
 from tests.servers.proxy import Proxy
 
 FILES = {
@@ -77,6 +77,7 @@ def test_damage_that_was_stored_unchecked_names_its_row_when_it_is_read():
     for read in (lambda: ds["x", 1], lambda: list(ds.clips("x", 30000).loader(2))):
         with pytest.raises(cs.CorruptionError, match="Row 1 of 'x' cannot be decoded"):
             read()
+        np.testing.assert_array_equal(ds["x", 0], samples_of(sound("FLAC")))  # the decoder is used again
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import zlib
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import msgspec
@@ -103,18 +103,36 @@ def _by_ffmpeg(sound: Sound, offsets: list[int], samples: list[int], data: memor
         raise damaged(f"some samples after number {max(samples[0], 0):,} are missing")
 
 
-def ffmpeg_runs(sound: Sound, parts: Iterable[memoryview]) -> Iterator[Values]:
+def ffmpeg_runs(sound: Sound, parts: Iterable[bytes | memoryview]) -> Iterator[Values]:
     """Decode FLAC or MP3 from parts that each hold whole frames."""
-    av, is_flac = library("av"), sound.codec == "flac"
+    av = library("av")
     with ffmpeg_errors(av):
-        decoder = av.CodecContext.create("flac" if is_flac else "mp3float", "r")
-        decoder.thread_count = 1
-        if is_flac:  # MP3's checksums are optional, and some encoders write them wrongly
-            decoder.extradata, decoder.options = sound.stream_info, {"err_detect": "crccheck+explode"}
+        if sound.codec == "flac":
+            # Only the sizes of blocks, the rate, the channels and the bits matter to it.
+            idle = _idle_flac_decoders(sound.stream_info[:4], int.from_bytes(sound.stream_info[10:14]) >> 4)
+            try:
+                decoder = idle.pop()
+            except IndexError:
+                decoder = _decoder("flac", sound.stream_info, "crccheck+explode")
+        else:  # whose checksums are optional, and written wrongly by some encoders
+            idle, decoder = [], _decoder("mp3float", None, "0")
+            parts = (b"".join(part[one.start : one.stop] for one in frames_in(bytes(part), 0)) for part in parts)
         for part in parts:
-            whole = part if is_flac else b"".join(part[one.start : one.stop] for one in frames_in(bytes(part), 0))
-            if frames := decoder.decode(packet_of(av, whole)):
+            if frames := decoder.decode(packet_of(av, part)):
                 yield _joined(sound, frames)
+        idle.append(decoder)
+
+
+@lru_cache(16)
+def _idle_flac_decoders(block_sizes: bytes, layout: int) -> list[Any]:
+    """They keep nothing from frame to frame, and making one takes a tenth of the time of a short clip."""
+    return []
+
+
+def _decoder(name: str, extradata: bytes | None, checks: str) -> Any:
+    decoder = library("av").CodecContext.create(name, "r")
+    decoder.thread_count, decoder.extradata, decoder.options = 1, extradata, {"err_detect": checks}
+    return decoder
 
 
 def _joined(sound: Sound, frames: list[Any]) -> Values:
