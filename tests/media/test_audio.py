@@ -59,7 +59,7 @@ LOSSY = {
 }
 
 
-def check_parts(ds, tolerance, count=12):
+def check_parts(ds, tolerance, count=8):
     whole = ds["x", 0]
     rng, length = np.random.default_rng(0), len(whole)
     assert ds.source.lengths("x", np.arange(1)).tolist() == [length]

@@ -53,6 +53,7 @@ def test_damage_in_the_middle_is_found_as_the_file_is_written(name, capfd):
     assert capfd.readouterr() == ("", "")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FILES)
 def test_any_damage_gives_an_error_or_rows_of_the_promised_length(name, capfd):
     store, make = FILES[name]

@@ -155,7 +155,9 @@ def test_arguments_that_make_no_sense_are_refused(arguments, message):
         audio(ramps([9])).clips(**{"name": "x", "length": 2} | arguments)
 
 
-@pytest.mark.parametrize("kind", ["flac", "mp4", "matroska"])
+@pytest.mark.parametrize(
+    "kind", ["mp4", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("flac", "matroska"))]
+)
 def test_a_remote_clip_fetches_a_small_part_of_its_file(kind, tmp_path, http_url):
     if kind == "flac":
         data, length = sound("FLAC", None, 44100, 2, 20), 4000
@@ -170,6 +172,7 @@ def test_a_remote_clip_fetches_a_small_part_of_its_file(kind, tmp_path, http_url
         assert 0 < fetched < len(data) / 12
 
 
+@pytest.mark.slow
 def test_clips_that_need_most_of_their_file_are_not_all_held_at_once(tmp_path, http_url, monkeypatch):
     monkeypatch.setattr(VideoKind, "run_up", 2)
     data = movie(count=60, g="999", qp="0", preset="ultrafast", noise=True)

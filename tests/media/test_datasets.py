@@ -75,7 +75,7 @@ def test_batches_are_bucketed_and_padded():
     assert (batch["x_length"].tolist(), np.unique(batch["x"][0, 3:]).tolist()) == ([3, 5], [7])
 
 
-@pytest.mark.parametrize("history", [False, True])
+@pytest.mark.parametrize("history", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_rows_are_replaced_added_and_dropped_with_their_seek_tables(ds, history):
     if history:
         ds.keep_history()
@@ -99,6 +99,7 @@ def test_rows_are_replaced_added_and_dropped_with_their_seek_tables(ds, history)
     assert not [name for name in ds.source.info.paths if name.startswith("video")]
 
 
+@pytest.mark.slow
 def test_every_way_of_writing_keeps_the_files(ds, tmp_path):
     rows = [dict(zip(FIELDS, row, strict=True)) for row in zip(*columns().values(), strict=True)]
     check_same(cs.from_rows(cs.MemoryStorage(), rows, fields=FIELDS), ds)

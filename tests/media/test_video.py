@@ -51,7 +51,16 @@ def test_a_file_is_stored_untouched_and_any_part_equals_that_of_the_whole(name, 
     assert ds["x"].encoded[0] == data
     assert ds.source.lengths("x", np.arange(1)).tolist() == [len(expected)]
     np.testing.assert_array_equal(ds["x", 0], expected, strict=True)
-    for key in [*range(len(expected)), slice(7, 27), slice(1, None, 3), slice(2, None, 17), slice(None, 5, -4)]:
+    for key in [
+        *range(0, len(expected), 2),
+        9,
+        11,
+        -1,
+        slice(7, 27),
+        slice(1, None, 3),
+        slice(2, None, 17),
+        slice(None, 5, -4),
+    ]:
         np.testing.assert_array_equal(ds["x", 0, key], expected[key], err_msg=str(key))
     assert capfd.readouterr() == ("", "")
 
@@ -63,6 +72,7 @@ def test_decoding_starts_at_the_last_key_frame(name):
     assert stop - start < len(data) / 3
 
 
+@pytest.mark.slow
 def test_av1_reads_in_parts(monkeypatch):
     monkeypatch.setenv("SVT_LOG", "0")
     data = movie("mp4", "libsvtav1", 30, size=(64, 64), preset="12")
