@@ -91,12 +91,17 @@ class Info:
         shrinks = [*self.shrinks, {"id": self.id, "next": identity, "commit": self.commit, "rows": rows}]
         return self.replace(id=identity, rows=dict.fromkeys(self.rows, rows), shrinks=shrinks[-_SHRINKS_KEPT:])
 
+    def moved_from(self, row: int) -> "Info":
+        """A copy whose last shrink also says that other rows may have taken the places from `row` on."""
+        *earlier, last = self.shrinks
+        return self.replace(shrinks=[*earlier, last | {"unmoved": row}]) if row < last["rows"] else self
+
     def rows_kept_since(self, identity: str) -> int:
         """How many rows are sure to be those that the dataset had under an earlier id."""
         rows = self.length
         for shrink in self.shrinks:
             if shrink["id"] == identity:
-                identity, rows = shrink["next"], min(rows, shrink["rows"])
+                identity, rows = shrink["next"], min(rows, shrink["rows"], shrink.get("unmoved", rows))
         return rows if identity == self.id else 0
 
     def contents(self) -> str:
@@ -156,7 +161,7 @@ class Info:
             "block": _is_count(info.block),
             "lease": not info.lease or info.lease.isalnum(),
             "removing": all(isinstance(path, str) for path in info.removing),
-            "shrinks": all(has_form(shrink, _SHRINK) for shrink in info.shrinks),
+            "shrinks": all(has_form(one, _SHRINK) and _is_count(one.get("unmoved", 0)) for one in info.shrinks),
             "constants": all(map(_is_constant, info.constants.values())),
             "retired": not history or "" not in checked_paths({path: path for path in history.retired}, url).values(),
         }

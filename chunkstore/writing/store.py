@@ -163,8 +163,11 @@ class Store:
 
     def add(self, name: str, field: Field, values: Any = None) -> None:
         """Add a component with those values, or with none one whose rows are unwritten."""
+        mine = self.table.info
         with self.transaction() as transaction:
             info = transaction.info
+            if values is not None and info.history and info.id != mine.id:  # its rows may have moved
+                raise self.folder.changed()
             if name in info.paths:
                 raise ValueError(f"There is already a component {name!r}. Assign to it, or drop() it first.")
             check_no_clash(

@@ -35,7 +35,7 @@ def remove_rows(draft: Draft, rows: Ints, keep_order: bool) -> Info:
                 key = slice(targets[0], targets[-1] + 1) if keep_order else targets
                 selection = Selection(key, (length, *array.row_shape))
                 array.assign(selection, selection.to_block(array.read_rows(Wanted(sources))), draft.fence)
-    return draft.shrink(left)
+    return draft.shrink(left).moved_from(int(rows[0]))
 
 
 def _moves_up(rows: Ints, left: int, step: int) -> Iterator[tuple[Ints, Ints]]:
@@ -63,6 +63,8 @@ def restore(draft: Draft, old: Table) -> Info:
         draft.info = draft.shrink(was.length)
     elif was.id != now.id or was.length < now.length:  # readers must treat its rows as different ones
         draft.info = draft.info.shrunk(min(was.length, now.length))
+    if was.id != now.id:
+        draft.info = draft.info.moved_from(now.rows_kept_since(was.id))
     draft.info = draft.info.replace(needs=was.needs, constants=was.constants)
     values, tasks = was.values | draft.info.values, []  # values only grow, so those of `old` are all still there
     for name, array, writer in list(draft.row_arrays()):
