@@ -78,6 +78,7 @@ def _batches_of(source: Source, fields: Mapping[str, Field]) -> Iterator[Mapping
             )
     # What is said to keep its Field is passed on as it is stored.
     kept = {name: field if _reads_alike(field, fields[name]) else field.decoded() for name, field in old.items()}
+    kept |= {name: fields[name] for name, field in old.items() if field.handler.holds_objects}
     with closing(batches_to_save(source, kept)) as batches:
         for batch in batches:
             yield {name: _matched(name, old[name], fields[name], column) for name, column in batch.items()}

@@ -13,7 +13,7 @@ from chunkstore.loading.engine import read_groups
 from chunkstore.loading.loader import Loader
 from chunkstore.loading.options import LoaderOptions
 from chunkstore.loading.plan import Plan
-from chunkstore.loading.stretch import Stretch
+from chunkstore.loading.stretch import Stretch, to_store
 from chunkstore.storage.base import Storage
 from chunkstore.storage.urls import Url, storage_at
 from chunkstore.support.arguments import whole_number
@@ -22,6 +22,7 @@ from chunkstore.support.warn import warn
 from chunkstore.tables import design
 from chunkstore.tables.description import check_fields
 from chunkstore.tables.inference import compressed
+from chunkstore.tables.packed import keeps_nested_text
 from chunkstore.tables.source import Source
 from chunkstore.writing.creation import write_table
 from chunkstore.writing.driver import write_parts
@@ -122,9 +123,9 @@ def _saved_attrs(source: Source) -> tuple[Document, dict[str, Document]]:
 def batches_to_save(
     source: Source, fields: Mapping[str, Field], seed: int = 0, shuffle: bool = False
 ) -> Generator[Batch, None, None]:
-    """All rows, in the loader's order. Images whose codec and quality stay are passed on as they are stored."""
+    """All rows, in the loader's order. Media and nested values that keep their form are passed on as stored."""
     plan, encoded = _plan(source, fields, seed, shuffle)
-    yield from read_groups(plan, lambda group: group.columns, encoded=encoded, typed=False)
+    yield from read_groups(plan, lambda group: to_store(group.columns, source, encoded), encoded=encoded, typed=False)
 
 
 def _plan(source: Source, fields: Mapping[str, Field], seed: int, shuffle: bool) -> tuple[Plan, list[str]]:
@@ -132,6 +133,7 @@ def _plan(source: Source, fields: Mapping[str, Field], seed: int, shuffle: bool)
     # An image's codec is part of its Field. Audio and video keep their files under any.
     kept = [name for name, field in fields.items() if field == old[name] or field.handler.is_timed]
     encoded = [name for name in kept if fields[name].handler.is_media]
+    encoded += [name for name, field in fields.items() if name in old and keeps_nested_text(source, name, field)]
     decoded = [name for name in old if name not in encoded]
     row_bytes = max(source.row_bytes, sum(old[name].row_bytes for name in decoded), 1)
     most = _BATCH_ROWS

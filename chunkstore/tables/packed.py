@@ -17,6 +17,8 @@ from chunkstore.kinds.numbers import cast_values
 from chunkstore.kinds.timed import TimedKind
 from chunkstore.support.warn import warn
 from chunkstore.tables.companions import LENGTH, SEEK, VALID
+from chunkstore.tables.component import ReadOptions
+from chunkstore.tables.source import Source
 
 __all__ = ["Packed", "cast_values"]
 
@@ -129,7 +131,11 @@ def length_of(name: str, column: Any) -> int:
 
 
 def rows_between(column: Any, start: int, stop: int, field: Field | None = None) -> Any:
-    """Some of a column. An image component that is bound for a `field` just like its own stays encoded."""
+    """Some of a column. Images and nested values that are bound for a `field` just like their own stay encoded."""
+    source = getattr(column, "source", None)
+    if field and isinstance(source, Source) and keeps_nested_text(source, column.name, field):
+        reading = ReadOptions().with_encoded([column.name])
+        return AsStored(source.read(np.arange(start, stop), [column.name], reading)[column.name])
     if field and field.handler.is_media and getattr(column, "field", None) == field:
         files = column.encoded[start:stop]
         stored = Ragged.from_rows(np.frombuffer(data or b"", np.uint8) for data in files)
@@ -138,6 +144,13 @@ def rows_between(column: Any, start: int, stop: int, field: Field | None = None)
         return (column.tocsr() if column.ndim == 2 else Sparse.of(column))[start:stop]
     part = getattr(column, "iloc", column)[start:stop]
     return frame_rows(part) if is_frame(part) else part
+
+
+def keeps_nested_text(source: Source, name: str, field: Field) -> bool:
+    """Whether nested values go to `field` as their stored text. Python's values would lose digits and nanoseconds."""
+    old = source.fields[name]
+    is_alike = old.handler is field.handler and old.options == field.options
+    return is_alike and old.dtype == object and not old.shape and not source.computes([name])
 
 
 def is_frame(value: Any) -> bool:
