@@ -43,6 +43,8 @@ def valid_rows(column: Any) -> Values | None:
         valid = ~masked_in(np.ma.getmaskarray(column))[0]
     elif hasattr(column, "isna") and column.ndim == 1 and _uses_nan_as_null(column):
         valid = ~np.asarray(column.isna())
+    elif _is_arrow_column(column):
+        valid = ~np.asarray(column.is_null())
     elif isinstance(column, list | tuple) or (getattr(column, "dtype", None) == np.dtype(object) and column.ndim == 1):
         if not any(one.__name__ in _NULL_TYPES or hasattr(one, "mask") for one in set(map(type, column))):
             return None
@@ -60,6 +62,8 @@ def present_rows(column: Any, valid: Values) -> Any:
         return split_nulls(column)[0][valid]
     if isinstance(column, list | tuple):
         return [row for row, is_valid in zip(column, valid.tolist(), strict=True) if is_valid]
+    if _is_arrow_column(column):
+        return column.filter(valid)
     return np.asarray(column[valid]) if hasattr(column, "isna") else column[valid]
 
 
@@ -114,6 +118,11 @@ def filled(field: Field, column: Any) -> tuple[Any, Values]:
 def flags_for(field: Field, column: Any, valid: Values | None = None) -> Values:
     """`valid`, or else the flags that say that the column has no nulls."""
     return np.ones((len(column), *field.least_shape[: field.null_axes]), bool) if valid is None else valid
+
+
+def _is_arrow_column(column: Any) -> bool:
+    """Whether this is a pyarrow array or a Polars Series, whose nulls NumPy would turn into NaN."""
+    return hasattr(column, "null_count") and hasattr(column, "is_null")
 
 
 def _uses_nan_as_null(series: Any) -> bool:
