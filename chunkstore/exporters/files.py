@@ -88,8 +88,8 @@ def _parquet(stream: Any, schema: Any, batches: Iterable[Any]) -> None:
     pq = require("pyarrow.parquet", "tables")
     for member in schema:
         try:
-            pq.write_table(pa.schema([member]).empty_table(), pa.MockOutputStream())
-        except pa.ArrowException as error:
+            pq.ParquetWriter(pa.MockOutputStream(), pa.schema([member])).close()
+        except (pa.ArrowException, OSError) as error:
             raise ValueError(
                 f"Parquet cannot hold {member.name!r} ({error}). Export to .arrow, or leave it out with select()."
             ) from None

@@ -189,3 +189,15 @@ def test_the_command_exports_and_converts_exactly(tmp_path, monkeypatch, capsys)
         capsys.readouterr()
         assert main(command) == 0
     assert json.loads(capsys.readouterr().out)[0]["event"]["price"] == "1.10"
+
+
+def test_parquet_takes_tensors_that_name_the_order_of_their_axes(tmp_path):
+    table = pa.table({"t": pa.FixedShapeTensorArray.from_numpy_ndarray(np.arange(12).reshape(2, 2, 3))})
+    cs.from_arrow(tmp_path / "ds", table).export(tmp_path / "out.parquet")
+    assert pq.read_table(tmp_path / "out.parquet").to_pylist() == table.to_pylist()
+
+
+def test_a_decimal_that_parquet_lacks_is_named(tmp_path):
+    ds = cs.from_arrow(tmp_path / "ds", pa.table({"hundreds": pa.nulls(1, pa.decimal128(5, -2))}))
+    with pytest.raises(ValueError, match="Parquet cannot hold 'hundreds'"):
+        ds.export(tmp_path / "out.parquet")
