@@ -8,6 +8,8 @@ from chunkstore.arrays.types import DType, Shape, Values
 from chunkstore.columns.nulls import is_masked
 from chunkstore.kinds.field import Field
 from chunkstore.support.extras import require
+from chunkstore.support.warn import warn
+from chunkstore.tables import cf
 from chunkstore.tables.constants import Constant
 from chunkstore.tables.description import ROW, dims_of
 from chunkstore.tables.source import Source
@@ -129,6 +131,7 @@ class _LazyComponent(_LazyArray):
         self._source, self._name, self._items = source, name, items
         self.shape = (*(n or 0 for n in _shape_of(source, name)), *items.get("shape", ()))
         self.dtype = _with_room_for_nulls(field) if field.nullable else _held_as(field.dtype)
+        self._encoding = encoding_for_xarray(field.metadata)
 
     def read(self, places: list[Values]) -> Values:
         if not places:
@@ -143,7 +146,18 @@ class _LazyComponent(_LazyArray):
                 is_whole = len(at) == values.shape[axis] and (np.diff(at) == 1).all()
                 values = values if is_whole else values.take(at - cut.start, axis)
             out[done : (done := done + len(part))] = values
+            self._check_packing(values)
         return out
+
+    def _check_packing(self, values: Values) -> None:
+        """The encoding suited the values that came with it. xarray would pack later ones into others, with no word."""
+        if (misfit := cf.beyond_packing(values, self._encoding)) is not None:
+            warn(
+                f"{self._name!r} holds {misfit}, which does not fit the {self._encoding['dtype']} of its encoding. "
+                "The values are right, but to_netcdf() and to_zarr() would store wrong ones unless drop_encoding() "
+                "comes first."
+            )
+            self._encoding = {}  # once is enough
 
     def _box(self, rows: Values, box: list[slice]) -> Values:
         picked = slice(int(rows[0]), int(rows[-1]) + 1) if (np.diff(rows) == 1).all() else rows

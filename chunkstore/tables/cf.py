@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from chunkstore.arrays.documents import Document
-from chunkstore.arrays.types import DType
+from chunkstore.arrays.types import DType, Values
 
 FILL = "_FillValue"
 #: The attributes that turn stored numbers into values.
@@ -73,6 +73,25 @@ def beyond_numpy(name: str, coding: Mapping[str, Any]) -> str:
     if calendar.lower() in _GREGORIAN:
         return f"{name!r} has times of the calendar {calendar!r} that xarray does not give as NumPy's datetime64"
     return f"{name!r} has times of the calendar {calendar!r}, which NumPy cannot hold"
+
+
+def beyond_packing(values: Values, coding: Mapping[str, Any]) -> Any:
+    """The least or the greatest value, if the integers of that encoding have no number for it. Otherwise None."""
+    stored: Any = coding.get("dtype")
+    is_packed = isinstance(stored, np.dtype) and stored.kind in "iu" and stored != values.dtype
+    if not (is_packed and values.dtype.kind in "iuf" and values.size):
+        return None
+    kind = {"true": "u", "false": "i"}.get(str(coding.get("_Unsigned")).lower(), stored.kind)
+    packed = np.dtype(f"{kind}{stored.itemsize}")
+    marks = [mark for key in (FILL, "missing_value") if key in coding for mark in np.ravel(coding[key]).tolist()]
+    # With `_Unsigned`, a mark of -1 stands for the greatest number.
+    marks += [mark % 256**stored.itemsize for mark in marks if isinstance(mark, int) and kind != stored.kind]
+    for value in np.fmin.reduce(values, axis=None).item(), np.fmax.reduce(values, axis=None).item():
+        with np.errstate(all="ignore"):
+            number = np.rint((np.float64(value) - coding.get("add_offset", 0)) / coding.get("scale_factor", 1))
+        if number < np.iinfo(packed).min or number > np.iinfo(packed).max or number in marks:
+            return value
+    return None
 
 
 def _meaning(attrs: Mapping[str, Any]) -> Document:

@@ -84,6 +84,16 @@ def test_appended_rows_join_the_rest(original, tmp_path):
         ds.extend(cs.from_xarray(cs.MemoryStorage(), weather(offset=200.0), "time"))
 
 
+@pytest.mark.parametrize("value", [400.0, 200.0, 280 - 32.767, np.inf])
+def test_a_value_that_the_packing_would_change_is_named(original, value):
+    ds = cs.from_xarray(cs.MemoryStorage(), original, "time")
+    ds["t2m", 2, 1, 1] = 280 + 32.767
+    ds.to_xarray().load()
+    ds["t2m", 2, 1, 1] = value
+    with pytest.warns(cs.ChunkstoreWarning, match="'t2m' holds.*int16.*drop_encoding"):
+        assert ds.to_xarray()["t2m"].values[2, 1, 1] == np.float32(value)
+
+
 def test_rows_can_lie_along_any_axis_and_hold_text():
     data = xr.Dataset(
         {
