@@ -25,7 +25,13 @@ from chunkstore.tables.source import BlockRows, Source, Stage
 from chunkstore.tables.xarray_metadata import common_metadata
 from chunkstore.views.derived import Select, Take, digest
 from chunkstore.views.joined_stage import joined_stage
-from chunkstore.views.meanings import common_constants, common_meaning, stored_constants, uncontradicted_constants
+from chunkstore.views.meanings import (
+    common_constants,
+    common_meaning,
+    stored_constants,
+    uncontradicted_constants,
+    warn_of_other_coordinates,
+)
 
 
 class Concat(Source):
@@ -51,6 +57,10 @@ class Concat(Source):
         }
         self._fields = {name: _common_field(name, [part.fields[name] for part in parts]) for name in names}
         self._stored_constants = common_constants([_constants_of(part) for part in parts])
+        # A Concat has compared its own parts already, so its first stands for all.
+        leads = [part._lead if isinstance(part, Concat) else part for part in parts]
+        self._lead: Source = leads[0]
+        warn_of_other_coordinates(leads)
 
     @cached_property
     def sources(self) -> list[Source]:
@@ -126,7 +136,7 @@ class Concat(Source):
         return attrs | {key: meaning[key] for key in cf.MEANING if key in meaning}
 
     def constants(self) -> dict[str, Constant]:
-        """Other writers' are compared only now, since that reads them."""
+        """Of other writers', only the coordinates of axes have been compared before, since that reads them."""
         return self.fitting(uncontradicted_constants([part.constants() for part in self.sources]))
 
     def dims_of(self, name: str) -> tuple[str | None, ...] | None:

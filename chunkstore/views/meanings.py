@@ -1,6 +1,7 @@
 """Checking that rows which are joined mean the same: their packing, their units and their constants."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from chunkstore.arrays.documents import Document
 from chunkstore.kinds.field import Field
@@ -55,6 +56,23 @@ def common_constants(many: Sequence[Mapping[str, Constant]]) -> dict[str, Consta
             )
         common |= {name: one for name, one in constants.items() if name not in common}
     return common
+
+
+def warn_of_other_coordinates(sources: Sequence[Source]) -> None:
+    """Compare the coordinates of other writers' axes, once for each store. It is no error, as in release 0.1."""
+    by_store = {tuple(table.folder.url for table in source.tables()): source for source in sources}
+    if len(by_store) < 2 or not any(table.catalog.is_foreign for one in by_store.values() for table in one.tables()):
+        return
+    known: dict[str, Constant] = {}
+    for source in by_store.values():
+        axes = {name: one for name, one in source.constants().items() if one.dims == (name,)}
+        if name := first_difference(known, axes):
+            warn(
+                f"The coordinate {name!r} differs between the joined stores, so one place in a row means different "
+                f"things. Bring them to the same values first, or if that is meant, use without_constants({name!r})."
+            )
+            return
+        known |= {name: replace(one, read=one.read().copy) for name, one in axes.items() if name not in known}
 
 
 def uncontradicted_constants(many: Sequence[Mapping[str, Constant]]) -> dict[str, Constant]:

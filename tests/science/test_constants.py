@@ -84,7 +84,11 @@ def test_datasets_whose_constants_differ_join_only_without_them(tmp_path):
 def test_other_writers_stores_still_join_but_lose_coordinates_that_differ(tmp_path):
     for name, lat in ("a", [1, 2]), ("b", [3, 4]):
         xr.Dataset({"t": (("time", "lat"), [[1, 2]])}, {"lat": lat}).to_zarr(tmp_path / name, consolidated=False)
-    both = cs.concat([cs.open(tmp_path / name).select("t") for name in "ab"])
+    a, b = (cs.open(tmp_path / name).select("t") for name in "ab")
+    alike = cs.concat([a, cs.open(tmp_path / "a").select("t")])
+    assert len(cs.concat([alike, b.without_constants("lat")])) == 3
+    with pytest.warns(cs.ChunkstoreWarning, match="'lat' differs.*without_constants"):
+        both = cs.concat([alike, b])
     with pytest.warns(cs.ChunkstoreWarning, match="'lat'.* differ"):
         assert values(both.save(tmp_path / "out", progress=False)) == {}
     with pytest.raises(cs.FormatError, match="'lat'"):
