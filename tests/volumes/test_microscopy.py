@@ -105,6 +105,21 @@ def test_a_stack_that_is_cut_short_is_named(tmp_path, convert, options, share):
         convert(tmp_path, format="tiff")
 
 
+def test_an_ome_tiff_that_is_spread_over_files_is_refused(tmp_path, convert):
+    planes = "".join(
+        f'<TiffData FirstC="{c}" PlaneCount="5"><UUID FileName="{c}.ome.tif">urn:uuid:{c}</UUID></TiffData>'
+        for c in (0, 1)
+    )
+    sizes = 'DimensionOrder="XYZCT" Type="uint16" SizeX="30" SizeY="20" SizeZ="5" SizeC="2" SizeT="1"'
+    for c in 0, 1:
+        xml = f'<?xml version="1.0"?><OME UUID="urn:uuid:{c}"><Image><Pixels {sizes}>{planes}</Pixels></Image></OME>'
+        write(tmp_path / f"{c}.ome.tif", description=xml, metadata=None)
+    assert tifffile.imread(tmp_path / "0.ome.tif").shape == (2, *STACK.shape)
+    for options in {"exact": True}, {"format": "tiff"}:
+        with pytest.raises(cs.FormatError, match=r"0\.ome\.tif are spread over several files"):
+            convert(tmp_path, **options)
+
+
 def test_a_compression_that_needs_imagecodecs_says_so(tmp_path, convert):
     first, *others = map(Image.fromarray, STACK)
     first.save(tmp_path / "a.tif", save_all=True, append_images=others, compression="tiff_lzw")

@@ -37,8 +37,10 @@ def open_source(files: Sequence[File], request: Request, *, pair: bool = True) -
 
 
 def _is_stack(file: File) -> bool:
-    with suppress(FormatError, ImportError):  # whichever importer then reads it will say so
-        return bool(_ENDING.search(file.name)) and any(set(one.axes) - set("yxs") for one in _volumes(file).values())
+    """Its faults are not looked for here, or the importer of images would take a stack that is refused."""
+    if _ENDING.search(file.name):
+        with suppress(FormatError, ImportError), _opened(file, _BUFFER) as tiff:  # whichever importer reads it says so
+            return _is_spread(tiff) or any(set(_layout(stack)[1]) - set("yxs") for stack in _stacks(tiff))
     return False
 
 
@@ -48,6 +50,11 @@ def _opened(file: File, buffer_size: int | None = None) -> Iterator[Any]:
     tifffile = require("tifffile", "tiff")
     with blamed_on(file, "TIFF", Exception), file.open(buffer_size) as stream, tifffile.TiffFile(stream) as tiff:
         yield tiff
+
+
+def _is_spread(tiff: Any) -> bool:
+    """Ask before listing the series, for which tifffile would open the other files, from the local disk."""
+    return bool(tiff.is_ome) and len(set(re.findall(r'FileName="([^"]*)"', tiff.ome_metadata))) > 1
 
 
 def _stacks(tiff: Any) -> list[list[Any]]:
@@ -69,7 +76,7 @@ def _layout(stack: Sequence[Any]) -> tuple[Shape, str]:
 def _volumes(file: File) -> dict[str, Volume]:
     volumes = {}
     with _opened(file, _BUFFER) as tiff:
-        if tiff.is_ome and len(set(re.findall(r'FileName="([^"]*)"', tiff.ome_metadata))) > 1:
+        if _is_spread(tiff):
             raise FormatError(f"The planes of {file.url} are spread over several files. Save them as one OME-TIFF.")
         _check_whole(tiff)
         for number, stack in enumerate(_stacks(tiff)):
