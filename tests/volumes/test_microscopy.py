@@ -200,6 +200,19 @@ def test_each_image_of_a_plate_is_a_row(tmp_path, convert):
     assert (result["case"], result.dataset["image", :, 0, 0, 0].tolist()) == (["p#A#1#0", "p#A#1#1"], [0, 1])
 
 
+@pytest.mark.parametrize("axes", [{}, {"axes": list("tczyx")}], ids=["0.2", "0.3"])
+def test_each_series_from_bioformats2raw_is_a_row_also_before_version_04(tmp_path, convert, axes):
+    root, values = zarr.open_group(tmp_path / "a.zarr", zarr_format=2), numbered(1, 2, 3, 4, 5)
+    root.attrs["bioformats2raw.layout"] = 3
+    root.create_group("OME")
+    for number in 0, 1:
+        series = root.create_group(str(number), attributes={"multiscales": [{"datasets": [{"path": "0"}], **axes}]})
+        series.create_array("0", data=values + number, chunk_key_encoding={"name": "v2", "separator": "/"})
+    result = convert(tmp_path / "a.zarr", exact=True)
+    assert (result["case"], result["image"]) == (["a#0", "a#1"], [values.tolist(), (values + 1).tolist()])
+    assert result.dataset["image"].attrs["axes"] == list("tczyx") and np.isnan(result["spacing"]).all()
+
+
 def test_bad_ome_zarr_is_named(tmp_path, convert):
     group = ome_zarr(tmp_path / "a.zarr", "0.4", numbered(1, 2, 6, 7), numbered(2, 3, 4))
     with pytest.raises(cs.FormatError, match=r"labels/nuclei has the shape \(2, 3, 4\).*leave out 'nuclei'"):
