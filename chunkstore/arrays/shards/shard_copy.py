@@ -79,6 +79,8 @@ class ShardCopy:
         The members of the ranges are entries. No range has a byte that is here or claimed.
         """
         claims, lacking = self._claims, entries[self.lacks(entries)]
+        if not len(lacking):
+            return [], {}
         holders = claims.holders(self.index[lacking])
         keys, free = claims.keys[holders], lacking[holders < 0]
         claimed = {file: lacking[keys == ranges_in(file)[0].key] for file in claims.files_of(holders)}
