@@ -73,7 +73,7 @@ class Prefetcher:
         """The epoch's windows, each once it is in the cache. A first batch that had to be fetched is one of its own."""
         windows = epoch.windows(self._wait_for)
         self._met, self._upcoming = WeakKeyDictionary(), None
-        self._fetched = max(0, int(epoch.order.starts.searchsorted(epoch.position, "right")) - 1)
+        self._fetched = epoch.window_numbers().start
         if self._caches and _stretch(epoch, self._fetched, self._caches):
             if isinstance(epoch.order, BucketedOrder):  # whose first batch depends on the lengths in its whole window
                 self._plan(partial(self._try_stretch, epoch, self._fetched))
@@ -88,8 +88,15 @@ class Prefetcher:
         first = self._fetched = self._asked
         size = min(next(epoch.share.batch_sizes()), window.length)
         batch = Window(window.rows[picks_at(window.picks, range(size))])
-        fetched = self._fetch_first(epoch, batch.rows)
-        if fetched and 2 * fetched > len(window.rows) * epoch.row_bytes:  # the rest of the window is quickly had
+        # A batch may be so scattered that a fast link brings the whole source as soon.
+        worthwhile = max(REMOTE_THREADS, len(epoch.source) * epoch.row_bytes / _REQUEST_BYTES)
+        fetched = self._fetch_first(epoch, batch.rows, worthwhile)
+        if fetched is None and (step := self._begin_if_quick(epoch, _stretch(epoch, first, self._caches))):
+            self._plan(lambda: step)
+        elif fetched is None:
+            fetched = self._fetch_first(epoch, batch.rows, math.inf)
+            self._plan(partial(self._fetch_window, epoch, first, _WIDENING))
+        elif 2 * fetched > len(window.rows) * epoch.row_bytes:  # the rest of the window is quickly had
             self._plan(partial(self._fetch_window, epoch, first, None))
         else:
             self._plan(partial(self._try_stretch, epoch, first))
@@ -121,16 +128,15 @@ class Prefetcher:
         self._upcoming = begin, self._planner.submit(contextvars.copy_context().run, begin)
         return self._upcoming[1]
 
-    def _fetch_first(self, epoch: Epoch, rows: Ints) -> int:
-        """Fetch the first batch's chunks, and return their size, which is 0 only if the batch did not wait for any.
+    def _fetch_first(self, epoch: Epoch, rows: Ints, most_requests: float) -> int | None:
+        """Fetch the first batch's chunks and return their size, or return None if that takes too many requests.
 
-        They are left to the long ranges if they are so scattered that fetching the whole source would cost less.
+        The size is 0 only if the batch waited for none.
         """
         size, begun = 0, list[Future[None]]()
         for downloads in self._downloads(epoch, [lambda: rows], begun, is_start=True):
-            requests = sum(download.requests for download in downloads)
-            if requests > max(REMOTE_THREADS, len(epoch.source) * epoch.row_bytes / _REQUEST_BYTES):
-                return 0
+            if sum(download.requests for download in downloads) > most_requests:
+                return None
             begun += self._downloader.begin(downloads)
             size += sum(max(1, download.size) for download in downloads)
         _finish(begun)
@@ -142,12 +148,19 @@ class Prefetcher:
         A window has a block in every range of its stretch. On a fast link the ranges cost hardly more than the single
         blocks, so they come first. If they fall behind, the blocks that the window still lacks come singly.
         """
-        stretch, begun = _stretch(epoch, first, self._caches), list[Future[None]]()
+        stretch = _stretch(epoch, first, self._caches)
+        if len(stretch) == 1:
+            return self._begin_stretch(epoch, first, RUN)
+        return self._begin_if_quick(epoch, stretch) or self._fetch_window(epoch, first, _WIDENING)
+
+    def _begin_if_quick(self, epoch: Epoch, stretch: range) -> _Step | None:
+        """None if its ranges fall behind. Those that have begun go on, and later steps do not fetch them again."""
+        begun: list[Future[None]] = []
         for downloads in self._downloads(epoch, _rows_in(epoch, stretch), begun, _TRIAL_RANGE):
             downloads.sort(key=lambda download: not 0 < download.size <= _TRIAL_RANGE)
-            begun += (more := self._downloader.begin(downloads, only_if_quick=len(stretch) > 1))
+            begun += (more := self._downloader.begin(downloads, only_if_quick=True))
             if len(more) < len(downloads):
-                return self._fetch_window(epoch, first, _WIDENING)
+                return None
         return _Step(begun, stretch.stop, RUN)
 
     def _fetch_window(self, epoch: Epoch, window: int, most: int | None) -> _Step:

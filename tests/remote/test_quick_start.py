@@ -53,7 +53,13 @@ def chunks_under(request):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"shuffle": False}, {"start": 175}, {"rank": 1, "world_size": 3}, {"buffer": "64MiB"}, {"batch_size": 150}],
+    [
+        {},
+        {"shuffle": False},
+        {"start": 175},
+        {"rank": 1, "world_size": 3},
+        *(pytest.param(one, marks=pytest.mark.slow) for one in ({"buffer": "64MiB"}, {"batch_size": 150})),
+    ],
     ids=str,
 )
 def test_the_first_batch_needs_only_its_own_chunks_and_no_byte_comes_twice(stored, s3_proxy, tmp_path, options):
@@ -79,6 +85,7 @@ def test_the_first_batch_needs_only_its_own_chunks_and_no_byte_comes_twice(store
     assert len(requests) < 48
 
 
+@pytest.mark.slow
 def test_the_first_batch_takes_no_more_requests_or_bytes_for_chunks_from_four_times_the_data(
     stored, s3_url, s3_proxy, tmp_path
 ):
@@ -167,3 +174,21 @@ def test_a_cold_epoch_counts_what_it_fetches_and_a_cached_one_a_hit_for_each_chu
         list(batches := loader(rows, **OPTIONS))
         assert batches.stats()["cache_hits"] == hits
         assert batches.stats()["bytes_fetched"] == sum(request.fetched for request in s3_proxy.take())
+
+
+@pytest.mark.parametrize("is_slow", [False, True])
+def test_a_batch_that_is_too_scattered_comes_first_only_on_a_slow_link(
+    stored, s3_proxy, tmp_path, monkeypatch, is_slow
+):
+    url, local = stored
+    monkeypatch.setattr("chunkstore.loading.prefetch.REMOTE_THREADS", 4)
+    monkeypatch.setattr(downloader._BytesReceived, "is_behind", is_slow)
+    options = OPTIONS | {"batch_size": 32, "buffer": "64MiB"}
+    expected = list(loader(local, **options))
+    assert_same(loader(cs.open(url, cache=tmp_path), **options), expected)
+    requests = [request for request in chunk_requests(s3_proxy) if "/x/" in request.path]
+    assert asked_twice(requests) == []
+    own = set((expected[0]["id"] // 8).tolist())
+    came_first = itertools.takewhile(own.issuperset, map(chunks_under, requests))
+    assert set().union(*came_first) == (own if is_slow else set())
+    assert is_slow or len(requests) == 6  # one for each shard
