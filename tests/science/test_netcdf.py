@@ -68,6 +68,13 @@ def test_files_that_differ_in_meaning_are_named_before_anything_is_stored(change
     assert not (tmp_path / "ds").exists()
 
 
+def test_files_whose_names_are_not_in_the_order_of_their_times_are_named(tmp_path):
+    files = [netcdf(tmp_path / f"year{n}.nc", 3, year=2000 + n) for n in (9, 10)]
+    with pytest.warns(cs.ChunkstoreWarning, match=r"year9\.nc starts at 2009.*year10\.nc.*as a list"):
+        ds = convert(tmp_path)
+    np.testing.assert_array_equal(ds.sort("time")["time"][:], convert(files)["time"][:])
+
+
 def test_another_calendar_can_stay_as_numbers(tmp_path):
     time = xr.date_range("2000-02-29", periods=3, calendar="360_day", use_cftime=True)
     xr.Dataset({"t": ("time", [1.0, 2, 3])}, {"time": time}).to_netcdf(tmp_path / "a.nc", engine="scipy")

@@ -1,5 +1,6 @@
 """xarray's datasets: each variable along one dimension is a component, and every other is a constant."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -51,6 +52,8 @@ class _Described:
     constants: dict[str, Constant]
     rows: int
     batch_rows: int
+    #: The first and the last, where the rows are along times.
+    times: list[Any]
 
 
 def contents_of(origins: Sequence[Origin], dim: str, request: Request, notes: list[str]) -> Contents:
@@ -65,6 +68,7 @@ def contents_of(origins: Sequence[Origin], dim: str, request: Request, notes: li
     files = [one.file for one in described]
     check_same_names(files, [one.fields for one in described])
     fields = {name: _joined_field(name, described, request) for name in described[0].fields}
+    notes += _order_notes(described, dim)
     attrs, own = joined_attributes(files, fields, notes).split(fields)
     parts = [part for pair in zip(origins, described, strict=True) for part in _parts(*pair, dim, fields)]
     return Contents(fields, parts, notes, attrs, own, constants=constants)
@@ -102,9 +106,21 @@ def _describe(origin: Origin, data: Any, dim: str, request: Request, notes: list
     step = (widest.chunksizes.get(dim) or [widest.encoding.get("preferred_chunks", {}).get(dim, 1)])[0]
     size, step = max(sum(row_bytes.values()), 1), max(int(np.max(step)), 1)
     batch_rows = max(rows_in_a_batch(size) // step * step, min(step, _LARGEST_BATCH // size), 1)
-    return _Described(
-        ArrayFile(origin.url, {}, attributes, origin.open), fields, constants, data.sizes[dim], batch_rows
-    )
+    times = list(data[dim].values[[0, -1]]) if data[dim].dtype.kind == "M" and data.sizes[dim] else []
+    file = ArrayFile(origin.url, {}, attributes, origin.open)
+    return _Described(file, fields, constants, data.sizes[dim], batch_rows, times)
+
+
+def _order_notes(described: Sequence[_Described], dim: str) -> list[str]:
+    """By name, `month10` comes before `month2`, and windows would then span the jump."""
+    for before, after in itertools.pairwise(one for one in described if one.times):
+        if before.times[0] <= before.times[1] >= after.times[0]:
+            return [
+                f"{after.file.url} starts at {after.times[0]}, but follows {before.file.url}, which ends at "
+                f"{before.times[1]}. For rows in the order of {dim!r}, give the files as a list in that order, or "
+                f"use sort({dim!r})."
+            ]
+    return []
 
 
 def _with_axis(data: Any, dim: str, url: str) -> Any:
