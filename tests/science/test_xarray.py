@@ -148,6 +148,8 @@ def test_any_dataset_of_fixed_shapes_goes_to_xarray():
         (lambda data: data.convert_calendar("noleap"), "lat", "'noleap'"),
         (lambda data: data, "month", "no dimension 'month'.*'time'"),
         (lambda data: data.stack(cell=["lat", "lon"]), "cell", "'cell'.*reset_index"),
+        (lambda data: data.assign(n=("time", pd.array([None, *range(7)], "Int64"))), "time", "'n'.*Int64.*astype"),
+        (lambda data: data.assign_coords(time=data.indexes["time"].tz_localize("CET")), "time", "CET.*tz_convert"),
     ],
 )
 def test_what_cannot_be_stored_is_named_first(original, change, dim, problem, tmp_path):

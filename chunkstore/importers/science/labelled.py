@@ -193,6 +193,9 @@ def _kinds_of_text(name: str, variable: Any, values: Values, origin: Origin) -> 
     if not (kinds <= {str, type(None)} or kinds <= {bytes, type(None)}):
         found = ", ".join(sorted(kind.__name__ for kind in kinds))
         way_out = "Call reset_index() on a stacked dimension" if tuple in kinds else "Make them numbers or text"
+        if not isinstance(variable.dtype, np.dtype):
+            found = f"pandas' {variable.dtype}"
+            way_out = "Give them a type of NumPy's, with astype(), or for times with a zone tz_convert(None)"
         raise FormatError(f"{name!r} in {origin.url} holds objects ({found}). {way_out}, or drop {name!r}.")
     return kinds
 
