@@ -86,6 +86,16 @@ def test_a_row_for_each_cell(name, layout, tmp_path, monkeypatch):
     assert (ds["obs/stage"].attrs, ds.constants["var/is_marker"].sum()) == ({"ordered": True}, 2)
 
 
+@pytest.mark.parametrize("later", [["low", "high"], ["low", "mid", "high"]])
+def test_joined_categories_are_ordered_only_where_anndata_says_so(later, tmp_path):
+    parts = []
+    for name, grades in {"a": ["low", "high"], "b": later}.items():
+        obs = pd.DataFrame({"grade": pd.Categorical(grades, grades, ordered=True)}, [name + one for one in grades])
+        parts.append(saved(anndata.AnnData(obs=obs), tmp_path / f"{name}.h5ad"))
+    is_ordered = getattr(anndata.concat(parts).obs["grade"].dtype, "ordered", False)
+    assert convert(tmp_path)["obs/grade"].attrs == ({"ordered": True} if is_ordered else {})
+
+
 def test_views_and_copies_keep_the_genes(tmp_path):
     expected = saved(cells(), tmp_path / "a.h5ad")
     with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:

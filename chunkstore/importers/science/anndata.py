@@ -90,7 +90,7 @@ def open_source(files: Sequence[File], request: Request) -> Contents:
     check_same_names(named, described)
     fields = {name: _joined_field(name, named, [one[name] for one in described], request) for name in described[0]}
     parts = [part for file, elements in zip(files, described, strict=True) for part in _parts(file, elements, fields)]
-    attrs = {name: {"ordered": True} for name in fields if all(one[name].is_ordered for one in described)}
+    attrs = {name: {"ordered": True} for name in fields if _is_ordered([one[name] for one in described])}
     return Contents(fields, parts, notes, component_attrs=attrs, constants=constants)
 
 
@@ -189,6 +189,11 @@ def _joined_field(name: str, files: Sequence[ArrayFile], elements: Sequence[Elem
         nullable=any(field.nullable for field in fields),
         sparse=any(field.sparse for field in fields),
     )
+
+
+def _is_ordered(elements: Sequence[Element]) -> bool:
+    """A class that only a later file has goes last, wherever it belongs. As in anndata, the order is then lost."""
+    return all(one.is_ordered and one.field.classes == elements[0].field.classes for one in elements)
 
 
 def _parts(file: File, elements: Mapping[str, Element], fields: Mapping[str, Field]) -> Iterator[Part]:
