@@ -95,6 +95,13 @@ def test_other_writers_stores_still_join_but_lose_coordinates_that_differ(tmp_pa
         cs.convert([tmp_path / "a", tmp_path / "b"], tmp_path / "exact", exact=True)
 
 
+def test_a_coordinate_that_is_as_long_as_the_rows_names_exact(tmp_path):
+    xr.Dataset({"t": (("time", "lat"), [[1, 2]] * 2)}, {"lat": [50, 51]}).to_zarr(tmp_path / "a", consolidated=False)
+    with pytest.raises(cs.FormatError, match=r"'lat' have as many.*exact=True"):
+        cs.convert(tmp_path / "a", tmp_path / "ds")
+    assert values(cs.convert(tmp_path / "a", tmp_path / "ds", exact=True)) == {"lat": [50, 51]}
+
+
 def test_a_summary_lists_them(tmp_path):
     page = grid(tmp_path / "ds", axis="a<b")._repr_html_()
     assert "a&lt;b" in page.partition("Constants")[2]

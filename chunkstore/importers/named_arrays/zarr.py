@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,7 +14,7 @@ from chunkstore.arrays.documents import read_document
 from chunkstore.arrays.dtypes import BYTES, STR
 from chunkstore.arrays.types import Values
 from chunkstore.errors import FormatError
-from chunkstore.importers.base import PART_BYTES, Batch, Contents, Part, Request
+from chunkstore.importers.base import PART_BYTES, Batch, Contents, Part, Request, listed
 from chunkstore.importers.files import File
 from chunkstore.importers.named_arrays.array_files import ArrayFile, Stored
 from chunkstore.importers.named_arrays.array_joins import joined_attributes, joined_constants
@@ -98,7 +98,19 @@ def _foreign_contents(tables: Sequence[Table], request: Request, notes: list[str
     files = [_describe(table, request, notes, constants) for table in tables]
     found = source_of(files, request, notes)
     fields = {name: _as_stored(tables[0], name, field) for name, field in found.fields.items()}
+    _check_row_axes({name: field for name, field in fields.items() if name not in request.fields}, tables[0])
     return replace(found, fields=fields, constants=constants)
+
+
+def _check_row_axes(fields: Mapping[str, Field], table: Table) -> None:
+    """Without `exact`, rows are told by their number, which a coordinate may have by chance."""
+    inner = {dim for field in fields.values() for dim in (field.dims or ())[1:]}
+    if strays := [name for name, field in fields.items() if field.dims and field.dims[0] in inner]:
+        raise FormatError(
+            f"In {table.folder.url}, {listed(strays)} have as many items as there are rows, but lie along an axis "
+            "inside the rows. Pass exact=True (--exact), which keeps coordinates as constants, or leave them out "
+            "with select."
+        )
 
 
 def _along_rows(table: Table, request: Request) -> list[str]:
