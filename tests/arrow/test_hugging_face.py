@@ -94,3 +94,15 @@ def test_splits_are_not_joined_unasked_and_their_classes_are_matched(datasets, p
         cs.convert(tmp_path / "both", place())
     ds = cs.convert([tmp_path / "both/train", tmp_path / "both/test"], place())
     assert (ds.fields["y"].classes, ds["y"][:].tolist()) == (["cat", "dog", "eel"], [0, 1, 1, 2])
+
+
+def test_an_iterable_with_no_features_loses_no_key(datasets, place):
+    def stream(late):
+        rows = [{"n": n, "meta": {"a": 1}} | (late[1] if n == late[0] else {}) for n in range(300)]
+        return datasets.IterableDataset.from_generator(lambda: iter(rows))
+
+    ds = cs.from_arrow(place(), stream((7, {"score": 1.5})))
+    assert ds["score", :].tolist() == [1.5 if n == 7 else None for n in range(300)]
+    for name, value in [("score", 1.5), ("meta", {"a": 1, "b": 2})]:
+        with pytest.raises(cs.FormatError, match=f"do not show that '{name}' holds"):
+            cs.from_arrow(place(), stream((299, {name: value})))

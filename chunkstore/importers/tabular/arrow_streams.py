@@ -87,7 +87,8 @@ def _is_a(data: Any, module: str, *names: str) -> bool:
 
 def _from_hugging_face(data: Any) -> tuple[Any, Read, bool]:
     def read() -> Iterator[Any]:
-        for table in data.with_format("arrow").iter(_HUGGING_FACE_ROWS):
+        tables = _learnt_tables(data) if data.features is None else data.with_format("arrow").iter(_HUGGING_FACE_ROWS)
+        for table in tables:
             if any(trait is Trait.NO_BYTES for _, trait in traits_of(table.to_batches())):
                 table = sys.modules["datasets"].table.embed_table_storage(table)  # reads the files that it points to
             yield from table.combine_chunks().to_batches()
@@ -97,6 +98,34 @@ def _from_hugging_face(data: Any) -> tuple[Any, Read, bool]:
     if (first := next(rest := read(), None)) is None:
         raise FormatError("This dataset has no features, and no rows to learn them from.")
     return first.schema, lambda: itertools.chain([first], rest), False
+
+
+def _learnt_tables(data: Any) -> Iterator[Any]:
+    """The rows of an IterableDataset with no features, in the types of its first batch.
+
+    They are read as Python values, since its Arrow format drops the keys that a batch's first row lacks.
+    """
+    schema = None
+    for number, batch in enumerate(data.with_format(None).iter(_HUGGING_FACE_ROWS)):
+        table = sys.modules["datasets"].Dataset.from_dict(batch).data.table
+        schema = table.schema if schema is None else schema
+        for member in table.schema:
+            if member.name not in schema.names or not _holds(schema.field(member.name), member):
+                raise FormatError(
+                    f"This dataset has no features, and its first {_HUGGING_FACE_ROWS} rows do not show that "
+                    f"{member.name!r} holds {member.type!s:.200}, as rows from {number * _HUGGING_FACE_ROWS} on do. "
+                    "Give it features, or store it with from_rows()."
+                )
+        columns = [table[name] if name in batch else pa.nulls(len(table)) for name in schema.names]
+        yield pa.table(columns, schema.names).cast(schema)
+
+
+def _holds(member: Any, other: Any) -> bool:
+    try:
+        both = pa.unify_schemas([pa.schema([member]), pa.schema([other])], promote_options="permissive")
+    except pa.ArrowException:
+        return False
+    return bool(both.field(0).type == member.type)
 
 
 @contextmanager
