@@ -12,6 +12,7 @@ from chunkstore.arrays.selection import Selection
 from chunkstore.arrays.types import Ints, Values
 from chunkstore.columns.sparse import Sparse
 from chunkstore.support.threads import Lock
+from chunkstore.support.warn import warn
 from chunkstore.tables.companions import VALID
 from chunkstore.tables.component import Component, FixedComponent
 from chunkstore.tables.packed import Packed, cast_values, pack, warn_of_unnamed
@@ -48,6 +49,8 @@ class Assigner:
             return inner.assign(key, values)
         self._store.check_writable()
         table = self._store.table
+        for name, value in values.items():
+            _warn_of_other_classes(table, name, value)
         parts = [part for name, value in values.items() for part in stored_assignments(table, name, key, value)]
         writes = [self._prepare(table, table.component(part.name), part.key, part.value) for part in parts]
         if self._depth:
@@ -247,3 +250,15 @@ def _single_rows(packed: Packed) -> Iterator[Packed]:
     for row, part in enumerate(map(slice, offsets, offsets[1:])):
         indices = None if packed.indices is None else packed.indices[part].copy()
         yield Packed(packed.values[part].copy(), packed.shapes[row : row + 1].copy(), indices)
+
+
+def _warn_of_other_classes(table: Table, name: str, value: Any) -> None:
+    """A stored component is assigned as its numbers, which may name other classes here."""
+    if theirs := getattr(value, "classes", None):
+        ours = table.component(name).field.classes or []
+        numbers = {label: number for number, label in enumerate(ours)}
+        if any(numbers.get(label, number) != number for number, label in enumerate(theirs)):
+            warn(
+                f"The values for {name!r} number their classes as {theirs!r:.100}, but here they are {ours!r:.100}. "
+                "The numbers are stored as they are. To keep their meaning, assign the names."
+            )

@@ -166,3 +166,13 @@ def test_another_writers_dims_are_kept(tmp_path):
     ds = cs.open(tmp_path / "in")
     assert ds.take(2)["t"].dims == ds.take(2).save(tmp_path / "out", progress=False)["t"].dims == ("time", "x")
     assert (ds.windows(2)["t"].dims, ds.windows(2)["t"].attrs) == (("row", "time", "x"), array.attrs.asdict())
+
+
+def test_assigning_a_component_whose_classes_have_other_numbers_warns(tmp_path):
+    ours, theirs = (
+        cs.from_arrays(tmp_path / names[0], {"label": [0]}, fields={"label": cs.Field((), "uint8", classes=names)})
+        for names in (["cat", "dog"], ["dog", "cat"])
+    )
+    ours["label", :] = ours["label"]
+    with pytest.warns(cs.ChunkstoreWarning, match="assign the names"):
+        ours["label", :] = theirs["label"]
