@@ -13,26 +13,26 @@ from pathlib import Path
 from benchmarks.harness import GIB, Figure
 
 SUITES = (
-    "local",
-    "reads",
-    "threads",
     "peers",
-    "ranks",
+    "local",
+    "threads",
+    "reads",
+    "remote",
     "gpu",
     "tensorflow",
+    "ranks",
     "varying",
+    "nulls",
+    "sequences",
     "images",
     "clips",
-    "nulls",
-    "remote",
-    "convert",
-    "arrow",
-    "sequences",
     "volumes",
     "science",
     "curating",
-    "cluster",
     "versions",
+    "convert",
+    "arrow",
+    "cluster",
 )
 ROOT = Path(__file__).resolve().parents[1]
 PAGE = ROOT / "docs" / "benchmarks.md"

@@ -1,8 +1,9 @@
 """Converting other formats.
 
 The table has an int64 id, 16 float32 columns, a list of about 40 int32 tokens and a short text, in Snappy Parquet; Avro
-holds the same records. A chat is four messages of 40 words.
-HDF5 and npy hold 32x32x3 uint8 rows, and the image folder and the WebDataset shard JPEGs of 224x224 in 100 classes.
+holds the same records. A chat is four messages of 40 words. HDF5 and npy hold 32x32x3 uint8 rows, and the image folder
+and the WebDataset shard hold JPEGs of 224x224 in 100 classes.
+
 Each peer reads with the format's library, writes the bytes to plain files and syncs them; the folder is copied and
 synced; the Avro peer is a bare fastavro loop that writes nothing. Times are medians of three, with a warm page cache.
 Memory is the peak resident size of a whole process, libraries included. For Parquet, HDF5 and npy the larger input is

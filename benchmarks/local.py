@@ -1,9 +1,8 @@
 """Reading and writing on a local disk.
 
-Each dataset is 1 GiB with an int64 label: small is 32x32x3 crops of photographs in batches of 256, large is 224x224x3
-in batches of 64, and table is 32 float32 with two decimals in batches of 1,024. Times are medians of nine whole
-shuffled epochs, with default settings and a warm page cache. The yardstick is `take` of the same batches, `x` and
-label, from NumPy memory maps; its permutation is made beforehand and is not timed, while the loader's is.
+Times are medians of nine whole shuffled epochs of small, large and table, with default settings and a warm page cache.
+The yardstick is `take` of the same batches, `x` and label, from NumPy memory maps; its permutation is made beforehand
+and is not timed, while the loader's is.
 
 A cold epoch starts in a new process, from opening the dataset on, after `posix_fadvise` has dropped its files from the
 page cache. It takes turns with reading those files straight through, cold too, and the times are medians of three.

@@ -4,9 +4,8 @@ The datasets of the local suite lie in MinIO, behind a proxy that adds 30 ms to 
 share the machine's cores. The yardstick downloads the same shards whole with boto3 on 16 threads, into memory or with
 `download_file`, whichever is faster. A cold epoch is shuffled, has default settings and starts in a new process; its
 time and that of its first batch count from `open`. Times are medians of three runs, but `download_file` runs once.
-The 10 GiB datasets repeat the shards of `x`, which the server
-copies. On the slow link all replies share 100 MiB/s, and the download and the epoch run once. zarr and litData on the
-same server are part of `scripts/benchmark peers`.
+The 10 GiB datasets repeat the shards of `x`, which the server copies. On the slow link all replies share 100 MiB/s, and
+the download and the epoch run once. zarr and litData on the same server are part of `scripts/benchmark peers`.
 """
 
 import itertools

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from chunkstore.arrays.cached_ranges import MOST_RANGES, RangeListing, name_of, ranges_in
+from chunkstore.arrays.shards.cached_ranges import MOST_RANGES, RangeListing, name_of, ranges_in
 
 VERSION = "ab" * 12
 
