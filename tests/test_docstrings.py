@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import chunkstore as cs
+from chunkstore.kinds.base import KINDS
 
 ROOT = Path(__file__).resolve().parents[1]
 IMPORTS_A_FRAMEWORK = re.compile(r"^\s*(>>>|\.\.\.) .*(torch|tensorflow|keras|jax|dask|xarray|anndata)", re.MULTILINE)
@@ -37,5 +38,8 @@ def test_example_prints_what_it_shows(text, file, line, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     example = doctest.DocTestParser().get_doctest(text, {"cs": cs, "np": np}, file.stem, str(file), line - 1)
     report = []
+    kinds = set(KINDS)
     failed, attempted = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(example, out=report.append)
+    for name in set(KINDS) - kinds:  # or later tests would infer the example's kind
+        del KINDS[name]
     assert attempted and not failed, "".join(report)

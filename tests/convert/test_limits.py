@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from chunkstore import FormatError, records
+from chunkstore.importers.recordio.avro import AvroFile
 from chunkstore.importers.recordio.tfrecord import _masked_crc
 from tests.convert.capped import convert_capped
 from tests.convert.test_tfrecord import example, framed
@@ -160,6 +161,15 @@ def test_the_limit_on_nesting_can_be_raised_beyond_pythons_own(saved, convert):
     (record,) = records.read(saved("b.avro", avro_of(nested_records(400), 1, b"\x0e")), max_depth=400)
     assert reduce(getitem, "a" * 400, record) == 7
     assert sys.getrecursionlimit() == usual
+
+
+def test_a_fastavro_that_stops_at_its_own_depth_is_not_taken_for_damage(saved, monkeypatch):
+    def stop():
+        raise RecursionError("Maximum fastavro reader recursion depth of 200 exceeded")
+
+    monkeypatch.setattr(AvroFile, "_block", lambda *_: iter(stop, None))
+    with pytest.raises(FormatError, match=r"cannot follow the nesting of record 0 .*a\.avro.*fastavro 1\.14"):
+        list(records.read(saved("a.avro", avro_of(LINKED, 1, b"\x02" * 99 + b"\0"))))
 
 
 def test_brackets_in_text_and_side_by_side_are_not_nesting(saved, convert):

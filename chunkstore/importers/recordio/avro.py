@@ -122,4 +122,9 @@ class AvroFile:
                 f"reader_schema does not fit {record_in(self._name, number)}: {error}. "
                 "Give new fields a default, or leave reader_schema out."
             )
+        if isinstance(error, RecursionError):  # for those who have a newer fastavro than the extra asks for
+            return FormatError(
+                f"fastavro {self._fastavro.__version__} cannot follow the nesting of {record_in(self._name, number)}. "
+                "Install fastavro 1.14, which has no limit of its own, or flatten the record."
+            )
         return damaged(self._name, number, f"it is damaged ({cause_of(error)})")
