@@ -82,5 +82,6 @@ def test_a_failure_is_one_line_and_leaves_nothing(run, arguments, cause):
     assert cause in err
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_progress_bar(pets, tmp_path):
     assert "12/12" in on_a_terminal("convert", pets.url, tmp_path / "copy")

@@ -84,6 +84,7 @@ def test_a_failing_task_raises_its_error_and_leaves_nothing(client, s3_url, s3_o
     assert stored(s3_url) == {}
 
 
+@pytest.mark.slow
 def test_with_a_client_the_workers_read_and_write_dask_arrays(client, s3_url, s3_options, tmp_path, no_data_here):
     x, names = np.arange(90).reshape(30, 3), [f"name {n}" for n in range(30)]
     fields = {"x": cs.Field((3,), "int64", chunks=(2, 3), shards=(4, 3))}

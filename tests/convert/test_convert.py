@@ -47,6 +47,7 @@ def sources(tmp_path, saved):
     return folder
 
 
+@pytest.mark.slow
 def test_every_format_converts_from_and_to_s3(sources, s3_url, convert):
     for path in sources.rglob("*"):
         if path.is_file():

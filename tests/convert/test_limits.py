@@ -118,6 +118,7 @@ def test_input_past_a_limit_is_refused_under_a_cap_on_memory_and_time(tmp_path, 
     assert re.match(f"FormatError: .*{message}", convert_capped(path, imports=IMPORTS, seconds=REACHING + 2))
 
 
+@pytest.mark.slow
 def test_the_command_has_a_flag_for_a_limit(saved, tmp_path):
     command = [sys.executable, "-c", "from chunkstore.cli import main; raise SystemExit(main())", "convert"]
     command += [saved("a.jsonl", '{"a": [[1]]}'), tmp_path / "out", "--max-depth"]

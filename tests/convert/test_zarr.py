@@ -27,6 +27,7 @@ def assert_holds(result, name, expected):
         np.testing.assert_array_equal(stored, expected.astype(expected.dtype.newbyteorder("=")), strict=True)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning", "ignore::zarr.errors.ZarrDeprecationWarning")
 def test_real_stores_hold_what_zarr_reads(shared_data, convert):
     stores = [store for store in stores_in(shared_data / "zarr") if store.name != TOO_LARGE]

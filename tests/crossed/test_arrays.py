@@ -179,6 +179,7 @@ def test_any_memory_layout_comes_back_the_same_by_every_way_of_writing(target, l
         assert epoch_of(rows) == list(range(4 * part))
 
 
+@pytest.mark.slow
 @WRITABLE
 def test_rows_that_were_shrunk_away_come_back_empty_in_every_kind_and_cache(target, tmp_path):
     rows, kept = 400 * SCALE, 200 * SCALE + 3

@@ -130,6 +130,7 @@ def test_many_epochs_through_a_small_cache_stay_flat(on_s3, tmp_path):
     assert_flat(epoch, 20 * SCALE)
 
 
+@pytest.mark.slow
 @on_linux
 @pytest.mark.parametrize(("place", "count"), [("local", 50), if_scaled("local", 1000), if_scaled("s3", 100)])
 def test_loaders_that_are_dropped_half_way_leave_nothing(stored, publish, place, count):
@@ -144,6 +145,7 @@ def test_loaders_that_are_dropped_half_way_leave_nothing(stored, publish, place,
     assert_flat(drop, count * SCALE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("place", "shards"), [("local", 300), if_scaled("local", 5000), if_scaled("s3", 100)])
 def test_many_shards_load_under_a_view_with_256_open_files(tmp_path, monkeypatch, publish, place, shards):
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)

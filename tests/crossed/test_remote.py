@@ -42,6 +42,7 @@ def often():
     return in_turn(itertools.chain(once_each, itertools.cycle(flat([None] * 9 + [one] for one in QUICK_FAULTS))))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", ["s3", if_scaled("zip on s3"), if_scaled("http")])
 def test_a_job_stopped_on_three_ranks_finishes_on_two_through_faults(stored, publish, request, tmp_path, place):
     url = publish(stored, place)

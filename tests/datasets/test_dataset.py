@@ -254,6 +254,7 @@ def total(ds):
     return int(ds["image"][:].sum()) + sum(len(batch["label"]) for batch in ds.loader(7))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_datasets_work_in_threads_and_other_processes(method, tmp_path):
     datasets = [

@@ -20,6 +20,7 @@ FORMS = {
 }
 
 
+@pytest.mark.slow
 def test_every_shared_store_reads_as_zarr_reads_it(shared_data):
     nodes = {path.parent for name in ("zarr.json", ".zarray", ".zgroup") for path in (shared_data / "zarr").rglob(name)}
     count = 0

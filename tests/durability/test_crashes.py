@@ -65,6 +65,7 @@ def cut_off_after(stop):
     return {"after": raising_at(stop, ConnectionError("The put landed, and then the server went down."))}
 
 
+@pytest.mark.slow
 @each_commit
 def test_a_stopped_commit_leaves_the_old_state_or_the_new_and_takes_the_next_write(kind):
     commit, (start, old) = COMMITS[kind], starting_point(kind)

@@ -54,6 +54,7 @@ def serial(first, second, state):
         return []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "other"), PAIRS)
 def test_a_stalled_writer_harms_no_commit_and_is_told_if_its_own_was_not_made(kind, other):
     commit, rival, (start, old) = COMMITS[kind], RIVALS[other], starting_point(kind)

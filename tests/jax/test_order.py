@@ -121,6 +121,7 @@ def test_loaders_dropped_half_way_leave_no_thread_and_no_open_file(tmp_path):
     assert len(os.listdir("/dev/fd")) <= files
 
 
+@pytest.mark.slow
 def test_the_example_trains_and_resumes(tmp_path):
     example = Path(__file__).resolve().parents[2] / "examples/jax_training.py"
     done = subprocess.run([sys.executable, example], cwd=tmp_path, capture_output=True, text=True)

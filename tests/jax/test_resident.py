@@ -50,6 +50,7 @@ def test_batches_are_placed_as_without_it(sharding):
     assert described(ds, resident=True, **options) == described(ds, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("as_tuple", [None, ("age_valid", ["day"])])
 def test_types_and_nulls_are_as_without_it(as_tuple):
     columns = {name: one for name, one in extremes().items() if one.itemsize < 8}

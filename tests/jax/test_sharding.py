@@ -63,6 +63,7 @@ def test_a_bad_sharding_fails_when_the_loader_is_built(sharding, error, message)
         numbered(9).to_jax(batch_size=6, sharding=sharding())
 
 
+@pytest.mark.slow
 def test_two_processes_read_their_own_rows_and_join_them_in_global_arrays():
     command = [sys.executable, "-m", "tests.jax.process", f"127.0.0.1:{free_port()}"]
     no_proxy = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}

@@ -226,6 +226,7 @@ def test_building_the_same_shuffled_loader_again_warns_once():
     assert len(caught) == 1
 
 
+@pytest.mark.slow
 def test_dropped_and_failed_loaders_leave_no_thread_and_no_open_file(tmp_path):
     def fail(row):
         return row if row["id"] != 17 else 1 // 0
@@ -241,6 +242,7 @@ def test_dropped_and_failed_loaders_leave_no_thread_and_no_open_file(tmp_path):
     assert len(os.listdir("/dev/fd")) <= before[1]
 
 
+@pytest.mark.slow
 def test_thousands_of_shards_load_with_few_open_files_and_python_exits_mid_epoch(tmp_path):
     storage = cs.MemoryStorage()  # which spares 5,000 syncs
     cs.from_arrays(storage, {"x": np.arange(10_000)}, fields={"x": cs.Field((), "int64", chunks=(2,))})

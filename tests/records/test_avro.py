@@ -64,6 +64,7 @@ def test_a_changed_value_in_a_snappy_block_fails_its_checksum():
         list(avro_file(data))
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(codec=st.sampled_from(CODECS), at=st.integers(0, 500), noise=st.binary(min_size=1, max_size=12))
 def test_a_mangled_file_gives_every_record_or_an_error_that_names_it(codec, at, noise):

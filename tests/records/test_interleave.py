@@ -21,6 +21,7 @@ def reader_threads():
     return [thread for thread in threading.enumerate() if thread.name.startswith("chunkstore-records")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize(
     ("reads", "calls"), [(None, None), (2, None), (3, 2), (4, AUTOTUNE), (20, 20), (AUTOTUNE, None), (AUTOTUNE, 1)]

@@ -94,6 +94,7 @@ def _flip(path):
     path.write_bytes(data)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", [_flip, lambda path: os.truncate(path, 100), lambda path: os.truncate(path, 0)])
 def test_a_damaged_piece_is_fetched_again(s3_url, tmp_path, damage):
     write(s3_url)

@@ -16,6 +16,7 @@ from tests.servers.proxy import FAULTS, every
 QUICK = {"timeout": 4}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cache", [None, False])
 def test_with_one_request_in_ten_failing_an_epoch_is_that_of_a_clean_one(s3_url, s3_proxy, cache):
     write(s3_url)
@@ -42,6 +43,7 @@ def _append(url, writer):
         ds.append({"id": 10 * writer + number, "text": f"{writer}:{number}" * (number + 1)})
 
 
+@pytest.mark.slow
 def test_eight_appenders_lose_and_repeat_nothing_when_replies_to_commits_are_lost(s3_url, s3_proxy):
     cs.create(s3_url, {"id": cs.Field((), "int64"), "text": cs.Field(dtype=str)})
     puts = itertools.count()
@@ -61,6 +63,7 @@ def test_eight_appenders_lose_and_repeat_nothing_when_replies_to_commits_are_los
     assert any(not json.loads(one.body).get("lease") for one in applied)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cache", [None, False])
 @pytest.mark.parametrize(
     ("fault", "error"), [(503, ConnectionError), ("silent", ConnectionError), (403, PermissionError)]

@@ -51,6 +51,7 @@ def chunks_under(request):
     return {32 * shard + number for number in range(start // CHUNK, -(-stop // CHUNK))}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -176,6 +177,7 @@ def test_a_cold_epoch_counts_what_it_fetches_and_a_cached_one_a_hit_for_each_chu
         assert batches.stats()["bytes_fetched"] == sum(request.fetched for request in s3_proxy.take())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_slow", [False, True])
 def test_a_batch_that_is_too_scattered_comes_first_only_on_a_slow_link(
     stored, s3_proxy, tmp_path, monkeypatch, is_slow

@@ -39,6 +39,7 @@ def test_a_dataset_lives_its_whole_life_on_each_storage(kind, request):
     assert list(storage_at(url, options).list()) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["set", "set.zip"])
 @pytest.mark.parametrize("ranges", [True, False])
 def test_a_web_server_gives_the_epoch_that_the_folder_gives(local, name, ranges):
@@ -62,6 +63,7 @@ def test_opening_costs_a_few_requests_and_no_listing(s3_url, s3_proxy):
     assert len(s3_proxy.take()) == 4  # the index is kept
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compress", [None, "lz4"])
 @pytest.mark.parametrize("shuffle", [True, False])
 @pytest.mark.parametrize("cache", [None, False])
@@ -73,6 +75,7 @@ def test_an_epoch_fetches_little_more_than_is_stored(s3_url, s3_proxy, cache, sh
     assert sum(request.fetched for request in s3_proxy.requests) <= 1.1 * stored
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "view",
     [lambda ds: ds, lambda ds: ds.take(slice(None, None, 2)).with_index().map(dict), lambda ds: cs.concat([ds])],
@@ -139,6 +142,7 @@ def _work(plan, worker, results):
     results.put([group.columns for group in read_groups(plan, lambda group: group, worker=worker, workers=3)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compress", [None, "lz4"])
 def test_workers_forked_after_a_read_share_the_fetching(s3_url, s3_proxy, compress):
     write(s3_url, compress=compress)
@@ -175,6 +179,7 @@ def test_another_writers_chunk_files_cost_one_request_each_and_absent_ones_are_f
         assert sum(request.status == 200 for request in s3_proxy.requests) == bodies
 
 
+@pytest.mark.slow
 def test_no_cached_batch_is_handed_out_once_the_dataset_has_been_replaced(request, tmp_path):
     url, options = writable_place("moto", request)
     cs.from_arrays(url, {"x": np.arange(600)}, storage_options=options)

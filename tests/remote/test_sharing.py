@@ -38,6 +38,7 @@ def together(jobs):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"shuffle": False}, {"buffer": "64MiB"}], ids=str)
 def test_ranks_download_each_byte_once_between_them(s3_url, s3_proxy, tmp_path, options):
     write(s3_url)
@@ -74,6 +75,7 @@ def _halt_in_mid_download(url, folder, how):
     cs.open(url, cache=folder)["x", :100]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("how", "patience"), [(signal.SIGKILL, 3600), (signal.SIGSTOP, 0.5)], ids=["dies", "stalls"])
 def test_a_rank_that_halts_in_mid_download_does_not_hang_the_others(
     s3_url, s3_proxy, tmp_path, monkeypatch, how, patience

@@ -11,6 +11,7 @@ from chunkstore.arrays.shards import recent_chunks, shard_reader
 from tests.remote.data import WIDTH, asked_twice, chunk_requests, columns, write
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("cache", "compress"), [(None, None), (False, "zstd"), ("folder", None)])
 def test_consecutive_rows_read_one_by_one_fetch_each_chunk_once(s3_url, s3_proxy, tmp_path, cache, compress):
     write(s3_url, compress=compress)

@@ -146,6 +146,7 @@ def _store_and_die(token):
     os.kill(os.getpid(), signal.SIGKILL)
 
 
+@pytest.mark.slow
 def test_a_temporary_cache_goes_with_its_last_user_or_is_swept_up_by_the_next(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     in_child(_store_and_die, "1" * 16).join()

@@ -62,6 +62,7 @@ def filled(request, tmp_path):
         yield fill
 
 
+@pytest.mark.slow
 def test_a_stream_gives_a_slice_of_the_version_that_it_names_or_nothing(filled, monkeypatch):
     for name in ("base.LONGEST_GET", "services.base.LONGEST_GET", "services.transport._PIECE"):
         monkeypatch.setattr(f"chunkstore.storage.{name}", 400)
@@ -131,6 +132,7 @@ def _read_in_child(storage, results):
     results.put([storage.get("a", at, at + 10).data for at in range(20)])
 
 
+@pytest.mark.slow
 def test_a_storage_that_has_been_used_survives_a_pickle_and_a_fork(filled):
     storage = filled({"a": DATA})
     assert pickle.loads(pickle.dumps(storage)).get("a") == storage.get("a")

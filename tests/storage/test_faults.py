@@ -21,6 +21,7 @@ on_every_client = pytest.mark.parametrize("proxied", ["moto", "google", "azurite
 on_every_cloud = pytest.mark.parametrize("proxied", CLOUDS, indirect=True)
 
 
+@pytest.mark.slow
 @on_every_client
 def test_a_get_rides_out_every_kind_of_fault(proxied):
     proxied.direct.storage().put("a", DATA)
@@ -33,6 +34,7 @@ def test_a_get_rides_out_every_kind_of_fault(proxied):
     assert storage.get("a").data == DATA
 
 
+@pytest.mark.slow
 @on_every_client
 def test_a_stream_gives_each_byte_once_through_every_kind_of_fault(proxied, monkeypatch):
     monkeypatch.setattr(transport, "_PIECE", 7000)
@@ -57,6 +59,7 @@ def test_a_broken_stream_asks_only_for_the_rest(proxied, monkeypatch):
     assert sum(request.fetched for request in proxied.proxy.take()) <= len(DATA) + 7000
 
 
+@pytest.mark.slow
 @on_every_cloud
 def test_puts_listings_and_deletes_ride_out_faults(proxied):
     storage, direct = proxied.place.storage(timeout=20), proxied.direct.storage()
@@ -136,6 +139,7 @@ def test_a_server_that_ignores_range_gives_the_right_bytes(proxied, monkeypatch,
         assert storage.get("a", start, stop, version=version) == (DATA[start:stop], version, len(DATA))
 
 
+@pytest.mark.slow
 def test_more_than_a_thousand_objects_are_all_listed_and_deleted(s3_url):
     storage, keys = storage_at(s3_url), [f"{number:04}" for number in range(1050)]
     run_all([partial(storage.put, key, b"") for key in keys], 4)

@@ -40,6 +40,7 @@ def no_locks(request, monkeypatch):
         monkeypatch.setattr(os, "fsync", sync_of_files_only)
 
 
+@pytest.mark.slow
 def test_processes_that_append_and_assign_without_locks_lose_nothing(tmp_path, no_locks):
     cs.create(tmp_path, {"x": cs.Field((), "int64")}, rows=30)
 

@@ -108,6 +108,7 @@ def test_repeated_epochs_of_every_kind_of_component_equal_the_first(batch_size):
     assert tf.nest.map_structure(plain, list(thrice)) == tf.nest.map_structure(plain, list(once)) * 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [None, -1, 0, 1, 3, np.int64(2)])
 @pytest.mark.parametrize("epochs", [1, 2, None])
 def test_repeat_of_a_small_dataset_gives_what_that_of_slices_does(count, epochs):
@@ -181,6 +182,7 @@ def test_each_replica_of_an_input_context_is_a_rank(pipelines, replicas):
             assert found[replica::each] == ids(ds.loader(25, rank=rank, world_size=replicas, **options))
 
 
+@pytest.mark.slow
 def test_a_dataset_can_be_looped_over_stepped_and_built_inside_a_tf_function():
     ds = numbered(30)
 

@@ -32,6 +32,7 @@ def ours(ds, batch_size, transform=None, options=SHUFFLED, **settings):
 WORKERS = [(0, False), (1, False), (3, False), (3, True)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("workers", "persistent"), WORKERS)
 @pytest.mark.parametrize("make", [plain, ours])
 def test_any_workers_give_the_numpy_loaders_batches_and_a_new_epoch_each_pass(ds, make, workers, persistent):
@@ -109,6 +110,7 @@ def test_processes_forked_as_ranks_do_not_move_each_others_epochs(ds):
         assert process.exitcode == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 1, 3])
 @pytest.mark.parametrize("rows", [0, 2, ROWS])
 def test_an_outer_loader_batches_every_row_once(ds, workers, rows):
@@ -150,6 +152,7 @@ def test_a_global_batch_from_workers_mixes_sorted_classes(tmp_path):
     assert np.mean([len(labels.unique()) for (labels,) in loader]) >= 0.95 * np.mean(perfect)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("persistent", [False, True])
 @pytest.mark.parametrize("make", [plain, ours])
 def test_no_two_rows_ranks_or_epochs_share_random_numbers_and_a_seed_repeats_them(ds, make, persistent):

@@ -94,6 +94,7 @@ def test_damage_reaches_the_caller_from_workers(tmp_path):
         list(chunkstore_torch.DataLoader(cs.open(tmp_path / "ds"), 100, num_workers=2))
 
 
+@pytest.mark.slow
 def test_workers_together_stay_near_the_buffer(tmp_path):
     ds = cs.from_arrays(tmp_path / "ds", {"x": np.broadcast_to(np.uint8(1), (40_000, 8192))}, compress="lz4")
     loader = chunkstore_torch.DataLoader(
@@ -125,6 +126,7 @@ def test_5000_shards_load_with_few_open_files(tmp_path, monkeypatch):
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", ["local", "s3"])
 @pytest.mark.parametrize("codec", ["lz4", "blosc"])
 def test_workers_forked_while_the_parent_is_reading_do_not_hang(request, tmp_path, place, codec):

@@ -31,6 +31,7 @@ def resumed(loader, state):
     return loader
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stops", [(4,), (2, 3), (11,), (0,)], ids=["mid-epoch", "twice", "last step", "first step"])
 def test_a_state_resumes_in_epoch_3_on_other_workers(ds, stops):
     loader, batches = placed(chunkstore_torch.DataLoader(ds, 100, num_workers=2, **SHUFFLED), 3), []

@@ -36,6 +36,7 @@ def test_a_plain_dataloaders_workers_leave_no_stats_and_hold_no_resident_rows(ds
         list(torch.utils.data.DataLoader(ds.to_pytorch(batch_size=2, resident=True), None, num_workers=1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"num_workers": 2}, {"resident": True}], ids=str)
 def test_a_bucket_is_fetched_once_and_then_found_in_the_cache(s3_url, tmp_path, options):
     def stats_of_a_new_run():

@@ -111,6 +111,7 @@ def test_pillow_images_keep_one_plain_mode_or_become_rgb(tmp_path, modes, kept):
     assert_same(ds["image", :], np.stack([one.convert(kept) for one in pictures]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["plain", "numpy", "streaming"])
 def test_a_hugging_face_dataset_keeps_its_types_classes_and_image_files(tmp_path, form):
     import datasets
