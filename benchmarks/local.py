@@ -2,7 +2,9 @@
 
 Times are medians of nine whole shuffled epochs of small, large and table, with default settings and a warm page cache.
 The yardstick is `take` of the same batches, `x` and label, from NumPy memory maps; its permutation is made beforehand
-and is not timed, while the loader's is.
+and is not timed, while the loader's is. Its files are filled through a map, so Linux caches them mostly in small pages.
+Files from `np.save`, as in the peers' suite, get huge pages, and `take` of small and table is then about 1.25 times as
+fast.
 
 A cold epoch starts in a new process, from opening the dataset on, after `posix_fadvise` has dropped its files from the
 page cache. It takes turns with reading those files straight through, cold too, and the times are medians of three.
