@@ -1,7 +1,7 @@
 """The kind "sparse": arrays that are mostly zero, stored as the places and values of the rest."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -68,9 +68,19 @@ class SparseKind(Kind):
 
 
 def _sparse_row(name: str, field: Field, value: Any, row: int) -> Sparse:
+    if not is_sparse(value) and isinstance(value, Mapping) and value.keys() == {"indices", "values"}:
+        value = _from_record(name, field, value, row)
     sparse = Sparse.of(value if is_sparse(value) else checked_row(name, field, value, row))
     if sparse.shape == (1, *field.shape):  # a row of a SciPy matrix
         sparse = sparse[0]
     if sparse.shape != field.shape:
         raise wrong_shape(name, field, sparse.shape, row)
     return Sparse.trusted(sparse.indices, cast_values(name, field, sparse.values, f"row {row} of "), sparse.shape)
+
+
+def _from_record(name: str, field: Field, record: Mapping[str, Any], row: int) -> Sparse:
+    """A row in the form that exports give it."""
+    try:
+        return Sparse(record["indices"], record["values"], field.least_shape)
+    except ValueError as error:
+        raise ValueError(f"Row {row} of {name!r} does not fit its Field. {error}") from None

@@ -63,6 +63,26 @@ def test_every_kind_has_an_arrow_type(place, tmp_path, nullable):
     assert pq.read_table(tmp_path / "a.parquet").to_pylist() == rows
 
 
+@pytest.mark.parametrize("ending", ["arrow", "parquet"])
+@pytest.mark.parametrize("name", [name for name in KINDS if name != "complex"])
+def test_an_export_comes_back_with_its_own_fields(place, tmp_path, name, ending):
+    field, row, _, expected = KINDS[name]
+    ds = cs.from_rows(place(), [{name: row}, {name: None}], fields={name: field.replace(nullable=True)})
+    ds.export(path := tmp_path / f"a.{ending}")
+    back = cs.convert(path, place(), exact=True, fields=ds.fields)
+    assert (back.shapes, back.dtype) == (ds.shapes, ds.dtype)
+    assert pa.table(back)[name].to_pylist() == [expected, None]
+
+
+def test_sparse_records_are_checked_against_the_field(place):
+    dense = np.float32([[[0, 2], [3, 0]], [[0, 0], [0, 0]]])
+    fields = {"x": Field((2, 2), "float32", sparse=True)}
+    table = pa.table(cs.from_arrays(place(), {"x": dense}, fields=fields))
+    assert np.array_equal(cs.from_arrow(place(), table, fields=fields)["x", :].to_dense(), dense)
+    with pytest.raises(ValueError, match=r"Row 0 of 'x'.*\[1, 0\] lies outside"):
+        cs.from_arrow(place(), table, fields={"x": Field((1, 2), "float32", sparse=True)})
+
+
 def test_views_export_their_own_rows(place):
     ds = cs.from_arrays(place(), {"x": np.arange(70_000), "t": [str(n % 7) for n in range(70_000)]})
     assert pa.table(ds).to_pydict() == {name: column.tolist() for name, column in ds[:].items()}
