@@ -191,8 +191,8 @@ def _check_needs(needs: Any, url: str) -> None:
         )
     if unknown := [need for need in needs if need not in KNOWN_NEEDS | field_needs() and not KINDS.get(need)]:
         raise FormatError(
-            f"{url} needs {unknown!r:.200}, which this version of chunkstore does not know. {UPGRADE} "
-            "If that is a kind from another package, install the package."
+            f"{url} needs {unknown!r:.200}, which this version of chunkstore does not know. "
+            f"If that is a kind from another package, install the package. Otherwise chunkstore is too old. {UPGRADE}"
         )
 
 
