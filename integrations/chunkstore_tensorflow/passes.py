@@ -14,6 +14,7 @@ from chunkstore.loading.plan import Plan
 from chunkstore.loading.stats import LoaderStats
 from chunkstore.loading.typed import AlignedMemory, TypedItems
 from chunkstore_tensorflow.blocks import Block, BlockFormat, elements_in
+from chunkstore_tensorflow.exiting import called_by_tensorflow, is_exiting
 
 #: An endless pass that is abandoned within this many steps counts as a peek, and does not advance the position.
 _GLANCE_STEPS = 64
@@ -52,7 +53,8 @@ class Passes:
     def take(self, token: Any) -> Block:
         """The next block. StopIteration tells TensorFlow that the pass has ended."""
         try:
-            block = next(self._open[int(token)], None)
+            with called_by_tensorflow():
+                block = None if is_exiting() else next(self._open[int(token)], None)
         except Exception as error:
             self.failure = error
             raise
@@ -61,7 +63,8 @@ class Passes:
         return block
 
     def close(self, token: Any) -> Any:
-        self._open.pop(int(token)).close()
+        with called_by_tensorflow():
+            self._open.pop(int(token)).close()
         return token
 
     def _pass(self) -> Generator[Block, None, None]:

@@ -97,3 +97,18 @@ for seed, name in enumerate({order}):
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.slow
+def test_python_exits_while_tensorflow_is_fetching_ahead():
+    script = """
+import time, numpy, chunkstore
+from chunkstore_tensorflow.blocks import BlockFormat
+pack = BlockFormat.pack
+BlockFormat.pack = lambda *given: time.sleep(0.3) or pack(*given)  # keeps TensorFlow's thread inside Python
+ds = chunkstore.from_arrays("memory://ds", {"n": numpy.arange(9)})
+batches = iter(ds.to_tensorflow(batch_size=9, shuffle=True, epochs=None).prefetch(100))
+next(batches)
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=200)
+    assert done.returncode == 0, done.stderr
