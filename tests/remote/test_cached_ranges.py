@@ -9,7 +9,7 @@ from chunkstore.arrays.shards.cached_ranges import MOST_RANGES, RangeListing, na
 VERSION = "ab" * 12
 
 
-@settings(derandomize=True, max_examples=50, deadline=None)
+@settings(max_examples=50)
 @given(st.lists(st.tuples(st.integers(0, 1 << 44), st.integers(1, 1 << 30)), min_size=1, max_size=MOST_RANGES))
 def test_a_name_fits_a_file_system_and_finds_each_range_in_its_file(gaps_and_lengths):
     spans = np.cumsum(gaps_and_lengths).reshape(-1, 2)

@@ -54,13 +54,7 @@ def chunks_under(request):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
-    [
-        {},
-        {"shuffle": False},
-        {"start": 175},
-        {"rank": 1, "world_size": 3},
-        *(pytest.param(one, marks=pytest.mark.slow) for one in ({"buffer": "64MiB"}, {"batch_size": 150})),
-    ],
+    [{}, {"shuffle": False}, {"start": 175}, {"rank": 1, "world_size": 3}, {"buffer": "64MiB"}, {"batch_size": 150}],
     ids=str,
 )
 def test_the_first_batch_needs_only_its_own_chunks_and_no_byte_comes_twice(stored, s3_proxy, tmp_path, options):
